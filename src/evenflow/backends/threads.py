@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import ctypes
-import math
 import operator
 import os
-from pathlib import Path
+
+from evenflow.core import system
 
 MAX_THREADS = 256
 
@@ -16,12 +15,7 @@ def _default_count() -> int:
     requested = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if requested.isdecimal() and int(requested):
         return int(requested)
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    # A container may be allowed less time than its cores have. The quota reads "max" where it is not.
-    with contextlib.suppress(OSError, ValueError):
-        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-        cores = min(cores, math.ceil(quota / period))
-    return cores
+    return system.usable_cores()
 
 
 # The native pool reads this on every launch, for as long as the process lives.

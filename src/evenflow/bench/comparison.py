@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import importlib.util
-import platform
-import re
 import statistics
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -49,13 +46,6 @@ class Row:
 
 def has_pytorch() -> bool:
     return importlib.util.find_spec("torch") is not None
-
-
-def processor() -> str:
-    with contextlib.suppress(OSError):
-        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
-            return named[1]
-    return platform.processor() or platform.machine()
 
 
 def chosen(suite: str, pattern: str) -> list[int]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib
 import multiprocessing
-import sys
 import time
 from multiprocessing.connection import Connection
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from evenflow.bench.cases import SUITES
+from evenflow.core import system
 
 _ROUND_SECONDS = 0.05
 
@@ -65,11 +65,7 @@ class _Runner:
         return (time.perf_counter() - start) / self._calls
 
     def peak_bytes(self) -> int | None:
-        if sys.platform == "win32":
-            return None
-        import resource
-
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return system.peak_memory()
 
     def threads(self) -> int:
         return int(self._library.get_num_threads())

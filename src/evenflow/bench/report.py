@@ -10,7 +10,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evenflow.bench.comparison import Row, Timing, processor
+from evenflow.bench.comparison import Row, Timing
+from evenflow.core.system import processor_name
 
 ALONE = "PyTorch is not installed, so these are evenflow's times alone."
 
@@ -24,7 +25,7 @@ def _duration(timing: Timing) -> str:
 
 def _machine(row: Row) -> str:
     theirs = f" (PyTorch: {row.pytorch.threads})" if row.pytorch and row.pytorch.threads != row.evenflow.threads else ""
-    return f"{processor()}, {row.evenflow.threads} threads{theirs}"
+    return f"{processor_name()}, {row.evenflow.threads} threads{theirs}"
 
 
 def _timings(row: Row) -> dict[str, Timing]:
@@ -66,4 +67,6 @@ def as_markdown(rows: Sequence[Row]) -> str:
 
 def as_json(rows: Sequence[Row]) -> str:
     cases = [dataclasses.asdict(row) | {"relative_speed": row.relative_speed} for row in rows]
-    return json.dumps({"processor": processor(), "note": None if rows[0].pytorch else ALONE, "cases": cases}, indent=2)
+    return json.dumps(
+        {"processor": processor_name(), "note": None if rows[0].pytorch else ALONE, "cases": cases}, indent=2
+    )

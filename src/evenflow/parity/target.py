@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import json
-import os
 import queue
 import signal
 import subprocess
-import sys
 import tempfile
 import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Any, TypeVar
 
+from evenflow.core import system
 from evenflow.parity.protocol import Answer, Crash, Dialect, ParityError, Request, Value, decoded, one_line
 
 _START_SECONDS = 120
@@ -55,11 +54,7 @@ class _Process:
 
     def kill(self) -> None:
         """End the processes that it started too: a compiler pool, or the program behind `cargo run`."""
-        if sys.platform == "win32":
-            self._child.kill()
-        else:
-            with contextlib.suppress(OSError):
-                os.killpg(self._child.pid, signal.SIGKILL)
+        system.kill_session(self._child)
 
     def close(self) -> None:
         self.kill()

@@ -1,4 +1,4 @@
-"""Kernels on processors other than this one."""
+"""Kernels on processors and systems other than this one."""
 
 import platform
 import sys
@@ -16,12 +16,18 @@ CROSS_COMPILE = """
     from evenflow.backends.cpu.target import Target
 
     def undefined_symbols(code):
-        table, count = struct.unpack_from("<Q12xH", code, 40)
-        sections = [struct.unpack_from("<4xI16xQQI", code, table + 64 * number) for number in range(count)]
-        _, start, size, names = next(section for section in sections if section[0] == 2)
-        symbols = struct.iter_unpack("<I2xH16x", code[start : start + size])
-        texts = (code[sections[names][1] + name :] for name, home in symbols if name and not home)
-        return {{text.partition(b"\\0")[0].decode() for text in texts}}
+        if code.startswith(b"\\x7fELF"):
+            table, count = struct.unpack_from("<Q12xH", code, 40)
+            sections = [struct.unpack_from("<4xI16xQQI", code, table + 64 * number) for number in range(count)]
+            _, start, size, strings = next(section for section in sections if section[0] == 2)
+            symbols, names = struct.iter_unpack("<I2xH16x", code[start : start + size]), sections[strings][1]
+        else:  # Mach-O, where each name begins with an underscore
+            place = 32
+            while (command := struct.unpack_from("<2I", code, place))[0] != 2:
+                place += command[1]
+            start, count, strings = struct.unpack_from("<3I", code, place + 8)
+            symbols, names = struct.iter_unpack("<IxB10x", code[start : start + 16 * count]), strings + 1
+        return {{code[names + name :].partition(b"\\0")[0].decode() for name, home in symbols if name and not home}}
 
     wanted = {{}}
     for module in (gemm_plan, launcher, mapping, reduction, scanning, scattering):
@@ -38,13 +44,17 @@ CROSS_COMPILE = """
         ("x86_64-unknown-linux-gnu", "x86-64", ""),
         ("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx,+avx2,+f16c,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
         ("aarch64-unknown-linux-gnu", "generic", "+neon"),
+        ("arm64-apple-darwin23.0.0", "apple-m1", ""),
+        ("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx,+avx2,+f16c,+fma"),
     ],
-    ids=["baseline", "avx512", "aarch64"],
+    ids=["baseline", "avx512", "aarch64", "macos", "windows"],
 )
 def test_kernels_compile_and_need_only_the_c_library(run_apart, target):
     count, *symbols = run_apart(CROSS_COMPILE.format(target=target)).split()
     assert int(count) > 100
-    assert {symbol for symbol in symbols if not symbol.startswith("evenflow.")} <= C_LIBRARY
+    assert "evenflow.PyThread_start_new_thread" in symbols  # the pool is among them
+    allowed = C_LIBRARY | ({"__chkstk"} if "windows" in target[0] else set())  # LLVM's loader provides this stack probe
+    assert {symbol for symbol in symbols if not symbol.startswith("evenflow.")} <= allowed
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")

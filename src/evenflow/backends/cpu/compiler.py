@@ -5,7 +5,6 @@ from __future__ import annotations
 import ctypes
 import functools
 import hashlib
-import os
 import re
 import threading
 from collections.abc import Callable
@@ -19,13 +18,13 @@ from evenflow import formula
 from evenflow.backends.cpu import disk_cache
 from evenflow.backends.cpu.builder import EXTERNAL_PREFIX, Module
 from evenflow.backends.cpu.target import Target, host
+from evenflow.core import system
 
 _LOCK = threading.RLock()
 _ADDRESSES: dict[str, int] = {}
 
-if hasattr(os, "register_at_fork"):
-    # A child forked in the middle of a compilation would inherit LLVM's locks, held by nobody.
-    os.register_at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
+# A child forked in the middle of a compilation would inherit LLVM's locks, held by nobody.
+system.at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
 def compiled(write: Callable[..., None], *specification: object) -> int:
@@ -72,6 +71,7 @@ def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     backend = llvm.Target.from_triple(target.triple)
+    # With this code model, llvmlite asks for ELF objects on Windows, the only kind that MCJIT loads there.
     return backend.create_target_machine(target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True)
 
 
@@ -89,17 +89,11 @@ def _engine() -> Any:
 def _load(code: bytes, symbol: str) -> int:
     # MCJIT links a missing symbol to nothing, and the call then crashes. Looking each one up raises instead.
     for name in set(re.findall(re.escape(EXTERNAL_PREFIX).encode() + rb"(\w+)\0", code)):
-        library = ctypes.pythonapi if name.startswith(b"Py") else _c_library()
-        llvm.add_symbol(EXTERNAL_PREFIX + name.decode(), ctypes.cast(library[name.decode()], ctypes.c_void_p).value)
+        llvm.add_symbol(EXTERNAL_PREFIX + name.decode(), system.function_address(name.decode()))
     engine = _engine()
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return int(engine.get_function_address(symbol))
-
-
-@functools.cache
-def _c_library() -> ctypes.CDLL:
-    return ctypes.CDLL("ucrtbase" if os.name == "nt" else None)
 
 
 @functools.cache

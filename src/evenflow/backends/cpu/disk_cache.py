@@ -9,6 +9,8 @@ import os
 import tempfile
 from pathlib import Path
 
+from evenflow.core import system
+
 SIZE_LIMIT = 256 << 20
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -50,8 +52,7 @@ def _digest(name: str, code: bytes) -> bytes:
 def _private_folder() -> Path:
     place = folder()
     place.mkdir(mode=0o700, parents=True, exist_ok=True)
-    status = place.stat()
-    if os.name == "posix" and (status.st_uid not in (0, os.getuid()) or status.st_mode & 0o022):
+    if system.others_can_write(place.stat()):
         raise PermissionError(f"others can write to {place}")
     return place
 

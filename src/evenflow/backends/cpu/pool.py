@@ -10,7 +10,6 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-import os
 from typing import NamedTuple
 
 from evenflow.backends import threads
@@ -31,6 +30,7 @@ from evenflow.backends.cpu.builder import (
     when,
     while_,
 )
+from evenflow.core import system
 from evenflow.core.dtypes import bool_, int32, int64
 
 SCRATCH_BYTES = 2 << 20  # private to a thread while it runs a kernel
@@ -84,8 +84,7 @@ def state_address() -> int:
         state[_State.THREAD_COUNT] = ctypes.addressof(threads.COUNT)
 
     reset()
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=reset)  # the child has no workers, and starts its own
+    system.at_fork(after_in_child=reset)  # the child has no workers, and starts its own
     return ctypes.addressof(state)
 
 

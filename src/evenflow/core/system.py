@@ -1,0 +1,89 @@
+"""All that differs between Linux, macOS and Windows. No other module asks which system it is on.
+
+Threads, locks and shared memory need nothing here: CPython's `PyThread` functions and `mmap` are the same on all three.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import functools
+import math
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from subprocess import Popen
+
+# Windows' headers define these inline, so its C library exports them under another name.
+_WINDOWS_EXPORTS = {"hypotf": "_hypotf"}
+
+
+def usable_cores() -> int:
+    """How many cores this process may keep busy."""
+    if sys.platform == "linux":
+        cores = len(os.sched_getaffinity(0))
+        # A container may be allowed less time than its cores have. The quota reads "max" where it is not.
+        with contextlib.suppress(OSError, ValueError):
+            quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+            cores = min(cores, math.ceil(quota / period))
+        return cores
+    return os.cpu_count() or 1
+
+
+def processor_name() -> str:
+    import platform
+
+    with contextlib.suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return named[1]
+    return platform.processor() or platform.machine()
+
+
+def peak_memory() -> int | None:
+    """The most bytes that this process has had resident, where the system tells."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+
+
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """`os.register_at_fork`, where there is a `fork`."""
+    if sys.platform != "win32":
+        os.register_at_fork(**hooks)
+
+
+def kill_session(leader: Popen[bytes]) -> None:
+    """Kill a process that was started with `start_new_session`, and except on Windows, those that it started."""
+    if sys.platform == "win32":
+        leader.kill()
+    else:
+        import signal
+
+        with contextlib.suppress(OSError):
+            os.killpg(leader.pid, signal.SIGKILL)
+
+
+def others_can_write(status: os.stat_result) -> bool:
+    """Whether a user other than this one and root can change a file. On Windows, the user's profile guards it."""
+    if sys.platform == "win32":
+        return False
+    return status.st_uid not in (0, os.getuid()) or bool(status.st_mode & 0o022)
+
+
+def function_address(name: str) -> int:
+    """Where a function of CPython or of the C library is, for generated code to call."""
+    library = ctypes.pythonapi if name.startswith("Py") else _c_library()
+    exported = _WINDOWS_EXPORTS.get(name, name) if sys.platform == "win32" else name
+    return ctypes.cast(library[exported], ctypes.c_void_p).value or 0
+
+
+@functools.cache
+def _c_library() -> ctypes.CDLL:
+    return ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)
