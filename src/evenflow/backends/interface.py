@@ -35,6 +35,13 @@ class Strided:
     _offset: int
 
 
+def temporary(buffer: Buffer) -> Strided:
+    """Memory that passes from one launch to the next."""
+    memory = Strided()
+    memory._buffer, memory._offset = buffer, 0
+    return memory
+
+
 class Source(enum.Enum):
     MEMORY = enum.auto()  # the argument is a `Strided`
     SCALAR = enum.auto()  # the argument is a Python number

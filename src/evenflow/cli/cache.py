@@ -11,7 +11,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    from evenflow.backends.cpu import disk_cache  # importing the backend loads LLVM
+    from evenflow.backends import disk_cache
 
     folder = disk_cache.folder()
     # The user may have chosen a folder that holds other files.

@@ -3,7 +3,7 @@ import stat
 
 import pytest
 
-from evenflow.backends.cpu import disk_cache
+from evenflow.backends import disk_cache
 
 COMPUTE = """
     from evenflow.backends.cpu import compiler

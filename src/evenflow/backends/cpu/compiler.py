@@ -15,7 +15,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from evenflow import formula
-from evenflow.backends.cpu import disk_cache
+from evenflow.backends import disk_cache
 from evenflow.backends.cpu.builder import EXTERNAL_PREFIX, Module
 from evenflow.backends.cpu.target import Target, host
 from evenflow.core import system

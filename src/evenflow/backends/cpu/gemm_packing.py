@@ -22,7 +22,7 @@ from evenflow.backends.cpu.builder import (
     while_,
 )
 from evenflow.backends.cpu.launcher import Kernel
-from evenflow.backends.cpu.nest import Dim
+from evenflow.backends.dims import Dim
 from evenflow.core.meta import MAX_DIMS
 
 # Tables repeat their last entry this many times, so that whole vectors and tiles can run over the edge.

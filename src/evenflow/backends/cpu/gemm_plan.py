@@ -6,8 +6,10 @@ Only the blocking of the depth changes the rounding, and it depends on the shape
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
+from evenflow.backends import allocator
+from evenflow.backends.contractions import dims_along, plan_in_slices, transposed
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.gemm import (
     MAX_COLUMN_STEP,
@@ -20,14 +22,11 @@ from evenflow.backends.cpu.gemm import (
 )
 from evenflow.backends.cpu.gemm_packing import index_words
 from evenflow.backends.cpu.launcher import launcher
-from evenflow.backends.cpu.nest import Dim, coalesced, even_step, volume
-from evenflow.backends.cpu.reduction import plan_reduce, temporary
+from evenflow.backends.cpu.reduction import plan_reduce
 from evenflow.backends.cpu.target import host
-from evenflow.backends.interface import Access, Axis, Contraction, Launch, Strided
+from evenflow.backends.dims import Dim, coalesced, even_step, volume
+from evenflow.backends.interface import Access, Contraction, Launch
 from evenflow.backends.threads import get_num_threads
-from evenflow.core import strides
-from evenflow.core.dtypes import DType, int64
-from evenflow.formula.program import Fold, Program
 
 # Costs, counted in multiply-adds.
 _PACKING_COST = 16  # of one element
@@ -43,61 +42,35 @@ _MAX_SLICES = 32
 
 
 def plan_contraction(contraction: Contraction) -> Launch:
-    dtype, batch, rows, columns, depth = contraction
-    swapped = (tuple(Axis(a.size, a.out, a.right, a.left) for a in index) for index in (batch, columns, rows, depth))
-    if _cost(transposed := Contraction(dtype, *swapped)) < 0.95 * _cost(contraction):
-        launch = plan_contraction(transposed)
+    _, batch, rows, columns, depth = contraction
+    if _cost(other_way := transposed(contraction)) < 0.95 * _cost(contraction):
+        launch = plan_contraction(other_way)
         return lambda out, left, right: launch(out, right, left)
-    outputs = volume(_dims((*batch, *rows, *columns)))
-    slices = min(_MAX_SLICES, volume(_dims(depth)) // _SLICE_DEPTH, 4 * _SMALL_OUTPUT // outputs)
+    outputs = volume(dims_along((*batch, *rows, *columns)))
+    slices = min(_MAX_SLICES, volume(dims_along(depth)) // _SLICE_DEPTH, 4 * _SMALL_OUTPUT // outputs)
     if outputs > _SMALL_OUTPUT or slices < 2:
         return _plan(contraction, 1)[0]
-    return _plan_in_slices(contraction, 1 << (slices.bit_length() - 1))
+    plan_slices = functools.partial(_plan, slices=1 << (slices.bit_length() - 1))
+    return plan_in_slices(contraction, plan_slices, plan_reduce, allocator.allocator)
 
 
 def _cost(contraction: Contraction) -> float:
     """Enough of an estimate to choose which operand's index the vectors lie along."""
     dtype, _, rows, columns, depth = contraction
-    m, n, k = (volume(_dims(index)) for index in (rows, columns, depth))
+    m, n, k = (volume(dims_along(index)) for index in (rows, columns, depth))
     tiles = even_step(m, m, TILE_ROWS) * even_step(n, n, Tile.of(dtype, host()).lanes) * k
     packing = n * k + m * k * (_IN_PLACE_SHARE if any(axis.left == 1 for axis in depth) else 1)
     scattering = 0 if any(axis.out == 1 for axis in columns) else m * n * -(-k // MAX_DEPTH_STEP)
     return tiles + packing * _PACKING_COST + scattering * _SCATTERING_COST
 
 
-def _plan_in_slices(contraction: Contraction, slices: int) -> Launch:
-    """Multiply slices of the depth into a temporary of [slice, outputs], and add those up."""
-    dtype, *kept, depth = contraction
-    indices = [sorted(index, key=lambda axis: -abs(axis.out)) for index in kept]
-    axes = [axis for index in indices for axis in index]
-    shape = tuple(axis.size for axis in axes)
-    outputs, *packed = strides.contiguous((1, *shape))
-    steps = iter(packed)
-    batch, rows, columns = (tuple(axis._replace(out=next(steps)) for axis in index) for index in indices)
-    multiply, slices = _plan(Contraction(dtype, batch, rows, columns, depth), slices)
-    total = Access(dtype, (0, *(axis.out for axis in axes)))
-    add = plan_reduce(_sum(dtype), (slices, *shape), (0,), [total], [Access(dtype, (outputs, *packed))])
-
-    def launch(out: Strided, left: Strided, right: Strided) -> int:
-        partial = temporary(slices * outputs * dtype.itemsize)
-        return multiply(partial, left, right) | add(out, partial)
-
-    return launch
-
-
-@functools.cache
-def _sum(dtype: DType) -> Fold:
-    element, combine = Program(lambda x: x, [dtype]), Program(lambda a, b: a + b, [dtype, dtype])
-    return Fold(element, (0,), combine, Program(lambda total, _: total, [dtype, int64]))
-
-
 def _plan(contraction: Contraction, slices: int) -> tuple[Launch, int]:
     """The launch, and the number of slices that it really makes."""
     dtype, tile = contraction.dtype, Tile.of(contraction.dtype, host())
-    batch = coalesced(_dims(contraction.batch, "out", "left", "right"), lead=0)
-    rows = coalesced(_dims(contraction.rows, "out", "left"), lead=0)
-    columns = coalesced(_dims(contraction.columns, "out", "right"), lead=0)
-    orders = [coalesced(_dims(contraction.depth, "left", "right"), lead) for lead in (0, 1)]
+    batch = coalesced(dims_along(contraction.batch, "out", "left", "right"), lead=0)
+    rows = coalesced(dims_along(contraction.rows, "out", "left"), lead=0)
+    columns = coalesced(dims_along(contraction.columns, "out", "right"), lead=0)
+    orders = [coalesced(dims_along(contraction.depth, "left", "right"), lead) for lead in (0, 1)]
 
     def run(dims: Sequence[Dim], operand: int) -> int:
         """How many neighbours in memory the index starts with, if that is enough for vector loads."""
@@ -172,7 +145,3 @@ def _block(m: int, n: int, k: int, copies: int, column_limit: int, tile: Tile, l
         for multiple in (tile.lanes, tile.columns)
     }
     return min(((rows, columns) for rows in sorted(row_steps) for columns in sorted(column_steps)), key=duration)
-
-
-def _dims(axes: Iterable[Axis], *operands: str) -> list[Dim]:
-    return [Dim(axis.size, tuple(getattr(axis, operand) for operand in operands)) for axis in axes]

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 from evenflow.backends.cpu.builder import strips
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.launcher import Kernel, define_kernel, launcher
-from evenflow.backends.cpu.nest import Dim, Nest, NestCode, coalesced, dims_of
+from evenflow.backends.cpu.nest import Nest, NestCode
 from evenflow.backends.cpu.operands import SHORT_FORMULA, Operand, Operands, along, piece_size, vector_widths
 from evenflow.backends.cpu.target import host
+from evenflow.backends.dims import Dim, coalesced, dims_of
 from evenflow.backends.interface import Access, Launch, Source
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from evenflow.backends.cpu.builder import Pointer, Value, from_lanes, literal, select, vector_of
 from evenflow.backends.cpu.launcher import Kernel
 from evenflow.backends.cpu.lowering import Lowering
-from evenflow.backends.cpu.nest import Dim, advanced
+from evenflow.backends.cpu.nest import advanced
 from evenflow.backends.cpu.target import Target
+from evenflow.backends.dims import Dim
 from evenflow.backends.interface import Access, Source
 from evenflow.core.dtypes import DType, bool_, float32, int64
 from evenflow.formula.program import Program

@@ -16,10 +16,11 @@ from evenflow.backends.cpu.builder import Value, Variable, literal, loop, select
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.launcher import Kernel, define_kernel, launcher
 from evenflow.backends.cpu.lowering import applied
-from evenflow.backends.cpu.nest import Dim, Nest, NestCode, Piece, advanced, coalesced, dims_of, unit_dim, volume
+from evenflow.backends.cpu.nest import Nest, NestCode, Piece, advanced
 from evenflow.backends.cpu.operands import SHORT_FORMULA, Operand, Operands, along, piece_size, vector_widths
 from evenflow.backends.cpu.target import host
-from evenflow.backends.interface import Access, Launch, Source, Strided
+from evenflow.backends.dims import Dim, coalesced, dims_of, unit_dim, volume
+from evenflow.backends.interface import Access, Launch, Source, temporary
 from evenflow.core.dtypes import int32, int64
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Fold, Program
@@ -104,20 +105,13 @@ def _in_two_stages(fold: Fold, space: _Space, cut: _Cut, chunks: int) -> Launch:
     across_chunks = [Dim(chunks, (0,) * split + (volume(kept),) * len(states))]
     resumed = dataclasses.replace(fold, element=Program(lambda *state: state, states))
     second = _plan(resumed, _Space(from_partials, across_chunks, outputs, partials, count))
-    sizes = [chunks * volume(kept) * dtype.itemsize for dtype in states]
+    allocators = [allocator.allocator(chunks * volume(kept) * dtype.itemsize) for dtype in states]
 
     def launch(*arguments: Any) -> int:
-        between = [temporary(nbytes) for nbytes in sizes]
+        between = [temporary(allocate()) for allocate in allocators]
         return first(*between, *arguments[split:]) | second(*arguments[:split], *between)
 
     return launch
-
-
-def temporary(nbytes: int) -> Strided:
-    """Memory that passes from one launch to the next."""
-    memory = Strided()
-    memory._buffer, memory._offset = allocator.allocator(nbytes)(), 0
-    return memory
 
 
 def _stage(fold: Fold, space: _Space, cut: _Cut) -> Launch:

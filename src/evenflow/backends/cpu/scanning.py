@@ -8,9 +8,10 @@ from evenflow.backends.cpu.builder import Value, literal, loop, strips, target
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.launcher import Kernel, define_kernel, launcher
 from evenflow.backends.cpu.lowering import applied
-from evenflow.backends.cpu.nest import Nest, NestCode, advanced, coalesced, dims_of, volume
+from evenflow.backends.cpu.nest import Nest, NestCode, advanced
 from evenflow.backends.cpu.operands import Operand, Operands, along, piece_size, vector_widths
 from evenflow.backends.cpu.reduction import State
+from evenflow.backends.dims import coalesced, dims_of, volume
 from evenflow.backends.interface import Access, Launch
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Fold

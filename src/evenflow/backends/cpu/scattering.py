@@ -8,8 +8,9 @@ from evenflow.backends.cpu.builder import strips, target
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.launcher import Kernel, define_kernel, launcher
 from evenflow.backends.cpu.lowering import applied
-from evenflow.backends.cpu.nest import Nest, NestCode, coalesced, dims_of, unit_dim, volume
+from evenflow.backends.cpu.nest import Nest, NestCode
 from evenflow.backends.cpu.operands import Operand, Operands, along, piece_size, vector_widths
+from evenflow.backends.dims import coalesced, dims_of, unit_dim, volume
 from evenflow.backends.interface import Access, Launch
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program
