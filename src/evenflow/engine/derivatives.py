@@ -4,7 +4,7 @@ A rule is a function of public ops, so higher orders follow. Its parameters say 
 
 - `grad`: the gradient of the first result; `grads`: those of all results, with None for the unused
 - the name of one of the op's parameters: that argument; `<name>_meta`: only its shape, strides, dtype and device
-- `result`: the first result; `results`: all of them
+- `result`: the first result; `second_result`: the next, such as the indices of maxima
 - `needs`: for a rule that serves several parameters, which of them need a gradient
 
 Only the rules of arguments that require grad are kept, so nothing else is saved.
@@ -33,7 +33,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
 Rules = Mapping[Any, Rule]  # by the name of a parameter, or a tuple of names
 
-_LATE = ("grad", "grads", "needs", "result", "results")
+_RESULTS = ("result", "second_result")
+_LATE = ("grad", "grads", "needs", *_RESULTS)
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
@@ -133,9 +134,9 @@ class RuleNode(Node):
         self.metas = [result._meta for result in results]
         for call in self._calls or ():
             for index, want in enumerate(call.rule.wants):
-                if want in ("result", "results"):
-                    saved = [Saved(r, n) if r.dtype.is_floating_point else Saved(r) for n, r in enumerate(results)]
-                    call.saved[index] = saved[0] if want == "result" else saved
+                if want in _RESULTS:
+                    result = results[output := _RESULTS.index(want)]
+                    call.saved[index] = Saved(result, output if result._meta.dtype.is_floating_point else None)
         for output, result in enumerate(results):
             if result._meta.dtype.is_floating_point:
                 (rewrite_history if overwritten else set_history)(result, (self, output))

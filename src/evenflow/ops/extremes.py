@@ -119,9 +119,9 @@ def _max_of_all(input: Tensor, dims: Shape, end: _End) -> Tensor:
 _is_at = Map(lambda position, index: position == index)
 
 
-def _max_gradient(grad: Tensor, results: Sequence[Tensor], input_meta: Meta, dims: Shape) -> Tensor:
+def _max_gradient(grad: Tensor, second_result: Tensor, input_meta: Meta, dims: Shape) -> Tensor:
     shape = input_meta.shape
-    chosen = _is_at(Position.along(shape, dims[0] if dims else 0), restored(results[1], shape, dims))
+    chosen = _is_at(Position.along(shape, dims[0] if dims else 0), restored(second_result, shape, dims))
     return restored(grad, shape, dims).where(chosen, 0)
 
 

@@ -47,7 +47,7 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
             raise RuntimeError(f"index_select: got {count} indices for a 0-dim tensor; it takes one")
         return _delivered("index_select", index_select(input.view(1), 0, index).view(()).clone(), out, input, index)
     # The class of the error is that of the path which PyTorch takes.
-    error = RuntimeError if dim == 1 or not input._meta.numel else IndexError
+    error = RuntimeError if dim == 1 or (len(shape) > 1 and not input._meta.numel) else IndexError
     if 0 in replaced(shape, dim):
         # Empty slices are not read, but their indices are still checked.
         entries = input.new_zeros(()).expand(shape[dim])

@@ -72,8 +72,8 @@ def _placed(
     return result
 
 
-def _gradient(grad: Tensor, results: Sequence[Tensor], input_meta: Meta) -> Tensor:
-    return _placed(grad, results[1], input_meta.shape, input_meta.memory_format, operator.add)
+def _gradient(grad: Tensor, second_result: Tensor, input_meta: Meta) -> Tensor:
+    return _placed(grad, second_result, input_meta.shape, input_meta.memory_format, operator.add)
 
 
 @differentiable(input=_gradient)

@@ -154,7 +154,7 @@ def _mantissa_and_exponent(value: Expr) -> tuple[Expr, Expr]:
     return expr.where(is_ordinary, primitives.copysign(mantissa, value), value), expr.where(is_ordinary, exponent, 0)
 
 
-@differentiable(input=lambda grad, results: _doubled(grad, -results[1]))
+@differentiable(input=lambda grad, second_result: _doubled(grad, -second_result))
 def _frexp(input: Tensor) -> tuple[Tensor, ...]:
     return tuple(_mantissa_and_exponent.several(input))
 

@@ -145,7 +145,11 @@ _CUMMAX = _running_extreme("cummax", operator.ge, dtypes.lowest)
 _CUMMIN = _running_extreme("cummin", operator.le, dtypes.highest)
 
 
-@differentiable(input=lambda grad, results, dim: grad.new_zeros(grad.shape).scatter_add_(dim, results[1], grad))
+def _cummax_gradient(grad: Tensor, second_result: Tensor, dim: int) -> Tensor:
+    return grad.new_zeros(grad.shape).scatter_add_(dim, second_result, grad)
+
+
+@differentiable(input=_cummax_gradient)
 def _cummax(input: Tensor, dim: int, fold: Reduction) -> Sequence[Tensor]:
     return fold.scan(dim, input, Position.along(input._meta.shape, dim))
 

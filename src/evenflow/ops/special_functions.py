@@ -38,7 +38,7 @@ def erfcx(input: Expr) -> Expr:
     return elementary.erfcx(input)
 
 
-@real(USUAL | SPECIAL, derivative=Fused(lambda grad, result: exp(result * result) / _ERF_SLOPE * grad))
+@real(USUAL | SPECIAL, derivative=Fused(lambda grad, input: exp(erfinv(input) * erfinv(input)) / _ERF_SLOPE * grad))
 def erfinv(input: Expr) -> Expr:
     """The inverse of `erf`."""
     return inverses.erfinv(input)

@@ -116,7 +116,7 @@ def atanh(input: Expr) -> Expr:
 
 @real(
     UNARY | SPECIAL,
-    derivative=Fused(lambda grad, input, result: where(input == 0, 0, grad * (cos(math.pi * input) - result) / input)),
+    derivative=Fused(lambda grad, input: where(input == 0, 0, grad * (cos(math.pi * input) - sinc(input)) / input)),
 )
 def sinc(input: Expr) -> Expr:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""

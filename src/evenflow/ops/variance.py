@@ -40,19 +40,30 @@ def _per_degree(squares: Expr, degrees: Expr, *, root: bool) -> Expr:
     return sqrt(squares / degrees) if root else squares / degrees
 
 
-def _var_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degrees: float, root: bool) -> Tensor:
-    if root:
-        grad = grad / (2 * result.where(result != 0, math.inf))
+def _var_gradient(grad: Tensor, input: Tensor, dims: Shape, degrees: float) -> Tensor:
     deviations = input - input.mean(dims, keepdim=True)
     slopes = deviations * (2 / degrees) if degrees else deviations.abs() * math.inf
     return slopes * restored(grad, input.shape, dims)
 
 
-@differentiable(input=_var_gradient)
-def _var(input: Tensor, dims: Shape, keepdim: bool, degrees: float, root: bool) -> Tensor:
+def _std_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degrees: float) -> Tensor:
+    return _var_gradient(grad / (2 * result.where(result != 0, math.inf)), input, dims, degrees)
+
+
+def _spread(input: Tensor, dims: Shape, keepdim: bool, degrees: float, root: bool) -> Tensor:
     (mean,) = _CENTRE.reduce(dims, input, keepdim=True, dtype=dtypes.float64)
     (squares,) = _SQUARED_DEVIATIONS.reduce(dims, input, mean, keepdim=keepdim, dtype=dtypes.float64)
     return _per_degree(squares, degrees, dtype=input.dtype, root=root)
+
+
+@differentiable(input=_var_gradient)
+def _var(input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
+    return _spread(input, dims, keepdim, degrees, root=False)
+
+
+@differentiable(input=_std_gradient)
+def _std(input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
+    return _spread(input, dims, keepdim, degrees, root=True)
 
 
 def _dispersion(
@@ -67,7 +78,7 @@ def _dispersion(
         raise TypeError(f"{name}: got both `unbiased` and `correction`; it takes one of them")
     dims = reduced_dims(name, dim, input.ndim)
     degrees = float(max(reduced_count(input._meta.shape, dims) - correction, 0))
-    return _var(input, dims, keepdim, degrees, name.startswith("std")), dims
+    return (_std if name.startswith("std") else _var)(input, dims, keepdim, degrees), dims
 
 
 @op(BOTH, accepts=FLOATS, refusal=RuntimeError)

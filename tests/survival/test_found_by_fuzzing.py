@@ -1,0 +1,54 @@
+"""The kinds of fault that random programs have found, as plain tests."""
+
+import itertools
+
+import pytest
+from harness import Maker, agree, built, tensors_in
+from records import RECORDS
+
+# Their derivatives here do not read the result, so they allow more than PyTorch's do.
+NEED_NO_RESULT = {"cdist", "ldexp", "prod", "nn.functional.scaled_dot_product_attention"}
+
+
+@pytest.mark.parametrize(
+    "record",
+    [record for record in RECORDS if "float32" in record.dtypes and record.path not in NEED_NO_RESULT],
+    ids=lambda record: record.path,
+)
+def test_a_result_may_be_overwritten_where_pytorch_allows_it(record):
+    for sample in itertools.islice(record.samples(Maker("float32")), 4):
+
+        def program(library, sample=sample):
+            leaves = []
+            positional, keywords = built(sample, library, "numpy", leaves)
+            for result in tensors_in(record.function(library)(*positional, **keywords), library)[:1]:
+                if result.requires_grad and leaves:
+                    total = result.sum()
+                    result.detach().zero_()
+                    library.autograd.grad(total, leaves, allow_unused=True)
+
+        agree(program)
+
+
+def test_an_in_place_activation_may_follow_max_pooling():
+    def program(torch):
+        image = torch.arange(-8.0, 8).view(1, 1, 4, 4).requires_grad_()
+        torch.nn.Sequential(torch.nn.MaxPool2d(2), torch.nn.ReLU(inplace=True))(image).sum().backward()
+        return image.grad
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("shape", [(5,), (1, 5)])
+def test_one_element_may_be_assigned_to_a_stretch_that_holds_it(shape):
+    def program(torch):
+        x = torch.arange(5).view(shape)
+        x[...] = x[..., 1:2]
+        return x
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("shape", [(0,), (0, 3)])
+def test_selecting_from_nothing(shape):
+    assert not agree(lambda torch: torch.zeros(shape).index_select(0, torch.tensor([0])))
