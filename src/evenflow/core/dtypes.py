@@ -31,10 +31,12 @@ class DType:
 
     @property
     def is_floating_point(self) -> bool:
+        """Whether it is one of the four float dtypes."""
         return self.category is Category.FLOAT
 
     @property
     def is_complex(self) -> bool:
+        """False: there are no complex dtypes."""
         return False
 
     def __repr__(self) -> str:

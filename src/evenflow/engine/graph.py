@@ -42,10 +42,12 @@ class Node:
         """Let go of saved tensors."""
 
     def name(self) -> str:
+        """The name that the node is printed with."""
         return self.label
 
     @property
     def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
+        """For each input, the node that takes its gradient, and which output of that node it is."""
         return tuple(edge or (None, 0) for edge in self.edges)
 
     def __repr__(self) -> str:

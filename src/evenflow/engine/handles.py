@@ -16,6 +16,7 @@ class RemovableHandle:
         hooks[self.id] = hook
 
     def remove(self) -> None:
+        """Take the hook out."""
         self._hooks.pop(self.id, None)
 
     def __enter__(self) -> Self:

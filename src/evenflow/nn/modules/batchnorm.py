@@ -46,12 +46,14 @@ class _NormBase(Module):
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
+        """Forget the batches that were seen."""
         if self.track_running_stats:
             self.running_mean.zero_()
             self.running_var.fill_(1)
             self.num_batches_tracked.zero_()
 
     def reset_parameters(self) -> None:
+        """Forget the running statistics, and set the weight to 1 and the bias to 0."""
         self.reset_running_stats()
         fill_affine(self)
 

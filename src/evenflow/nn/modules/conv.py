@@ -73,6 +73,7 @@ class _ConvNd(Module):
         return [(0, 0)] * self._rank if self.padding == "valid" else [(side, side) for side in self.padding]
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         fill_uniform(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:

@@ -23,6 +23,8 @@ class Identity(Module):
 class Linear(Module):
     """`input @ weight.T + bias`."""
 
+    weight: Tensor
+
     def __init__(
         self,
         in_features: int,
@@ -38,6 +40,7 @@ class Linear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         fill_uniform(self.weight.shape[1], self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -70,6 +73,7 @@ class Bilinear(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         fill_uniform(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ class _AffineNorm(Module):
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Set the weight to 1, and any bias to 0."""
         fill_affine(self)
 
 

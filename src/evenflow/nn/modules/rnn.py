@@ -30,6 +30,7 @@ class _Recurrent(Module):
     hidden_size: int
 
     def reset_parameters(self) -> None:
+        """Draw the parameters again."""
         fill_uniform(self.hidden_size, *self.parameters())
 
     def _require_rank(self, input: Tensor, *ranks: int) -> None:

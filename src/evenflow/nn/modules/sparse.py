@@ -42,6 +42,7 @@ class _Table(Module):
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
+        """Draw the table again."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx].zero_()
