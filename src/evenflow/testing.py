@@ -15,10 +15,10 @@ from evenflow.ops.construction import tensor
 
 __all__ = ["assert_close"]
 
-# The default (rtol, atol). Other dtypes must be equal.
-_TOLERANCES = {
-    dtypes.float16: (1e-3, 1e-5),
+# The default (rtol, atol), loosest first. Other dtypes must be equal.
+TOLERANCES = {
     dtypes.bfloat16: (1.6e-2, 1e-5),
+    dtypes.float16: (1e-3, 1e-5),
     dtypes.float32: (1.3e-6, 1e-5),
     dtypes.float64: (1e-7, 1e-7),
 }
@@ -50,11 +50,13 @@ def assert_close(
     attributes = [name for name, wanted in checks.items() if wanted]
 
     def complaints(ours: Any, theirs: Any, path: str) -> Iterator[str]:
-        if (keys := _keys(ours)) is None or (their_keys := _keys(theirs)) is None:
-            if ours is not None or theirs is not None:
-                pair = _as_tensors(ours, theirs, allow_subclasses)
-                if found := _other_attribute(*pair, attributes) or _other_values(*pair, tolerances, equal_nan):
-                    yield f"{found} in item {path}" if path else found
+        if ours is None and theirs is None:
+            return
+        keys, their_keys = _keys(ours), _keys(theirs)
+        if keys is None or their_keys is None or isinstance(ours, Mapping) != isinstance(theirs, Mapping):
+            pair = _as_tensors(ours, theirs, allow_subclasses)
+            if found := _other_attribute(*pair, attributes) or _other_values(*pair, tolerances, equal_nan):
+                yield f"{found} in item {path}" if path else found
         elif set(keys) != set(their_keys):
             yield f"the items differ: {list(keys)} against {list(their_keys)}"
         else:
@@ -98,7 +100,7 @@ def _other_attribute(actual: Tensor, expected: Tensor, names: Sequence[str]) -> 
 def _other_values(
     actual: Tensor, expected: Tensor, tolerances: tuple[float, float] | None, equal_nan: bool
 ) -> str | None:
-    defaults = (_TOLERANCES.get(each.dtype, (0.0, 0.0)) for each in (actual, expected))
+    defaults = (TOLERANCES.get(each.dtype, (0.0, 0.0)) for each in (actual, expected))
     rtol, atol = tolerances or map(max, *defaults)
     dtype = promote_types(actual.dtype, expected.dtype)
     actual, expected = actual.to("cpu", dtype), expected.to("cpu", dtype)

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
+from evenflow.core.containers import as_tuple
 from evenflow.core.meta import Meta
 from evenflow.engine.derivatives import differentiable
 from evenflow.engine.grad_mode import MODE, GradMode
@@ -92,9 +93,7 @@ class Function:
         """Run `forward`, and record it as one op."""
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:
-            bound = inspect.signature(cls.forward).bind(*[None] * takes_context, *args, **kwargs)
-            bound.apply_defaults()
-            args, kwargs = bound.args[takes_context:], bound.kwargs
+            args, kwargs = _by_position(cls.forward, takes_context, args, kwargs)
         ctx = FunctionCtx()
         ctx.needs_input_grad = tuple(isinstance(each, Tensor) and each.requires_grad for each in args)
         node = _FunctionNode(cls, ctx, args) if MODE.enabled and any(ctx.needs_input_grad) else None
@@ -104,13 +103,19 @@ class Function:
                 cls.setup_context(ctx, args, answer)
         for tensor in ctx._dirty:
             tensor._write_counter()[0] += 1
-        outputs = _as_tuple(answer)
+        outputs = as_tuple(answer)
         results = [_unrecorded(each, ctx) for each in outputs] if node is None else node.finish(args, outputs)
         return getattr(answer, "_make", tuple)(results) if isinstance(answer, tuple) else results[0]
 
 
-def _as_tuple(value: Any) -> tuple[Any, ...]:
-    return value if isinstance(value, tuple) else (value,)
+def _by_position(
+    forward: Callable[..., Any], takes_context: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments and defaults, in order, as `backward` answers for them. Only keyword-only ones stay keywords."""
+    context = [None] if takes_context else []
+    bound = inspect.signature(forward).bind(*context, *args, **kwargs)
+    bound.apply_defaults()
+    return bound.args[len(context) :], bound.kwargs
 
 
 def _is_among(tensor: object, others: Iterable[object]) -> bool:
@@ -122,12 +127,19 @@ def _unrecorded(output: Any, ctx: FunctionCtx) -> Any:
     return output.detach() if is_tracked and not _is_among(output, ctx._dirty) else output
 
 
+def _original_leaf(saved: Tensor | None) -> Tensor | None:
+    """A saved leaf is unpacked as an alias. The user gets back the very tensor, with its `grad` and attributes."""
+    node = None if saved is None else saved.grad_fn
+    return node.variable if isinstance(node, Leaf) else saved
+
+
 class _FunctionNode(Node):
     """It has an edge for each argument that is a tensor, and a meta for each such output."""
 
     def __init__(self, function: type[Function], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         super().__init__(f"{function.__name__}Backward", [edge_of(each) for each in args if isinstance(each, Tensor)])
-        self._function, self._ctx, ctx._node = function, ctx, weakref.ref(self)
+        self._function, self._ctx = function, ctx
+        ctx._node = weakref.ref(self)
         self._inputs = [each._meta if isinstance(each, Tensor) else None for each in args]
         self.is_reentrant = function._is_reentrant
         self._saved: list[Saved | None] | None = []
@@ -137,7 +149,8 @@ class _FunctionNode(Node):
         ctx, tensors = self._ctx, [each for each in outputs if isinstance(each, Tensor)]
         if not all(_is_among(each, tensors) for each in ctx._dirty):
             raise RuntimeError(f"{self._function.__name__}: `forward` must return every tensor that it marks dirty")
-        self.metas, self._is_tensor = [each._meta for each in tensors], [isinstance(each, Tensor) for each in outputs]
+        self.metas = [each._meta for each in tensors]
+        self._is_tensor = [isinstance(each, Tensor) for each in outputs]
         results = [self._recorded(each, number, args) for number, each in enumerate(tensors)]
         # An output is saved by its number, as one that kept its history would form a cycle with this node.
         numbers = {id(each): number for number, each in enumerate(results) if each.requires_grad}
@@ -171,7 +184,7 @@ class _FunctionNode(Node):
         # They come with their history in any mode: a `backward` may ask what requires grad, or differentiate by itself.
         with GradMode(True):
             tensors = [None if each is None else each.unpack(self) for each in self._saved]
-        return tuple(node.variable if isinstance(node := getattr(t, "grad_fn", None), Leaf) else t for t in tensors)
+        return tuple(map(_original_leaf, tensors))
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         if self._ctx._materializes:
@@ -182,7 +195,7 @@ class _FunctionNode(Node):
             ]
         remaining = iter(grads)
         answer = self._function.backward(self._ctx, *[next(remaining) if each else None for each in self._is_tensor])
-        found, count = _as_tuple(answer), len(self._inputs)
+        found, count = as_tuple(answer), len(self._inputs)
         if len(found) < count or any(extra is not None for extra in found[count:]):
             raise RuntimeError(f"{self.label}: got {len(found)} gradients for {count} inputs; return one for each")
         for position, meta in enumerate(self._inputs):
@@ -225,6 +238,6 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
             answer = backward(ctx, *grads)
         if not MODE.enabled or not any(isinstance(grad, Tensor) and grad.requires_grad for grad in grads):
             return answer
-        return tuple(None if each is None else _error(each.detach().requires_grad_()) for each in _as_tuple(answer))
+        return tuple(None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer))
 
     return call

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from evenflow.core.containers import as_tuple
 from evenflow.engine.backward import grad
 from evenflow.engine.grad_mode import GradMode
 from evenflow.engine.tensor import Tensor
@@ -14,7 +15,7 @@ Tensors = Tensor | tuple[Tensor, ...]
 
 
 def _flat(op: str, role: str, value: Any) -> tuple[Tensor, ...]:
-    values = value if isinstance(value, tuple) else (value,)
+    values = as_tuple(value)
     if not all(isinstance(each, Tensor) for each in values):
         raise TypeError(f"{op}: the {role} must be a tensor or a tuple of tensors")
     return values
@@ -43,7 +44,9 @@ def _pulled_back(
     """Unless `strict`, an input that the outputs do not depend on gets zeros."""
     live = [number for number, output in enumerate(outputs) if strict or output.requires_grad]
     roots, given = [outputs[number] for number in live], [seeds[number] for number in live]
-    found: Sequence[Tensor | None] = grad(roots, inputs, given, True, create_graph, allow_unused=not strict)
+    found: Sequence[Tensor | None] = grad(
+        roots, inputs, given, retain_graph=True, create_graph=create_graph, allow_unused=not strict
+    )
     return [input.new_zeros(input.shape) if each is None else each for input, each in zip(inputs, found, strict=True)]
 
 
@@ -97,6 +100,6 @@ def hessian(
         value = func(*variables)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise RuntimeError("hessian: the function must return a tensor of one element")
-        return _like(inputs, _pulled_back([value], [None], variables, True, strict))
+        return _like(inputs, _pulled_back([value], [None], variables, create_graph=True, strict=strict))
 
     return jacobian(gradient, inputs, create_graph, strict)

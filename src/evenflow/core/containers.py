@@ -15,3 +15,8 @@ def with_items(container: Mapping[Any, Any] | Sequence[Any], items: list[Any]) -
         return rebuilt
     kind: Any = type(container)
     return getattr(kind, "_make", kind)(items)
+
+
+def as_tuple(value: Any) -> tuple[Any, ...]:
+    """What a function returned, as a tuple even if it is one value."""
+    return value if isinstance(value, tuple) else (value,)

@@ -81,7 +81,11 @@ class AdamW(Adam):
     ) -> None:
         super().__init__(
             params,
-            *(lr, betas, eps, weight_decay, amsgrad),
+            lr,
+            betas,
+            eps,
+            weight_decay,
+            amsgrad,
             foreach=foreach,
             maximize=maximize,
             capturable=capturable,

@@ -90,7 +90,8 @@ class RMSprop(FusedOptimizer):
     def _update(self, group: Group) -> Update:
         numbers = [float(group[key]) for key in ("alpha", "eps", "momentum")]
         coasts, centered = bool(group["momentum"]), bool(group["centered"])
-        slots = ["square_avg", *["momentum_buffer"] * coasts, *["grad_avg"] * centered]
+        needed = {"square_avg": True, "momentum_buffer": coasts, "grad_avg": centered}
+        slots = [slot for slot in needed if needed[slot]]
         return Update(_rmsprop, lambda steps: numbers, slots, {"coasts": coasts, "centered": centered})
 
 

@@ -47,9 +47,10 @@ class Optimizer:
         params = param_group["params"] = [entry[1] if isinstance(entry, tuple) else entry for entry in entries]
         if names:
             param_group["param_names"] = names
-        if 0 < len(names) < len(params) or any(
+        is_unlike_others = any(
             ("param_names" in other) != ("param_names" in param_group) for other in self.param_groups
-        ):
+        )
+        if 0 < len(names) < len(params) or is_unlike_others:
             raise ValueError("add_param_group: either all parameters have names, or none has")
         self._require_new_leaves(params)
         for key, default in self.defaults.items():
@@ -127,11 +128,12 @@ class Optimizer:
         vars(self).update(state)
 
     def __repr__(self) -> str:
-        lines = [f"{type(self).__name__} ("]
-        for number, group in enumerate(self.param_groups):
-            lines += [""] * (number > 0) + [f"Parameter Group {number}"]
-            lines += [f"    {key}: {group[key]}" for key in sorted(group) if key != "params"]
-        return "\n".join([*lines, ")"])
+        groups = [
+            f"Parameter Group {number}"
+            + "".join(f"\n    {key}: {group[key]}" for key in sorted(group.keys() - {"params"}))
+            for number, group in enumerate(self.param_groups)
+        ]
+        return f"{type(self).__name__} (\n" + "\n\n".join(groups) + "\n)"
 
 
 def _placed(value: Any, param: Tensor) -> Any:

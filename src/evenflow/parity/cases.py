@@ -24,14 +24,14 @@ _MEMBERS = {
 FAMILIES = {op: family for family, ops in _MEMBERS.items() for op in ops.split()}
 _BINARY = ("arithmetic", "division", "bitwise ops", "comparisons", "extremes")
 
-TENSORS, MIXED, ZERO_DIM, IN_PLACE, GRADIENT = (
-    "tensors",
-    "two dtypes",
-    "a 0-dim operand",
-    "a write in place",
-    "the gradient",
-)
-SCALAR_RIGHT, SCALAR_LEFT = "a scalar on the right", "a scalar on the left"
+# The forms that operands take.
+TENSORS = "tensors"
+MIXED = "two dtypes"
+ZERO_DIM = "a 0-dim operand"
+SCALAR_RIGHT = "a scalar on the right"
+SCALAR_LEFT = "a scalar on the left"
+IN_PLACE = "a write in place"
+GRADIENT = "the gradient"
 
 # One partner for each dtype, so that the number of kernels stays small. Together they meet each rule of promotion.
 _PARTNERS = {"bool": "int8", "uint8": "int8", "int8": "int32", "int16": "float16", "int32": "float32", "int64": "int32"}
@@ -53,7 +53,7 @@ class Case:
     @property
     def name(self) -> str:
         """Unique, and the same in each run: a baseline is a list of these."""
-        kinds = (v.literal() if v.shape is None else v.dtype if v.shape else f"0-dim {v.dtype}" for v in self.operands)
+        kinds = map(_kind, self.operands)
         manner = " in place" if self.form == IN_PLACE else f" gradient for {self.gradient}" if self.gradient else ""
         return f"{self.op}({', '.join(kinds)}){manner}: {self.edge}"
 
@@ -92,6 +92,12 @@ def sweep(ops: Collection[str], dtypes: Collection[str]) -> list[Case]:
                 made += [replace(made[0], form=GRADIENT, gradient=name) for name in made[0].request().operands]
             cases += [part for case in made for part in _split(case)]
     return cases
+
+
+def _kind(operand: Value) -> str:
+    if operand.shape is None:
+        return operand.literal()
+    return operand.dtype if operand.shape else f"0-dim {operand.dtype}"
 
 
 def _vector(dtype: str, numbers: Numbers) -> Value:

@@ -61,9 +61,8 @@ class Crash:
     last_words: str
 
     def __str__(self) -> str:
-        return f"no answer: the process {self.ending}" + (
-            f", after writing: {self.last_words}" if self.last_words else ""
-        )
+        last_words = f", after writing: {self.last_words}" if self.last_words else ""
+        return f"no answer: the process {self.ending}{last_words}"
 
 
 Answer: TypeAlias = Value | Refusal | Crash

@@ -10,11 +10,11 @@ from fractions import Fraction
 import ml_dtypes
 import numpy as np
 
+from evenflow import testing
 from evenflow.parity.cases import Case
 from evenflow.parity.protocol import Answer, Crash, Refusal, Value
 
-# Relative and absolute, as in `torch.testing.assert_close`, loosest first. Other dtypes must be equal.
-TOLERANCES = {"bfloat16": (1.6e-2, 1e-5), "float16": (1e-3, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+TOLERANCES = {dtype.name: limits for dtype, limits in testing.TOLERANCES.items()}
 
 
 class Verdict(enum.StrEnum):

@@ -10,6 +10,7 @@ from typing import Any
 
 from evenflow.autograd.function import Function
 from evenflow.autograd.graph import saved_tensors_hooks
+from evenflow.core.containers import as_tuple
 from evenflow.engine.autocast import AUTOCAST, casting_to
 from evenflow.engine.backward import backward
 from evenflow.engine.grad_mode import MODE, GradMode
@@ -96,7 +97,7 @@ class CheckpointFunction(Function):
         ]
         with ctx.replay():
             answer = ctx.function(*args)
-        outputs = answer if isinstance(answer, tuple) else (answer,)
+        outputs = as_tuple(answer)
         live = [number for number, each in enumerate(outputs) if isinstance(each, Tensor) and each.requires_grad]
         if not live:
             raise RuntimeError("checkpoint: no output of the function requires grad; call it directly")

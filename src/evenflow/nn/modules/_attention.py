@@ -52,7 +52,12 @@ class MultiheadAttention(Module):
 
     def _reset_parameters(self) -> None:
         for parameter in self.parameters(recurse=False):
-            {1: init.zeros_, 2: init.xavier_uniform_, 3: init.xavier_normal_}[parameter.ndim](parameter)
+            if parameter is self.in_proj_bias:
+                init.zeros_(parameter)
+            elif parameter is self.bias_k or parameter is self.bias_v:
+                init.xavier_normal_(parameter)
+            else:
+                init.xavier_uniform_(parameter)
         if self.out_proj.bias is not None:
             init.zeros_(self.out_proj.bias)
 
@@ -68,15 +73,33 @@ class MultiheadAttention(Module):
         is_causal: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """The output, and the attention weights if they are needed. In a bool mask, True hides a key."""
-        if swaps := self.batch_first and query.ndim == 3:
+        swaps = self.batch_first and query.ndim == 3
+        if swaps:
             # One tensor stays one, so that self-attention has a single projection.
             swapped = {id(each): each.transpose(0, 1) for each in (query, key, value)}
             query, key, value = (swapped[id(each)] for each in (query, key, value))
         output, weights = F.multi_head_attention_forward(
-            *(query, key, value, self.embed_dim, self.num_heads, self.in_proj_weight, self.in_proj_bias),
-            *(self.bias_k, self.bias_v, self.add_zero_attn, self.dropout, self.out_proj.weight, self.out_proj.bias),
-            *(self.training, key_padding_mask, need_weights, attn_mask, not self._qkv_same_embed_dim),
-            *(self.q_proj_weight, self.k_proj_weight, self.v_proj_weight),
+            query,
+            key,
+            value,
+            self.embed_dim,
+            self.num_heads,
+            self.in_proj_weight,
+            self.in_proj_bias,
+            self.bias_k,
+            self.bias_v,
+            self.add_zero_attn,
+            self.dropout,
+            self.out_proj.weight,
+            self.out_proj.bias,
+            training=self.training,
+            key_padding_mask=key_padding_mask,
+            need_weights=need_weights,
+            attn_mask=attn_mask,
+            use_separate_proj_weight=not self._qkv_same_embed_dim,
+            q_proj_weight=self.q_proj_weight,
+            k_proj_weight=self.k_proj_weight,
+            v_proj_weight=self.v_proj_weight,
             average_attn_weights=average_attn_weights,
             is_causal=is_causal,
         )
@@ -84,4 +107,5 @@ class MultiheadAttention(Module):
             return output, weights
         # In inference, PyTorch's self-attention gives a contiguous result, and programs view it.
         infers = query is key is value and not (self.training or output.requires_grad)
-        return output.transpose(0, 1).contiguous() if infers else output.transpose(0, 1), weights
+        output = output.transpose(0, 1)
+        return (output.contiguous() if infers else output), weights

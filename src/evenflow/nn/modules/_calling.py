@@ -6,6 +6,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from evenflow.core.containers import as_tuple
 from evenflow.engine.derivatives import differentiable
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.handles import RemovableHandle
@@ -27,10 +28,6 @@ def _added(hooks: Hooks, hook: _Hook, prepend: bool) -> RemovableHandle:
     handle = RemovableHandle(hooks, hook)
     hooks.move_to_end(handle.id, last=not prepend)
     return handle
-
-
-def _as_tuple(value: Any) -> Values:
-    return value if isinstance(value, tuple) else (value,)
 
 
 class Calling:
@@ -68,7 +65,7 @@ class Calling:
                 if hook.with_kwargs:
                     args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
                 elif (answer := hook.function(self, args)) is not None:
-                    args = _as_tuple(answer)
+                    args = as_tuple(answer)
             watch = (
                 _BackwardWatch(self) if MODE.enabled and (self._backward_hooks or self._backward_pre_hooks) else None
             )
@@ -146,7 +143,7 @@ class _BackwardWatch:
         return tapped
 
     def around_output(self, output: Any) -> Any:
-        tapped = _tapped(_as_tuple(output), self._on_outputs)
+        tapped = _tapped(as_tuple(output), self._on_outputs)
         return getattr(output, "_make", tuple)(tapped) if isinstance(output, tuple) else tapped[0]
 
     def _on_outputs(self, grads: Values) -> Values:

@@ -59,7 +59,8 @@ class Stateful(Tree):
         if destination is None:
             destination = OrderedDict()
             vars(destination)["_metadata"] = OrderedDict()
-        metadata = getattr(destination, "_metadata", {})[prefix[:-1]] = {"version": self._version}
+        metadata = {"version": self._version}
+        getattr(destination, "_metadata", {})[prefix.removesuffix(".")] = metadata
         for hook in self._state_dict_pre_hooks.values():
             hook(self, prefix, keep_vars)
         self._save_to_state_dict(destination, prefix, keep_vars)
@@ -97,11 +98,11 @@ class Stateful(Tree):
                 hook(module, keys)
 
         load(self, OrderedDict(state_dict), "")
-        faults = zip(("Missing", "Unexpected"), keys, strict=True) if strict else ()
-        if problems := [f"{kind} key(s): {', '.join(map(repr, names))}" for kind, names in faults if names] + errors:
-            raise RuntimeError(
-                "\n  ".join([f"load_state_dict: the state does not fit {type(self).__name__}", *problems])
-            )
+        faults = {"Missing": keys.missing_keys, "Unexpected": keys.unexpected_keys} if strict else {}
+        problems = [f"{kind} key(s): {', '.join(map(repr, names))}" for kind, names in faults.items() if names]
+        if problems or errors:
+            heading = f"load_state_dict: the state does not fit {type(self).__name__}"
+            raise RuntimeError("\n  ".join([heading, *problems, *errors]))
         return keys
 
     def _load_from_state_dict(

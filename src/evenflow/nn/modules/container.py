@@ -18,7 +18,7 @@ Pairs = Mapping[str, Any] | Iterable[tuple[str, Any]]
 def _position(container: Any, index: int, room: int = 0) -> int:
     if not -len(container) <= operator.index(index) < len(container) + room:
         raise IndexError(f"{type(container).__name__}: index {index} is out of range for {len(container)} entries")
-    return int(index) + len(container) * int(index < 0)
+    return int(index) + len(container) if index < 0 else int(index)
 
 
 class _ModuleSequence(Module):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 from evenflow.core.devices import DeviceLike
@@ -19,7 +19,7 @@ _PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 class _ConvNd(Module):
     _rank: ClassVar[int]
-    _function: ClassVar[str]
+    _function: ClassVar[Callable[..., Tensor]]
     transposed = False
 
     def __init__(
@@ -50,7 +50,8 @@ class _ConvNd(Module):
         self.reset_parameters()
 
     def _check_settings(self) -> None:
-        name, modes = type(self).__name__, _PADDING_MODES[:1] if self.transposed else _PADDING_MODES
+        name = type(self).__name__
+        modes = ("zeros",) if self.transposed else _PADDING_MODES
         if self.groups <= 0 or self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
                 f"{name}: got groups={self.groups}; it must be positive, "
@@ -80,10 +81,7 @@ class _ConvNd(Module):
         padding = self.padding
         if self.padding_mode != "zeros":
             input, padding = F.pad(input, self._reversed_padding_repeated_twice, self.padding_mode), 0
-        output: Tensor = getattr(F, self._function)(
-            input, weight, bias, self.stride, padding, self.dilation, self.groups
-        )
-        return output
+        return self._function(input, weight, bias, self.stride, padding, self.dilation, self.groups)
 
     def forward(self, input: Tensor) -> Tensor:
         return self._conv_forward(input, self.weight, self.bias)
@@ -101,19 +99,19 @@ class _ConvNd(Module):
 class Conv1d(_ConvNd):
     """Convolution over a sequence."""
 
-    _rank, _function = 1, "conv1d"
+    _rank, _function = 1, staticmethod(F.conv1d)
 
 
 class Conv2d(_ConvNd):
     """Convolution over an image."""
 
-    _rank, _function = 2, "conv2d"
+    _rank, _function = 2, staticmethod(F.conv2d)
 
 
 class Conv3d(_ConvNd):
     """Convolution over a volume."""
 
-    _rank, _function = 3, "conv3d"
+    _rank, _function = 3, staticmethod(F.conv3d)
 
 
 class _ConvTransposeNd(_ConvNd):
@@ -154,25 +152,24 @@ class _ConvTransposeNd(_ConvNd):
 
     def forward(self, input: Tensor, output_size: Sequence[int] | None = None) -> Tensor:
         extra = self.output_padding if output_size is None else self._padding_for(input, output_size)
-        output: Tensor = getattr(F, self._function)(
+        return self._function(
             input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
         )
-        return output
 
 
 class ConvTranspose1d(_ConvTransposeNd):
     """The transpose of `Conv1d`."""
 
-    _rank, _function = 1, "conv_transpose1d"
+    _rank, _function = 1, staticmethod(F.conv_transpose1d)
 
 
 class ConvTranspose2d(_ConvTransposeNd):
     """The transpose of `Conv2d`."""
 
-    _rank, _function = 2, "conv_transpose2d"
+    _rank, _function = 2, staticmethod(F.conv_transpose2d)
 
 
 class ConvTranspose3d(_ConvTransposeNd):
     """The transpose of `Conv3d`."""
 
-    _rank, _function = 3, "conv_transpose3d"
+    _rank, _function = 3, staticmethod(F.conv_transpose3d)

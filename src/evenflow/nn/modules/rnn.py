@@ -225,12 +225,11 @@ class RNNCellBase(_Recurrent):
     def _step(self, mode: str, input: Tensor, hx: Hidden) -> Sequence[Tensor]:
         self._require_rank(input, 1, 2)
         shape = [*input.shape[:-1], self.hidden_size]
-        rows, *state = (
-            each if input.ndim == 2 else each.unsqueeze(0)
-            for each in (input, *self._first_state(hx, input, [shape] * CELLS[mode].states))
-        )
-        _, *state = self._run(Walk(mode, [len(rows)], False), rows, state)
-        return state if input.ndim == 2 else [each.squeeze(0) for each in state]
+        state = self._first_state(hx, input, [shape] * CELLS[mode].states)
+        if input.ndim == 1:
+            batch_of_one = self._step(mode, input.unsqueeze(0), [each.unsqueeze(0) for each in state])
+            return [each.squeeze(0) for each in batch_of_one]
+        return self._run(Walk(mode, [len(input)], False), input, state)[1:]
 
     def extra_repr(self) -> str:
         return f"{self.input_size}, {self.hidden_size}{unusual(self, bias=True)}"

@@ -29,7 +29,8 @@ class _Table(Module):
         dtype: DType | None = None,
     ) -> None:
         super().__init__()
-        shape = self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        self.num_embeddings, self.embedding_dim = num_embeddings, embedding_dim
+        shape = num_embeddings, embedding_dim
         if padding_idx is not None and not -num_embeddings <= padding_idx < num_embeddings:
             raise AssertionError(f"Embedding: padding_idx={padding_idx} is out of range for {num_embeddings} rows")
         if _weight is not None and _weight.shape != shape:

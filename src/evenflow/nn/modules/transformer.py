@@ -34,9 +34,10 @@ def _get_clones(module: Module, N: int) -> ModuleList:
 
 
 def _attend(layer: Module, x: Tensor, source: Tensor, mask: Mask, padding: Mask, is_causal: bool) -> Any:
-    return layer(x, source, source, attn_mask=mask, key_padding_mask=padding, need_weights=False, is_causal=is_causal)[
-        0
-    ]
+    output, _ = layer(
+        x, source, source, attn_mask=mask, key_padding_mask=padding, need_weights=False, is_causal=is_causal
+    )
+    return output
 
 
 class _Layer(Module):
@@ -212,9 +213,11 @@ class Transformer(Module):
         def stack(custom: Module | None, kind: Callable[..., Module], layer: type[_Layer], depth: int) -> Module:
             if custom is not None:
                 return custom
-            sizes, placing = (d_model, nhead, dim_feedforward), (bias, device, dtype)
-            first = layer(*sizes, dropout, activation, layer_norm_eps, batch_first, norm_first, *placing)
-            return kind(first, depth, LayerNorm(d_model, layer_norm_eps, True, *placing))
+            shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
+            first = layer(
+                d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, **shared
+            )
+            return kind(first, depth, LayerNorm(d_model, layer_norm_eps, **shared))
 
         self.encoder = stack(custom_encoder, TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
         self.decoder = stack(custom_decoder, TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)

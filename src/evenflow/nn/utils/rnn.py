@@ -48,12 +48,13 @@ def pack_padded_sequence(
 ) -> PackedSequence:
     """Drop the padding of a batch. With `enforce_sorted`, the sequences must come longest first."""
     steps = input.transpose(0, 1) if batch_first else input
-    lengths, order = ops.as_tensor(lengths, dtypes.int64, "cpu"), None
+    lengths = ops.as_tensor(lengths, dtypes.int64, "cpu")
     if not steps.numel() or lengths.shape != steps.shape[1:2] or lengths.min() < 1 or lengths.max() > len(steps):
         raise RuntimeError(
             f"pack_padded_sequence: got lengths {lengths.tolist()} for shape {list(input.shape)}; "
             f"each sequence takes one from 1 to {len(steps)}"
         )
+    order = None
     if not enforce_sorted:
         lengths, order = lengths.sort(descending=True)
         order = order.to(input.device)
@@ -74,7 +75,9 @@ def pad_packed_sequence(
         raise ValueError(f"pad_packed_sequence: got total_length={total_length}; a sequence has {longest} steps")
     padded = data.new_full((total_length or longest, occupied.shape[1], *data.shape[1:]), padding_value)
     padded[:longest][occupied] = data
-    padded, lengths = padded.transpose(0, 1) if batch_first else padded, occupied.sum(0)
+    lengths = occupied.sum(0)
+    if batch_first:
+        padded = padded.transpose(0, 1)
     if order is not None:
         padded, lengths = padded.index_select(0 if batch_first else 1, order), lengths[order]
     return padded, lengths.cpu()

@@ -128,12 +128,14 @@ class OneCycleLR(LRScheduler):
             require(has_momentum, self, "False, as the optimizer has no momentum", cycle_momentum=True)
             for name, value in (("max_momentum", max_momentum), ("base_momentum", base_momentum)):
                 settings[name] = per_group(self, optimizer, name, value)
-        for number, group in enumerate(optimizer.param_groups if last_epoch == -1 else ()):
-            group.update({name: values[number] for name, values in settings.items()})
+        if last_epoch == -1:
+            for number, group in enumerate(optimizer.param_groups):
+                group.update({name: values[number] for name, values in settings.items()})
         super().__init__(optimizer, last_epoch)
 
     def _annealed(self, group: dict[str, Any], setting: str) -> Any:
-        start, (*early, phase) = 0, self._schedule_phases
+        *early, phase = self._schedule_phases
+        start = 0
         for each in early:
             if self.last_epoch <= each["end_step"]:
                 phase = each
@@ -146,7 +148,8 @@ class OneCycleLR(LRScheduler):
     def get_lr(self) -> list[Any]:
         """It sets each group's momentum too."""
         require(self.last_epoch <= self.total_steps, self, f"at most {self.total_steps} steps", steps=self.last_epoch)
-        for group in self.optimizer.param_groups if self.cycle_momentum else ():
-            momentum = self._annealed(group, "momentum")
-            group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
+        if self.cycle_momentum:
+            for group in self.optimizer.param_groups:
+                momentum = self._annealed(group, "momentum")
+                group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
         return [self._annealed(group, "lr") for group in self.optimizer.param_groups]

@@ -13,7 +13,7 @@ from evenflow.utils.data.collation import default_collate as default_collate, de
 from evenflow.utils.data.dataset import IterableDataset
 from evenflow.utils.data.fetching import Fetcher
 from evenflow.utils.data.pool import WorkerPool
-from evenflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count, drawn_seed
+from evenflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count, drawn_seed, length
 from evenflow.utils.data.worker import WorkerInfo
 
 T_co = TypeVar("T_co", covariant=True)
@@ -83,8 +83,8 @@ class DataLoader(Generic[T_co]):
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):
-            return batch_count(len(self.dataset), self.batch_size or 1, self.drop_last)  # type: ignore[arg-type]
-        return len(self._order)  # type: ignore[arg-type]
+            return batch_count(length(self.dataset), self.batch_size or 1, self.drop_last)
+        return length(self._order)
 
     def __iter__(self) -> Iterator[Any]:
         indices, pool = iter(self._order), self._pool

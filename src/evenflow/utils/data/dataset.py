@@ -57,9 +57,10 @@ class ConcatDataset(Dataset[T_co]):
     """Several indexed datasets, end to end."""
 
     def __init__(self, datasets: Iterable[Any]) -> None:
-        self.datasets: list[Dataset[T_co]] = (parts := list(datasets))
+        parts = list(datasets)
         if not parts or any(isinstance(part, IterableDataset) for part in parts):
             raise AssertionError("ConcatDataset: it takes one or more indexed datasets; ChainDataset joins streams")
+        self.datasets: list[Dataset[T_co]] = parts
         self.cumulative_sizes = list(itertools.accumulate(map(len, parts)))
 
     def __getitem__(self, index: int) -> T_co:

@@ -27,6 +27,12 @@ def batches(items: Iterable[T], size: int, drop_last: bool) -> Iterator[list[T]]
         yield batch
 
 
+def length(items: Iterable[object]) -> int:
+    if not isinstance(items, Sized):
+        raise TypeError(f"the number of batches is unknown, as {type(items).__name__} has no len()")
+    return len(items)
+
+
 def batch_count(items: int, size: int, drop_last: bool) -> int:
     return items // size if drop_last else -(-items // size)
 
@@ -134,4 +140,4 @@ class BatchSampler(Sampler[list[int]]):
         return batches(self.sampler, self.batch_size, self.drop_last)
 
     def __len__(self) -> int:
-        return batch_count(len(self.sampler), self.batch_size, self.drop_last)  # type: ignore[arg-type]
+        return batch_count(length(self.sampler), self.batch_size, self.drop_last)
