@@ -1,3 +1,4 @@
+import contextlib
 import importlib
 import weakref
 
@@ -106,5 +107,52 @@ def test_autocast_holds_in_the_second_run(use_reentrant):
             y = tools(torch).checkpoint(lambda x: (x @ x).exp(), x, use_reentrant=use_reentrant)
         y.sum().backward()
         return y, x.grad
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("early_stop", [True, False])
+def test_options_do_not_reach_the_function(early_stop):
+    def program(torch):
+        x, events = leaf(torch), []
+
+        @contextlib.contextmanager
+        def noted(name):
+            events.append(name)
+            yield
+
+        def block(x):
+            y = x.exp()
+            events.append("finished")
+            return y
+
+        options = {"context_fn": lambda: (noted("first"), noted("second")), "determinism_check": "none", "debug": False}
+        tools(torch).checkpoint(block, x, use_reentrant=False, early_stop=early_stop, **options).sum().backward()
+        return x.grad, events
+
+    assert agree(program)
+
+
+@pytest.mark.parametrize("early_stop", [True, False])
+def test_a_function_may_differentiate_by_itself(early_stop):
+    def program(torch):
+        def force(x):
+            return torch.autograd.grad(x.exp().sum(), x, create_graph=True)[0].exp()
+
+        x = leaf(torch)
+        tools(torch).checkpoint(force, x, use_reentrant=False, early_stop=early_stop).sum().backward()
+        return x.grad
+
+    assert agree(program)
+
+
+def test_hooks_on_saved_tensors_end_with_their_outermost_block():
+    def program(torch):
+        packed = []
+        hooks = torch.autograd.graph.saved_tensors_hooks(packed.append, lambda tensor: tensor)
+        with hooks, hooks:
+            leaf(torch).exp()
+        leaf(torch).exp()
+        return len(packed)
 
     assert agree(program)

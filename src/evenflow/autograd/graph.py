@@ -18,9 +18,18 @@ class saved_tensors_hooks:
 
     def __init__(self, pack_hook: Callable[[Tensor], Any], unpack_hook: Callable[[Any], Tensor]) -> None:
         self._hooks = pack_hook, unpack_hook
+        self._outer: list[Any] = []  # a stack, as one instance may be entered inside itself
 
     def __enter__(self) -> None:
-        self._outer, MODE.saving = MODE.saving, self._hooks
+        self._outer.append(MODE.saving)
+        MODE.saving = self._hooks
 
     def __exit__(self, *exception: object) -> None:
-        MODE.saving = self._outer
+        MODE.saving = self._outer.pop()
+
+
+class save_on_cpu(saved_tensors_hooks):
+    """Inside, what ops save waits in host memory until the backward pass. Memory is never pinned here."""
+
+    def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
+        super().__init__(lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1]))

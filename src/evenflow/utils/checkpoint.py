@@ -10,6 +10,7 @@ from typing import Any
 
 from evenflow.autograd.function import Function
 from evenflow.autograd.graph import saved_tensors_hooks
+from evenflow.core import devices
 from evenflow.core.containers import as_tuple
 from evenflow.engine.autocast import AUTOCAST, casting_to
 from evenflow.engine.backward import backward
@@ -17,21 +18,26 @@ from evenflow.engine.grad_mode import MODE, GradMode
 from evenflow.engine.tensor import Tensor
 from evenflow.random import fork_rng, get_rng_state, set_rng_state
 
-Replay = Callable[[], contextlib.AbstractContextManager[None]]
+Context = contextlib.AbstractContextManager[object]
+Replay = Callable[[], Context]
 
 
 class CheckpointError(RuntimeError):
     """The second run of a function did not do what the first did."""
 
 
+class _AllSaved(Exception):
+    """Ends a second run once it has made every tensor that the first saved."""
+
+
 def _replay(preserve_rng_state: bool) -> Replay:
     """A context in which to run again, recording, what is about to run now."""
     state = get_rng_state() if preserve_rng_state else None
-    half = AUTOCAST.dtype
+    half, device = AUTOCAST.dtype, devices.current()
 
     @contextlib.contextmanager
     def context() -> Iterator[None]:
-        with fork_rng(enabled=preserve_rng_state), GradMode(True), casting_to(half):
+        with fork_rng(enabled=preserve_rng_state), GradMode(True), casting_to(half), device:
             if state is not None:
                 set_rng_state(state)
             yield
@@ -42,8 +48,8 @@ def _replay(preserve_rng_state: bool) -> Replay:
 class _Recomputation:
     """The graph is recorded as ever, but holds a number in place of each tensor that it saves."""
 
-    def __init__(self, run: Callable[[], Any], inputs: Iterable[Any], replay: Replay) -> None:
-        self._run, self._replay = run, replay
+    def __init__(self, rerun: Callable[[], None], inputs: Iterable[Any], checks_kinds: bool, stops_early: bool) -> None:
+        self._rerun, self._checks_kinds, self._stops_early = rerun, checks_kinds, stops_early
         self._versions = [(each, each._version) for each in inputs if isinstance(each, Tensor)]
         self._kinds: list[object] = []
         self._ready: dict[int, tuple[Tensor, int]] = {}
@@ -55,14 +61,27 @@ class _Recomputation:
     def unpack(self, number: int) -> Tensor:
         if number not in self._ready:
             _require_unchanged(self._versions)
-            saved: list[tuple[Tensor, int]] = []
-            with self._replay(), saved_tensors_hooks(lambda t: saved.append((t, t._version)), self.unpack):
-                self._run()
-            if [_kind(tensor) for tensor, _ in saved] != self._kinds:
-                raise CheckpointError("checkpoint: the function saved other tensors when run again; it must not vary")
-            self._ready = dict(enumerate(saved))
+            self._ready = dict(enumerate(self._saved_again()))
         _require_unchanged([self._ready[number]])
         return self._ready.pop(number)[0]
+
+    def _saved_again(self) -> list[tuple[Tensor, int]]:
+        """Each tensor that the function saves, and its version at that moment."""
+        saved: list[tuple[Tensor, int]] = []
+
+        def keep(tensor: Tensor) -> Tensor:
+            saved.append((tensor, tensor._version))
+            if self._stops_early and len(saved) == len(self._kinds):
+                raise _AllSaved
+            return tensor.detach()  # for a backward pass that the function runs by itself
+
+        with contextlib.suppress(_AllSaved), saved_tensors_hooks(keep, lambda tensor: tensor):
+            self._rerun()
+        # Such a pass asks while the first run is under way, and has saved only some.
+        kinds = [_kind(tensor) for tensor, _ in saved[: len(self._kinds)]]
+        if len(kinds) < len(self._kinds) or (self._checks_kinds and kinds != self._kinds):
+            raise CheckpointError("checkpoint: the function saved other tensors when run again; it must not vary")
+        return saved[: len(kinds)]
 
 
 def _kind(tensor: Tensor) -> object:
@@ -110,27 +129,41 @@ def checkpoint(
     *args: Any,
     use_reentrant: bool | None = None,
     preserve_rng_state: bool = True,
+    context_fn: Callable[[], tuple[Context, Context]] | None = None,
+    determinism_check: str = "default",
+    debug: bool = False,
+    early_stop: bool = True,
     **kwargs: Any,
 ) -> Any:
     """`function(*args, **kwargs)`, without keeping its intermediate tensors.
 
     Prefer `use_reentrant=False`. The reentrant form needs an argument that requires grad, takes no keyword arguments,
-    and serves `backward` alone.
+    and serves `backward` alone. In the other form, `context_fn` gives a context for each of the two runs,
+    `determinism_check="none"` lets their shapes differ, and `early_stop` ends the second as soon as it has made all
+    that is needed. `debug` adds nothing to the error here.
     """
     if use_reentrant is None:
         warnings.warn("checkpoint: pass `use_reentrant`; it is True by default, and False is better", stacklevel=2)
     if use_reentrant is not False:
-        if kwargs:
-            raise ValueError(f"checkpoint: got the keywords {', '.join(kwargs)}; they need use_reentrant=False")
+        if keywords := [*kwargs, *(["context_fn"] if context_fn else [])]:
+            raise ValueError(f"checkpoint: got the keywords {', '.join(keywords)}; they need use_reentrant=False")
         if not any(isinstance(each, Tensor) and each.requires_grad for each in args):
             warnings.warn("checkpoint: no argument requires grad, so there will be no gradients", stacklevel=2)
         return CheckpointFunction.apply(function, preserve_rng_state, *args)
-    run = functools.partial(function, *args, **kwargs)
+    if determinism_check not in ("default", "none"):
+        raise ValueError(f"checkpoint: got {determinism_check=}; it takes 'default' or 'none'")
+    first, second = context_fn() if context_fn else (contextlib.nullcontext(), contextlib.nullcontext())
     if not MODE.enabled:
-        return run()
-    recomputation = _Recomputation(run, args, _replay(preserve_rng_state))
-    with saved_tensors_hooks(recomputation.pack, recomputation.unpack):
-        return run()
+        return function(*args, **kwargs)
+    replay = _replay(preserve_rng_state)
+
+    def rerun() -> None:
+        with replay(), second:
+            function(*args, **kwargs)
+
+    recomputation = _Recomputation(rerun, args, determinism_check == "default", early_stop)
+    with saved_tensors_hooks(recomputation.pack, recomputation.unpack), first:
+        return function(*args, **kwargs)
 
 
 def checkpoint_sequential(
