@@ -193,3 +193,38 @@ def test_containers():
 )
 def test_misuse_raises_in_the_same_class(misuse):
     assert not agree(misuse)
+
+
+def plus_one(module, args, output):
+    return output + 1
+
+
+def test_hook_tables_hold_the_functions_themselves():
+    def program(t):
+        first, second = t.nn.ReLU(), t.nn.ReLU()
+        first.register_forward_hook(plus_one)
+        second._forward_hooks[-1] = plus_one
+        return list(first._forward_hooks.values()), second(t.ones(1))
+
+    assert agree(program)
+
+
+def test_a_failing_hook_does_not_hide_the_error_of_forward():
+    layer = evenflow.nn.Linear(2, 2)
+    layer.register_forward_hook(plus_one, always_call=True)
+    with pytest.warns(UserWarning, match="TypeError"), pytest.raises(RuntimeError):
+        layer(evenflow.ones(3))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda t: t.nn.BatchNorm1d(2).to(float).weight,
+        lambda t: t.nn.ReLU().to("junk"),
+        lambda t: [t.nn.MSELoss(*old).reduction for old in ((0,), (None, 0), (1, 1), (None, True, "sum"))],
+        lambda t: list(reversed(t.nn.ParameterDict({"a": t.ones(1), "b": t.ones(1)}))),
+        lambda t: (steps := t.nn.Sequential(t.nn.ReLU(), t.nn.Tanh())).__imul__(2) is steps and repr(steps),
+    ],
+)
+def test_rarer_spellings(program):
+    agree(program)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflow.core.containers import as_tuple
@@ -15,19 +17,39 @@ from evenflow.engine.tensor import Tensor
 Values = tuple[Any, ...]
 
 
+Hook = Callable[..., Any]
+Hooks = OrderedDict[int, Hook]
+
+
 class _Hook(NamedTuple):
-    function: Callable[..., Any]
+    """A hook with options. One without is kept as it is, as PyTorch's pickles and other libraries expect."""
+
+    function: Hook
     with_kwargs: bool = False
     always_call: bool = False
 
+    def __call__(self, *args: Any) -> Any:
+        return self.function(*args)
 
-Hooks = OrderedDict[int, _Hook]
+
+def _with_options(hooks: Hooks) -> dict[int, _Hook]:
+    """A copy, as a hook may remove itself."""
+    return {key: hook if isinstance(hook, _Hook) else _Hook(hook) for key, hook in hooks.items()}
 
 
-def _added(hooks: Hooks, hook: _Hook, prepend: bool) -> RemovableHandle:
-    handle = RemovableHandle(hooks, hook)
+def _added(hooks: Hooks, hook: Hook, prepend: bool, **options: bool) -> RemovableHandle:
+    handle = RemovableHandle(hooks, _Hook(hook, **options) if any(options.values()) else hook)
     hooks.move_to_end(handle.id, last=not prepend)
     return handle
+
+
+@contextlib.contextmanager
+def _as_warning() -> Iterator[None]:
+    """A hook's error must not hide the one that is already on its way."""
+    try:
+        yield
+    except Exception as error:
+        warnings.warn(f"the call failed, and then a hook with always_call=True raised {error!r}", stacklevel=5)
 
 
 class Calling:
@@ -50,55 +72,56 @@ class Calling:
         return self.forward(*args, **kwargs)
 
     def _call_with_hooks(self, args: Values, kwargs: dict[str, Any]) -> Any:
-        output, done = None, set[int]()
+        output, called = None, set[int]()
 
-        def after(failed: bool) -> None:
-            nonlocal output
-            for key, hook in list(self._forward_hooks.items()):
-                if key not in done and (hook.always_call or not failed):
-                    done.add(key)
-                    answer = hook.function(self, args, *([kwargs] if hook.with_kwargs else []), output)
-                    output = output if answer is None else answer
+        def after(key: int, hook: _Hook) -> Any:
+            called.add(key)
+            answer = hook(self, args, kwargs, output) if hook.with_kwargs else hook(self, args, output)
+            return output if answer is None else answer
 
         try:
-            for hook in list(self._forward_pre_hooks.values()):
+            for hook in _with_options(self._forward_pre_hooks).values():
                 if hook.with_kwargs:
-                    args, kwargs = hook.function(self, args, kwargs) or (args, kwargs)
-                elif (answer := hook.function(self, args)) is not None:
+                    args, kwargs = hook(self, args, kwargs) or (args, kwargs)
+                elif (answer := hook(self, args)) is not None:
                     args = as_tuple(answer)
-            watch = (
-                _BackwardWatch(self) if MODE.enabled and (self._backward_hooks or self._backward_pre_hooks) else None
-            )
-            args = watch.around_inputs(args) if watch else args
+            watch = None
+            if MODE.enabled and (self._backward_hooks or self._backward_pre_hooks):
+                watch = _BackwardWatch(self)
+                args = watch.around_inputs(args)
             output = self.forward(*args, **kwargs)
-            after(failed=False)
+            for key, hook in _with_options(self._forward_hooks).items():
+                output = after(key, hook)
         except Exception:
-            after(failed=True)
+            for key, hook in _with_options(self._forward_hooks).items():
+                if hook.always_call and key not in called:
+                    with _as_warning():
+                        output = after(key, hook)
             raise
         return watch.around_output(output) if watch else output
 
     def register_forward_pre_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs])` before `forward`. It may return replacements for the arguments."""
-        return _added(self._forward_pre_hooks, _Hook(hook, with_kwargs), prepend)
+        return _added(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
-        self, hook: Callable[..., Any], *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
+        self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs], output)` after `forward`. It may return another output.
 
         With `always_call`, it runs even if `forward` raises.
         """
-        return _added(self._forward_hooks, _Hook(hook, with_kwargs, always_call), prepend)
+        return _added(self._forward_hooks, hook, prepend, with_kwargs=with_kwargs, always_call=always_call)
 
-    def register_full_backward_pre_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+    def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before the module's backward pass. It may return other gradients."""
-        return _added(self._backward_pre_hooks, _Hook(hook), prepend)
+        return _added(self._backward_pre_hooks, hook, prepend)
 
-    def register_full_backward_hook(self, hook: Callable[..., Any], prepend: bool = False) -> RemovableHandle:
+    def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may replace `grad_input`."""
-        return _added(self._backward_hooks, _Hook(hook), prepend)
+        return _added(self._backward_hooks, hook, prepend)
 
 
 @differentiable(tensors=lambda grads, on_grads: on_grads(grads))
@@ -156,9 +179,9 @@ class _BackwardWatch:
         grad_output, self._grad_output = self._grad_output, None
         return grads if grad_output is None else self._through(self._after, grads, grad_output)
 
-    def _through(self, hooks: list[_Hook], grads: Values, *context: Values) -> Values:
+    def _through(self, hooks: list[Hook], grads: Values, *context: Values) -> Values:
         for hook in hooks:
-            answer = hook.function(self._module, grads, *context)
+            answer = hook(self._module, grads, *context)
             if answer is not None and len(answer) != len(grads):
                 raise RuntimeError(f"a backward hook returned {len(answer)} gradients in place of {len(grads)}")
             grads = grads if answer is None else tuple(answer)

@@ -8,6 +8,7 @@ from collections import OrderedDict
 from collections.abc import ItemsView, Iterable, Iterator, KeysView, Mapping, ValuesView
 from typing import Any, Self
 
+from evenflow.core.devices import CPU
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules.module import Module
 from evenflow.nn.parameter import Parameter
@@ -104,6 +105,9 @@ class Sequential(_ModuleSequence):
 
     __rmul__ = __mul__
 
+    def __imul__(self, times: int) -> Self:
+        return self.extend((self * times)[len(self) :])
+
 
 class ModuleList(_ModuleSequence):
     """A list of modules."""
@@ -146,6 +150,9 @@ class _Dict(Module):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._entries())
+
+    def __reversed__(self) -> Iterator[str]:
+        return reversed(self._entries())
 
     def __contains__(self, key: str) -> bool:
         return key in self._entries()
@@ -201,8 +208,9 @@ def _described(entries: Iterable[tuple[object, Any]], name_dtype: bool) -> str:
     def describe(value: Any) -> str:
         if not isinstance(value, Tensor):
             return f"Object of type: {type(value).__name__}"
-        kind, sizes = value.dtype if name_dtype else value.type(), "x".join(map(str, value.shape))
-        return f"Parameter containing: [{kind} of size {sizes}]"
+        kind = value.dtype if name_dtype else value.type()
+        place = "" if value.device is CPU else f" ({value.device})"
+        return f"Parameter containing: [{kind} of size {'x'.join(map(str, value.shape))}{place}]"
 
     return "\n".join(f"  ({key}): {describe(value)}" for key, value in entries)
 

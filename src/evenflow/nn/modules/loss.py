@@ -18,8 +18,10 @@ class _Loss(Module):
         settings = vars(self)
         # These two are the old way to say `reduction`.
         average, reduce = settings.pop("size_average", None), settings.pop("reduce", None)
-        if (average, reduce) != (None, None):
-            self.reduction = "none" if reduce is False else "sum" if average is False else "mean"
+        if reduce is not None and not reduce:
+            self.reduction = "none"
+        elif average is not None or reduce is not None:
+            self.reduction = "mean" if average is None or average else "sum"
         for name in ("weight", "pos_weight"):
             if name in settings:
                 self.register_buffer(name, settings.pop(name))

@@ -71,8 +71,9 @@ class Module(Calling, Stateful):
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
         """Convert every tensor. Parameters stay the same objects, so ties and optimizers survive."""
-        for child in self.children() if recurse else ():
-            child._apply(fn)
+        if recurse:
+            for child in self.children():
+                child._apply(fn)
         with no_grad():
             for parameter in self.parameters(recurse=False):
                 parameter.data = fn(parameter)
@@ -93,21 +94,18 @@ class Module(Calling, Stateful):
         for target in targets:
             if isinstance(target, Tensor):
                 device, dtype = target.device, target.dtype
-            elif isinstance(target, DType):
+            elif isinstance(target, DType | type):
                 dtype = target
             elif target is not None and not isinstance(target, bool):
                 device = target
+        device = None if device is None else Device(device)
+        dtype = None if dtype is None else dtypes.dtype_from("to", dtype)
         if dtype is not None and not dtype.is_floating_point:
             raise TypeError(f"to: got {dtype.name}; a module converts to floating dtypes only")
 
         def converted(tensor: Tensor) -> Tensor:
-            return tensor.to(
-                device=device,
-                dtype=dtype if tensor.dtype.is_floating_point else None,
-                memory_format=memory_format
-                if memory_format and tensor.ndim in (4, 5)
-                else MemoryFormat.preserve_format,
-            )
+            layout = memory_format if memory_format and tensor.ndim in (4, 5) else MemoryFormat.preserve_format
+            return tensor.to(device, dtype if tensor.dtype.is_floating_point else None, memory_format=layout)
 
         return self._apply(converted)
 
@@ -121,7 +119,7 @@ class Module(Calling, Stateful):
 
     def cuda(self, device: int | DeviceLike | None = None) -> Self:
         """Move to a CUDA device."""
-        return self.to(Device("cuda", device) if device is None or isinstance(device, int) else device)
+        return self._apply(lambda tensor: tensor.cuda(device))
 
     def half(self) -> Self:
         """`to(float16)`."""
