@@ -23,6 +23,8 @@ SINGLE = {
 COMBINED = {
     "chained": lambda s, o: s.ChainedScheduler([s.LinearLR(o), s.StepLR(o, 3), s.CosineAnnealingLR(o, 20)]),
     "sequential": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.ConstantLR(o), s.CosineAnnealingLR(o, 9)], [3, 6]),
+    "restarts first": lambda s, o: s.SequentialLR(o, [s.CosineAnnealingWarmRestarts(o, 3), s.StepLR(o, 2)], [7]),
+    "nested": lambda s, o: s.SequentialLR(o, [s.ChainedScheduler([s.ExponentialLR(o, 0.8)]), s.StepLR(o, 2)], [7]),
 }
 
 

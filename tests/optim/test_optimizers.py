@@ -121,3 +121,16 @@ def test_named_parameters_hooks_and_a_tensor_rate():
 )
 def test_misuse_raises_in_the_same_class(misuse):
     assert not agree(lambda t: misuse(t, t.ones(2, requires_grad=True)))
+
+
+def test_hooks_and_a_trainer_may_both_wrap_step():
+    def program(t):
+        optimizer, events = t.optim.SGD([t.ones(1, requires_grad=True)]), []
+        optimizer.step = lambda step=optimizer.step: events.append("inner") or step()
+        optimizer.register_step_post_hook(lambda *_: events.append("first"))
+        optimizer.step = lambda step=optimizer.step: events.append("outer") or step()
+        optimizer.register_step_post_hook(lambda *_: events.append("second"))
+        optimizer.step()
+        return events
+
+    assert agree(program)

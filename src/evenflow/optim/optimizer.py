@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import types
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -82,16 +83,19 @@ class Optimizer:
 
     def register_step_pre_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` before each step. It may return other `(args, kwargs)`."""
-        return RemovableHandle(self._hooked_step().before, hook)
+        return RemovableHandle(self._hooks_of_step().before, hook)
 
     def register_step_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(optimizer, args, kwargs)` after each step."""
-        return RemovableHandle(self._hooked_step().after, hook)
+        return RemovableHandle(self._hooks_of_step().after, hook)
 
-    def _hooked_step(self) -> _HookedStep:
-        # It goes on the instance, and so surrounds whichever `step` a subclass has defined.
-        hooked: _HookedStep = vars(self).setdefault("step", _HookedStep(self))
-        return hooked
+    def _hooks_of_step(self) -> _HookedStep:
+        # It goes on the instance, and so surrounds whichever `step` a subclass or a trainer has put there.
+        attributes = vars(self)
+        if "_hooked_step" not in attributes:
+            self._hooked_step = _HookedStep(self.step)
+            attributes["step"] = types.MethodType(self._hooked_step, self)
+        return self._hooked_step
 
     def state_dict(self) -> dict[str, Any]:
         """The state and the groups, with each parameter replaced by its number. It shares the state's tensors."""
@@ -146,16 +150,18 @@ def _placed(value: Any, param: Tensor) -> Any:
 
 
 class _HookedStep:
-    def __init__(self, optimizer: Optimizer) -> None:
-        self._optimizer, self._step = optimizer, type(optimizer).step
+    """`step` with hooks around it. The `args` that they see begin with the optimizer."""
+
+    def __init__(self, step: Callable[..., Any]) -> None:
+        self._step = step
         self.before: dict[int, Hook] = {}
         self.after: dict[int, Hook] = {}
 
-    def __call__(self, *arguments: Any, **kwargs: Any) -> Any:
-        args: tuple[Any, ...] = (self._optimizer, *arguments)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        optimizer = args[0]
         for hook in list(self.before.values()):
-            args, kwargs = hook(self._optimizer, args, kwargs) or (args, kwargs)
-        loss = self._step(*args, **kwargs)
+            args, kwargs = hook(optimizer, args, kwargs) or (args, kwargs)
+        loss = self._step(*args[1:], **kwargs)
         for hook in list(self.after.values()):
-            hook(self._optimizer, args, kwargs)
+            hook(optimizer, args, kwargs)
         return loss

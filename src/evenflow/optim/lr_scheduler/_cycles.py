@@ -58,6 +58,8 @@ class CosineAnnealingWarmRestarts(LRScheduler):
 
     def step(self, epoch: float | None = None) -> None:
         """Go on to the next epoch, or to the given one, which may be a fraction."""
+        if epoch is None and self.last_epoch < 0:  # the first step, which `SequentialLR` takes a second time
+            epoch = 0
         if epoch is None:
             self.T_cur, self.last_epoch = self.T_cur + 1, self.last_epoch + 1
             if self.T_cur >= self.T_i:

@@ -113,8 +113,8 @@ class ExponentialLR(_Curve):
     def _factor(self, epoch: int) -> float:
         return self.gamma**epoch
 
-    def _change(self, epoch: int) -> float:
-        return self.gamma
+    def get_lr(self) -> list[Any]:
+        return self._rates() if self._is_initial else [rate * self.gamma for rate in self._rates()]
 
 
 class ConstantLR(_Curve):
