@@ -80,12 +80,31 @@ def test_the_scale_backs_off_and_grows():
 
 def test_unscaling_twice_is_refused():
     optimizer, scaler = evenflow.optim.SGD([evenflow.ones(1, requires_grad=True)], 0.1), evenflow.GradScaler("cpu")
+    scaler.scale(evenflow.ones(1))
     scaler.unscale_(optimizer)
     with pytest.raises(RuntimeError, match="already"):
         scaler.unscale_(optimizer)
 
 
+@pytest.mark.skipif(evenflow.cuda.is_available(), reason="this machine has the device")
 def test_a_scaler_for_a_missing_device_changes_nothing():
     with pytest.warns(UserWarning, match="cuda is not available"):
         scaler = evenflow.cuda.amp.GradScaler()
     assert (scaler.scale(evenflow.ones(1)).item(), scaler.state_dict()) == (1, {})
+
+
+def test_gradients_that_were_never_scaled_are_not_unscaled():
+    def program(library):
+        weight = library.ones(1, requires_grad=True)
+        weight.sum().backward()
+        library.amp.GradScaler("cpu").step(library.optim.SGD([weight]))
+
+    assert not agree(program)
+
+
+def test_the_dtype_outlasts_a_block_that_is_off():
+    def program(t):
+        with t.autocast("cpu", t.float16), t.autocast("cpu", enabled=False), t.autocast("cpu"):
+            return t.ones(2, 2) @ t.ones(2, 2)
+
+    assert agree(program)

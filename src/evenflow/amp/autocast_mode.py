@@ -3,36 +3,51 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from typing import Self
 
-from evenflow.backends import NAMES
+from evenflow.backends import backend_of
 from evenflow.core import dtypes
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.engine.autocast import AUTOCAST
 
 
-class autocast(contextlib.ContextDecorator):
-    """In this thread, run matrix products and convolutions in `dtype`, by default bfloat16, and losses in float32.
+@functools.cache
+def is_present(device: str) -> bool:
+    """Whether this machine has the device. Programs ask for mixed precision on "cuda" before they know."""
+    named = Device(device)
+    try:
+        backend_of(Device(named.type))
+    except RuntimeError:
+        return False
+    return True
 
-    One setting serves every device that is here. For another, such as "cuda", the block does nothing.
+
+class autocast(contextlib.ContextDecorator):
+    """In this thread, run matrix products and convolutions in `dtype`, and losses in float32.
+
+    `dtype` defaults to that of the block around it, or else to float16 for "cuda" and bfloat16 for the others.
+    One setting serves every device that is present. For one that is not, the block does nothing.
     """
 
     def __init__(
         self, device_type: str, dtype: DType | None = None, enabled: bool = True, cache_enabled: bool | None = None
     ) -> None:
-        self._applies = Device(device_type).type in NAMES
+        self._applies = is_present(device_type)
         if enabled and not (self._applies and dtype in (None, *dtypes.HALVES)):
             reason = f"{dtype} is not bfloat16 or float16" if self._applies else f"{device_type} is not available"
             warnings.warn(f"autocast is off, because {reason}", stacklevel=2)
             enabled = False
         self._dtype, self._enabled = dtype, enabled
+        self._default = dtypes.float16 if Device(device_type).type == "cuda" else dtypes.bfloat16
 
     def __enter__(self) -> Self:
         AUTOCAST.outer.append(AUTOCAST.dtype)
         if self._applies:
-            AUTOCAST.dtype = (self._dtype or AUTOCAST.dtype or dtypes.bfloat16) if self._enabled else None
+            inherited = next(filter(None, reversed(AUTOCAST.outer)), self._default)
+            AUTOCAST.dtype = (self._dtype or inherited) if self._enabled else None
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -41,4 +56,4 @@ class autocast(contextlib.ContextDecorator):
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
     """Whether this thread casts ops on that kind of device."""
-    return device_type in NAMES and AUTOCAST.dtype is not None
+    return AUTOCAST.dtype is not None and is_present(device_type)

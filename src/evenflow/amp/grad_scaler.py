@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from evenflow.backends import NAMES
+from evenflow.amp.autocast_mode import is_present
 from evenflow.core import dtypes
 from evenflow.core.containers import with_items
-from evenflow.core.devices import Device
 from evenflow.engine.tensor import Tensor
 
 if TYPE_CHECKING:
@@ -39,6 +39,8 @@ class GradScaler:
     and shrinks the scale; `growth_interval` good steps in a row raise it. When disabled, it changes nothing.
     """
 
+    _has_scaled = False
+
     def __init__(
         self,
         device: str = "cuda",
@@ -48,7 +50,7 @@ class GradScaler:
         growth_interval: int = 2000,
         enabled: bool = True,
     ) -> None:
-        self._enabled = enabled and Device(device).type in NAMES
+        self._enabled = enabled and is_present(device)
         if enabled and not self._enabled:
             warnings.warn(f"GradScaler is off, because {device} is not available", stacklevel=2)
         if self._enabled and not backoff_factor < 1 < growth_factor:
@@ -63,19 +65,26 @@ class GradScaler:
         if not self._enabled:
             return outputs
         if isinstance(outputs, Tensor):
+            self._has_scaled = True
             return outputs * outputs.new_full((), self._scale, dtype=dtypes.float32)
+        if isinstance(outputs, str) or not isinstance(outputs, Sequence):
+            raise ValueError(f"scale: got {type(outputs).__name__}; it takes a tensor, or a list or tuple of them")
         return with_items(outputs, [self.scale(output) for output in outputs])
 
     def unscale_(self, optimizer: Optimizer) -> None:
         """Divide the optimizer's gradients by the scale now, to clip or inspect them before `step`."""
         if not self._enabled:
             return
+        if not self._has_scaled:
+            raise AssertionError("unscale_: no loss was scaled; call `scaler.scale(loss).backward()` first")
         if optimizer in self._unscaled:
             raise RuntimeError("unscale_: this optimizer's gradients were already unscaled since the last update()")
         grads = [p.grad.data for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("unscale_: float16 gradients would underflow; keep the parameters in float32")
-        self._unscaled[optimizer] = _Unscaled(overflowed=not all(grad.isfinite().all() for grad in grads))
+        # All are launched before any is read, so that a GPU is waited for once.
+        are_finite = [grad.isfinite().all() for grad in grads]
+        self._unscaled[optimizer] = _Unscaled(overflowed=not all(are_finite))
         for grad in grads:
             grad.div_(self._scale)
 
@@ -127,4 +136,5 @@ class GradScaler:
         """Go on from what `state_dict` returned."""
         if self._enabled and not state_dict:
             raise RuntimeError("load_state_dict: the state is empty, as that of a disabled GradScaler is")
-        vars(self).update({name: state_dict[key] for key, name in _ATTRIBUTES_BY_KEY.items() if self._enabled})
+        if self._enabled:
+            vars(self).update({name: state_dict[key] for key, name in _ATTRIBUTES_BY_KEY.items()})
