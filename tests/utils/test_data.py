@@ -145,3 +145,28 @@ def test_an_abandoned_epoch_stops_or_restarts_its_workers():
         assert [batch[0, -1].item() for batch in loader] == list(range(6))
     del loader
     assert set(multiprocessing.active_children()) <= before
+
+
+def test_an_abandoned_epoch_lets_a_worker_finish_its_sample(tmp_path):
+    started = multiprocessing.Event()
+
+    def cached(number):
+        with open(tmp_path / str(number), "w") as file:
+            if number == 1:
+                started.set()
+                time.sleep(0.3)
+            file.write("whole")
+
+    batches = iter(DataLoader(range(9), None, num_workers=1, collate_fn=cached))
+    assert started.wait(60)
+    del batches
+    assert {path.read_text() for path in tmp_path.iterdir()} == {"whole"}
+
+
+@pytest.mark.parametrize("name", ["batch_size", "sampler", "drop_last", "dataset"])
+def test_a_setting_that_would_be_ignored_cannot_be_changed(name):
+    assert not agree(lambda library: setattr(library.utils.data.DataLoader(range(4)), name, 2))
+
+
+def test_a_split_takes_no_broken_counts():
+    assert not agree(lambda library: library.utils.data.random_split(range(5), [3.5, 2.5]))

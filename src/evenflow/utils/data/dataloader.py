@@ -18,12 +18,17 @@ from evenflow.utils.data.worker import WorkerInfo
 
 T_co = TypeVar("T_co", covariant=True)
 
+# The samplers and the workers are made from these, and would not follow a change.
+_FIXED_SETTINGS = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
+
 
 class DataLoader(Generic[T_co]):
     """Batches of a dataset, made here or, with `num_workers`, ahead of time in other processes.
 
     A worker's error is raised here, and so is its death. Batches always come in order, and memory needs no pinning.
     """
+
+    __initialized = False
 
     def __init__(
         self,
@@ -80,6 +85,12 @@ class DataLoader(Generic[T_co]):
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.pin_memory, self.pin_memory_device, self.in_order = pin_memory, pin_memory_device, in_order
         self._pool: WorkerPool | None = None
+        self.__initialized = True
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if self.__initialized and name in _FIXED_SETTINGS:
+            raise ValueError(f"DataLoader: `{name}` cannot be changed; make a new loader")
+        super().__setattr__(name, value)
 
     def __len__(self) -> int:
         if isinstance(self.dataset, IterableDataset):

@@ -9,9 +9,9 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar
 
-import evenflow
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
+from evenflow.utils.data.sampler import shuffled
 
 T_co = TypeVar("T_co", covariant=True)
 
@@ -110,13 +110,14 @@ def random_split(dataset: Any, lengths: Sequence[float], generator: Generator | 
     total, counts = len(dataset), [int(length) for length in lengths]
     if min(lengths, default=0) < 0:
         raise ValueError(f"random_split: got lengths {list(lengths)}; none can be negative")
-    if math.isclose(sum(lengths), 1) and sum(lengths) <= 1:
+    are_fractions = math.isclose(sum(lengths), 1) and sum(lengths) <= 1
+    if are_fractions:
         counts = [math.floor(total * fraction) for fraction in lengths]
         for leftover in range(total - sum(counts)):
             counts[leftover % len(counts)] += 1
         if 0 in counts:
             warnings.warn(f"random_split: subset {counts.index(0)} is empty", stacklevel=2)
-    if sum(counts) != total:
+    if sum(counts) != total or not (are_fractions or counts == list(lengths)):
         raise ValueError(f"random_split: got lengths {list(lengths)}; they must add up to {total}, or to 1")
-    order = evenflow.randperm(total, generator=generator).tolist()
+    order = shuffled(total, generator)
     return [Subset(dataset, order[start:end]) for start, end in itertools.pairwise([0, *itertools.accumulate(counts)])]

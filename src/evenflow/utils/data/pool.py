@@ -24,36 +24,34 @@ _NO_MORE = object()
 
 class _Worker:
     def __init__(self, context: Any, info: WorkerInfo, fetcher: Fetcher, prepare: Callable[[int], None] | None) -> None:
-        self.id, self.owed, self.is_exhausted = info.id, 0, False
+        self.id, self.is_exhausted = info.id, False
         self.connection, other_end = context.Pipe()
         self.process = context.Process(target=serve, args=(other_end, info, fetcher, prepare), daemon=True)
         with other_end:
             self.process.start()
 
     def send(self, request: Request, index: object = None) -> None:
-        self.owed += request is Request.FETCH
         with suppress(ConnectionError):  # a death is reported when its reply is awaited
             self.connection.send((request, index))
 
     def death(self) -> RuntimeError:
         self.process.join(_GRACE_SECONDS)
         status = self.process.exitcode or 0
-        cause = (
-            f"was ended by signal {-status} ({signal.strsignal(-status)})" if status < 0 else f"exited with {status}"
-        )
+        cause = f"exited with {status}"
+        if status < 0:
+            cause = f"was ended by signal {-status} ({signal.strsignal(-status)})"
         return RuntimeError(f"DataLoader worker {self.id} {cause}; num_workers=0 runs its work in this process")
 
 
 def _stop(workers: list[_Worker], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the pool
         return
+    # Each may finish the batch in hand: a dataset that writes a cache must not be cut off halfway through a file.
     for worker in workers:
-        if worker.owed:
-            worker.process.kill()
-        else:
-            worker.send(Request.STOP)
+        worker.send(Request.STOP)
+    deadline = time.monotonic() + _GRACE_SECONDS
     for worker in workers:
-        worker.process.join(_GRACE_SECONDS)
+        worker.process.join(max(deadline - time.monotonic(), 0))
         worker.process.kill()
         worker.process.join()
         worker.connection.close()
@@ -116,9 +114,9 @@ class WorkerPool:
         except BaseException:
             # A reply is lost or half read, so later ones could not be matched to their requests.
             self._awaited.clear()
+            worker.process.kill()  # it may be stuck
             self.close()
             raise
-        worker.owed -= 1
         return reply
 
     def _await_reply(self, worker: _Worker) -> None:

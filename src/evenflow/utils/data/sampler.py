@@ -1,4 +1,7 @@
-"""Orders in which to visit a dataset. They draw what PyTorch's draw, and when, so one seed gives the same order."""
+"""Orders in which to visit a dataset. They draw what PyTorch's draw, and when, so one seed gives the same order.
+
+Indices are wanted on the host, so they are drawn there whatever the default device is.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +19,12 @@ _DRAWN_AT_ONCE = 32
 
 
 def drawn_seed(generator: Generator | None) -> int:
-    return int(evenflow.empty((), dtype=evenflow.int64).random_(generator=generator))
+    return int(evenflow.empty((), dtype=evenflow.int64, device="cpu").random_(generator=generator))
+
+
+def shuffled(count: int, generator: Generator | None) -> list[int]:
+    order: list[int] = evenflow.randperm(count, generator=generator, device="cpu").tolist()
+    return order
 
 
 def batches(items: Iterable[T], size: int, drop_last: bool) -> Iterator[list[T]]:
@@ -88,9 +96,9 @@ class RandomSampler(Sampler[int]):
         for start in range(0, self.num_samples + 1, step):
             count = min(step, self.num_samples - start)
             if self.replacement:
-                yield from evenflow.randint(size, (count,), generator=generator).tolist()
+                yield from evenflow.randint(size, (count,), generator=generator, device="cpu").tolist()
             else:
-                yield from evenflow.randperm(size, generator=generator).tolist()[:count]
+                yield from shuffled(size, generator)[:count]
 
     def __len__(self) -> int:
         return self.num_samples
@@ -103,7 +111,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in evenflow.randperm(len(self), generator=self.generator).tolist():
+        for position in shuffled(len(self), self.generator):
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -117,7 +125,7 @@ class WeightedRandomSampler(Sampler[int]):
         self, weights: Sequence[float], num_samples: int, replacement: bool = True, generator: Generator | None = None
     ) -> None:
         require_positive("WeightedRandomSampler", "num_samples", num_samples)
-        self.weights = evenflow.as_tensor(weights, dtype=evenflow.float64)
+        self.weights = evenflow.as_tensor(weights, dtype=evenflow.float64, device="cpu")
         if self.weights.ndim != 1:
             raise ValueError(f"WeightedRandomSampler: got weights of shape {list(self.weights.shape)}; it takes a list")
         self.num_samples, self.replacement, self.generator = num_samples, replacement, generator

@@ -10,7 +10,8 @@ import random
 import signal
 import threading
 import traceback
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from multiprocessing.connection import Connection, wait
@@ -63,14 +64,9 @@ def serve(connection: Connection, info: WorkerInfo, fetcher: Fetcher, prepare: C
     # A thread sends, so that the next batch is made while the last waits to be read.
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_send_all, args=(replies, connection), daemon=True).start()
-    parent = multiprocessing.parent_process()
-    assert parent is not None
     fetch = None
     with suppress(EOFError, ConnectionError):
-        while parent.sentinel not in wait([connection, parent.sentinel]):
-            request, index = connection.recv()
-            if request is Request.STOP:
-                return
+        for request, index in _requests(connection):
             if request is Request.START_EPOCH:
                 fetch = None
                 continue
@@ -83,6 +79,23 @@ def serve(connection: Connection, info: WorkerInfo, fetcher: Fetcher, prepare: C
             except Exception as error:
                 is_end = isinstance(error, StopIteration) and isinstance(info.dataset, IterableDataset)
                 replies.put(_pickled(Reply.EXHAUSTED if is_end else Reply.ERROR, _portable(error, info.id)))
+
+
+def _requests(connection: Connection) -> Iterator[tuple[Request, Any]]:
+    """The requests in order. STOP, or the end of the main process, overtakes those that are waiting."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    waiting: deque[tuple[Request, Any]] = deque()
+    while True:
+        ready = wait([connection, parent.sentinel], 0 if waiting else None)
+        if parent.sentinel in ready:
+            return
+        if not ready:
+            yield waiting.popleft()
+        elif (message := connection.recv())[0] is Request.STOP:
+            return
+        else:
+            waiting.append(message)
 
 
 def _seed_everything(info: WorkerInfo) -> None:
