@@ -174,7 +174,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
         raise ValueError(f"orthogonal_: got shape {list(tensor.shape)}; it takes at least 2 dimensions")
     drawn = tensor.new_empty(len(tensor), math.prod(tensor.shape[1:])).normal_(generator=generator)
     is_wide = drawn.shape[0] < drawn.shape[1]
-    basis = (drawn if is_wide else drawn.t()).double().contiguous()
+    # On the host: the steps are many and small, and not every GPU has float64.
+    basis = (drawn if is_wide else drawn.t()).cpu().double().contiguous()
     for count, vector in enumerate(basis):  # Gram-Schmidt
         vector -= basis[:count] @ vector @ basis[:count]
         vector /= (vector @ vector).sqrt()

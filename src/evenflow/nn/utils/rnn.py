@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from evenflow import _functions as ops
 from evenflow.core import dtypes
+from evenflow.core.devices import DeviceLike
 from evenflow.engine.tensor import Tensor
 
 
@@ -36,6 +37,19 @@ class PackedSequence(_Packed):
         data = self.data.to(*args, **kwargs)
         orders = (None if order is None else order.to(data.device) for order in self[2:])
         return type(self)(data, self.batch_sizes, *orders)
+
+    def cpu(self) -> Self:
+        """`to("cpu")`."""
+        return self.to("cpu")
+
+    def cuda(self, device: int | DeviceLike | None = None, non_blocking: bool = False) -> Self:
+        """The batch on a CUDA device."""
+        return self.to(self.data.new_empty(0).cuda(device).device)
+
+    @property
+    def is_cuda(self) -> bool:
+        """Whether the data is on a CUDA device."""
+        return self.data.device.type == "cuda"
 
 
 def _occupied(batch_sizes: Tensor, data: Tensor) -> Tensor:
