@@ -1,12 +1,14 @@
 """Print what each backend answers to integer division: the same, and the same as PyTorch."""
 
+from collections.abc import Callable
+
 from rich.console import Console
 from rich.table import Table
 
 import evenflow as torch
 
 DEVICES = ("cpu", "numpy")
-FORMS = {
+FORMS: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "a // b": lambda a, b: a // b,
     "a % b": lambda a, b: a % b,
     "div(a, b, trunc)": lambda a, b: torch.div(a, b, rounding_mode="trunc"),

@@ -61,7 +61,7 @@ class Stub:
 
         return re.sub(r"(?<![\w.'\"])[A-Za-z_]\w*", qualified, text)
 
-    def add(self, name, source, decorator="", takes_out=False):
+    def add(self, name, source, summary, decorator="", takes_out=False):
         variants = typing.get_overloads(source)
         for variant in variants or [source]:
             signature, parameters = inspect.signature(variant), []
@@ -84,11 +84,14 @@ class Stub:
                 )
                 parameters = sorted([*parameters, out], key=lambda each: each.kind)
             self.define(
-                f"{name}{inspect.Signature(parameters)} -> {result}", "@typing.overload" if variants else decorator
+                f"{name}{inspect.Signature(parameters)} -> {result}",
+                "@typing.overload" if variants else decorator,
+                summary,
             )
 
-    def define(self, header, decorator=""):
-        self.lines += [f"{'    ' * self.is_class}{line}" for line in (decorator, f"def {header}: ...") if line]
+    def define(self, header, decorator="", summary=""):
+        body = f'"""{summary} """' if summary else "..."
+        self.lines += [f"{'    ' * self.is_class}{line}" for line in (decorator, f"def {header}: {body}") if line]
 
     def text(self):
         opening = ["from evenflow.backends.interface import Strided", "class TensorMethods(Strided):"] * self.is_class
@@ -97,6 +100,11 @@ class Stub:
 
 class Text(str):
     __repr__ = str.__str__
+
+
+def summary_of(function):
+    """An editor shows the stub's docstring, and never sees the function's own."""
+    return (function.__doc__ or "").partition("\n")[0].replace("\\", "\\\\")
 
 
 def stub_for(form):
@@ -108,7 +116,11 @@ def stub_for(form):
         if source in declared:
             is_property = stub.is_class and name in PUBLISHED[Form.PROPERTY]
             stub.add(
-                name, source, "@property" * is_property, takes_out=form is Form.FUNCTION and not name.endswith("_")
+                name,
+                source,
+                summary_of(function),
+                "@property" * is_property,
+                takes_out=form is Form.FUNCTION and not name.endswith("_"),
             )
         else:
             other = ", other: Tensor | Number" * (len(inspect.signature(function).parameters) - 1)

@@ -21,50 +21,94 @@ from evenflow.ops.rounding import Frexp
 from evenflow.ops.vector_norms import Order
 from evenflow.ops.windows import Ints
 
-def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def abs_(input: Tensor | Number) -> Tensor: ...
-def absolute(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def acos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def acos_(input: Tensor | Number) -> Tensor: ...
-def acosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def acosh_(input: Tensor | Number) -> Tensor: ...
-def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor: ...
+def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The magnitude. The lowest value of a signed integer dtype is its own."""
+
+def abs_(input: Tensor | Number) -> Tensor:
+    """The magnitude. The lowest value of a signed integer dtype is its own."""
+
+def absolute(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The magnitude. The lowest value of a signed integer dtype is its own."""
+
+def acos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse cosine."""
+
+def acos_(input: Tensor | Number) -> Tensor:
+    """The inverse cosine."""
+
+def acosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic cosine."""
+
+def acosh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic cosine."""
+
+def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+    """`input + alpha * other`."""
+
 def addbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
+
 def addcdiv(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`input + value * tensor1 / tensor2`."""
+
 def addcmul(
     input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
+
 def addmm(
     input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`beta * input + alpha * mm(mat1, mat2)`."""
+
 def addmv(
     input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor: ...
+) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    """`beta * input + alpha * mv(mat, vec)`."""
+
 def addr(
     input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def adjoint(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def alias_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def all(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`beta * input + alpha * outer(vec1, vec2)`."""
+
+def adjoint(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The same as `mH`."""
+
+def alias_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A contiguous copy."""
+
+def all(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Whether no element is 0: a bool, or a uint8 for uint8."""
+
 def allclose(
     input: Tensor, other: Tensor, rtol: builtins.float = ..., atol: builtins.float = ..., equal_nan: builtins.bool = ...
-) -> builtins.bool: ...
-def amax(
-    input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def amin(
-    input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> builtins.bool:
+    """Whether `isclose` holds everywhere."""
+
+def amax(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The largest value over some dimensions, or over all. Equals share the gradient."""
+
+def amin(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The smallest value over some dimensions, or over all. Equals share the gradient."""
+
 def aminmax(
     input: Tensor, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., out: Sequence[Tensor] | None = ...
-) -> Bounds: ...
-def angle(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def any(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Bounds:
+    """The smallest and the largest value."""
+
+def angle(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Pi for a negative number, NaN for NaN, and otherwise 0."""
+
+def any(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Whether some element is not 0: a bool, or a uint8 for uint8."""
+
 def arange(
     start: Tensor | Number | None = ...,
     end: Tensor | Number | None = ...,
@@ -72,26 +116,58 @@ def arange(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def arccos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arccos_(input: Tensor | Number) -> Tensor: ...
-def arccosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arccosh_(input: Tensor | Number) -> Tensor: ...
-def arcsin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arcsin_(input: Tensor | Number) -> Tensor: ...
-def arcsinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arcsinh_(input: Tensor | Number) -> Tensor: ...
-def arctan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arctan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arctan_(input: Tensor | Number) -> Tensor: ...
-def arctanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def arctanh_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """The numbers from `start`, `step` apart, that come before `end`. A single argument is the end."""
+
+def arccos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse cosine."""
+
+def arccos_(input: Tensor | Number) -> Tensor:
+    """The inverse cosine."""
+
+def arccosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic cosine."""
+
+def arccosh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic cosine."""
+
+def arcsin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse sine."""
+
+def arcsin_(input: Tensor | Number) -> Tensor:
+    """The inverse sine."""
+
+def arcsinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic sine."""
+
+def arcsinh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic sine."""
+
+def arctan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse tangent."""
+
+def arctan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The angle of the point (`other`, `input`), in [-pi, pi]."""
+
+def arctan_(input: Tensor | Number) -> Tensor:
+    """The inverse tangent."""
+
+def arctanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic tangent."""
+
+def arctanh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic tangent."""
+
 def argmax(
     input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The index of the largest element along `dim`, or in the flattened tensor."""
+
 def argmin(
     input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The index of the smallest element along `dim`, or in the flattened tensor."""
+
 def argsort(
     input: Tensor,
     dim: builtins.int = ...,
@@ -99,8 +175,12 @@ def argsort(
     *,
     stable: builtins.bool | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def argwhere(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The indices that sort along a dimension. The sort is always stable."""
+
+def argwhere(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A row of coordinates for each element that is not zero."""
+
 def as_strided(
     input: Tensor,
     size: Sequence[builtins.int],
@@ -108,13 +188,17 @@ def as_strided(
     storage_offset: builtins.int | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A view of the tensor's storage with any shape and strides that stay inside it."""
+
 def as_strided_(
     input: Tensor,
     size: Sequence[builtins.int],
     stride: Sequence[builtins.int],
     storage_offset: builtins.int | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Make the tensor its own `as_strided`."""
+
 def as_strided_copy(
     input: Tensor,
     size: Sequence[builtins.int],
@@ -122,10 +206,14 @@ def as_strided_copy(
     storage_offset: builtins.int | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`as_strided`, copied into contiguous memory."""
+
 def as_tensor(
     data: Any, dtype: DType | None = ..., device: DeviceLike | None = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`data` as a tensor, sharing its memory and history where it can."""
+
 def asarray(
     obj: Any,
     *,
@@ -134,47 +222,105 @@ def asarray(
     copy: builtins.bool | None = ...,
     requires_grad: builtins.bool | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def asin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def asin_(input: Tensor | Number) -> Tensor: ...
-def asinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def asinh_(input: Tensor | Number) -> Tensor: ...
-def atan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def atan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def atan_(input: Tensor | Number) -> Tensor: ...
-def atanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def atanh_(input: Tensor | Number) -> Tensor: ...
-def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]: ...
-def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]: ...
-def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]: ...
+) -> Tensor:
+    """`as_tensor`, for buffers and DLPack arrays too. `copy=True` demands a copy, and `copy=False` forbids one."""
+
+def asin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse sine."""
+
+def asin_(input: Tensor | Number) -> Tensor:
+    """The inverse sine."""
+
+def asinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic sine."""
+
+def asinh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic sine."""
+
+def atan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse tangent."""
+
+def atan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The angle of the point (`other`, `input`), in [-pi, pi]."""
+
+def atan_(input: Tensor | Number) -> Tensor:
+    """The inverse tangent."""
+
+def atanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse hyperbolic tangent."""
+
+def atanh_(input: Tensor | Number) -> Tensor:
+    """The inverse hyperbolic tangent."""
+
+def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]:
+    """Each tensor, with a scalar made into a vector."""
+
+def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]:
+    """Each tensor, with a scalar or a vector made into a row."""
+
+def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]:
+    """Each tensor, with a smaller one made into a matrix and then given a last dimension."""
+
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`beta * input + alpha * bmm(batch1, batch2)`."""
+
 def bernoulli(
     input: Tensor, p: builtins.float | None = ..., *, generator: Generator | None = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """1 with the probability that `input` holds, or with `p` if it is given, and otherwise 0."""
+
 def bilinear(
     input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`input1 @ weight[n] @ input2 + bias[n]` for each output feature `n`, over any leading dimensions."""
+
 def bincount(
     input: Tensor, weights: Tensor | None = ..., minlength: builtins.int = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def bitwise_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def bitwise_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def bitwise_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """How often each integer from 0 on occurs in a vector, or the sum of its weights."""
+
+def bitwise_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input & other`."""
+
+def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input << other`. A count that is negative or not below the width gives 0."""
+
+def bitwise_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`~input`."""
+
+def bitwise_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input | other`."""
+
+def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input >> other`. A count that is negative or not below the width leaves only the sign."""
+
+def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input ^ other`."""
+
 def blackman_window(
     window_length: builtins.int, periodic: builtins.bool = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def block_diag(*tensors: Tensor, out: Tensor | None = ...) -> Tensor: ...
-def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def broadcast_shapes(*shapes: builtins.int | Sequence[builtins.int]) -> Size: ...
-def broadcast_tensors(*tensors: Tensor) -> builtins.tuple[Tensor, ...]: ...
+) -> Tensor:
+    """A window of three cosine terms, with lower side lobes than Hann's."""
+
+def block_diag(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
+    """A matrix of zeros, with the given matrices corner to corner along its diagonal."""
+
+def bmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The products of two equally long batches of matrices."""
+
+def broadcast_shapes(*shapes: builtins.int | Sequence[builtins.int]) -> Size:
+    """The shape that tensors of these shapes broadcast to."""
+
+def broadcast_tensors(*tensors: Tensor) -> builtins.tuple[Tensor, ...]:
+    """The tensors, expanded to their common shape."""
+
 def broadcast_to(
     input: Tensor, *sizes: Dims, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`expand`, under NumPy's name."""
+
 def bucketize(
     input: Tensor | Number,
     boundaries: Tensor,
@@ -182,45 +328,99 @@ def bucketize(
     out_int32: builtins.bool = ...,
     right: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def cartesian_prod(*tensors: Tensor, out: Tensor | None = ...) -> Tensor: ...
-def cat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The bucket that each value falls in: `searchsorted` in a vector of boundaries."""
+
+def cartesian_prod(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
+    """A row for each way to pick one element from every vector."""
+
+def cat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Join tensors along a dimension that they have."""
+
 def cdist(
     x1: Tensor, x2: Tensor, p: builtins.float = ..., compute_mode: builtins.str = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def ceil(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def ceil_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """The `p`-norm of each row of `x1` less each row of `x2`. Leading dimensions broadcast."""
+
+def ceil(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The nearest whole number that is not below."""
+
+def ceil_(input: Tensor | Number) -> Tensor:
+    """The nearest whole number that is not below."""
+
 def celu(
     input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def channel_shuffle(input: Tensor, groups: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]: ...
+) -> Tensor:
+    """`alpha * expm1(input / alpha)` in place of what is negative."""
+
+def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """`alpha * expm1(input / alpha)` in place of what is negative."""
+
+def channel_shuffle(input: Tensor, groups: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
+
+def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    """At most `chunks` views of one length, of which the last may be shorter."""
+
 def clamp(
     input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def clamp_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor: ...
-def clamp_max(input: Tensor | Number, max: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def clamp_max_(input: Tensor | Number, max: Tensor | Number) -> Tensor: ...
-def clamp_min(input: Tensor | Number, min: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def clamp_min_(input: Tensor | Number, min: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+
+def clamp_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
+    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+
+def clamp_max(input: Tensor | Number, max: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input`, lowered to `max` where it is above."""
+
+def clamp_max_(input: Tensor | Number, max: Tensor | Number) -> Tensor:
+    """`input`, lowered to `max` where it is above."""
+
+def clamp_min(input: Tensor | Number, min: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input`, raised to `min` where it is below."""
+
+def clamp_min_(input: Tensor | Number, min: Tensor | Number) -> Tensor:
+    """`input`, raised to `min` where it is below."""
+
 def clip(
     input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def clip_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor: ...
-def clone(input: Tensor, *, memory_format: MemoryFormat = ..., out: Tensor | None = ...) -> Tensor: ...
-def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+
+def clip_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
+    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+
+def clone(input: Tensor, *, memory_format: MemoryFormat = ..., out: Tensor | None = ...) -> Tensor:
+    """A copy, through which gradients flow."""
+
+def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
+    """Join along the columns. A vector is one column."""
+
 def combinations(
     input: Tensor, r: builtins.int = ..., with_replacement: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def concat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def conj_physical(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def conj_physical_(input: Tensor) -> Tensor: ...
+) -> Tensor:
+    """A row for each choice of `r` elements of a vector, in lexicographic order of their places."""
+
+def concat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Join tensors along a dimension that they have."""
+
+def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Join tensors along a dimension that they have."""
+
+def conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself: a real number is its own conjugate."""
+
+def conj_physical(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself: a real number is its own conjugate."""
+
+def conj_physical_(input: Tensor) -> Tensor:
+    """The tensor itself: a real number is its own conjugate."""
+
 def constant_pad_nd(
     input: Tensor, pad: Sequence[builtins.int], value: Number = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Surround the last dimensions with a value. `pad` has the amounts before and after each, the last one first."""
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -231,7 +431,9 @@ def conv1d(
     groups: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -242,7 +444,9 @@ def conv2d(
     groups: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv3d(
     input: Tensor,
     weight: Tensor,
@@ -253,7 +457,9 @@ def conv3d(
     groups: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -265,7 +471,9 @@ def conv_transpose1d(
     dilation: Ints = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -277,7 +485,9 @@ def conv_transpose2d(
     dilation: Ints = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,
@@ -289,17 +499,35 @@ def conv_transpose3d(
     dilation: Ints = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def copysign(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def corrcoef(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def cos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def cos_(input: Tensor | Number) -> Tensor: ...
-def cosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def cosh_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
+def copysign(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The magnitude of `input` with the sign of `other`."""
+
+def corrcoef(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """Pearson's correlation of each two rows."""
+
+def cos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The cosine."""
+
+def cos_(input: Tensor | Number) -> Tensor:
+    """The cosine."""
+
+def cosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The hyperbolic cosine."""
+
+def cosh_(input: Tensor | Number) -> Tensor:
+    """The hyperbolic cosine."""
+
 def cosine_similarity(
     x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def count_nonzero(input: Tensor, dim: Dims | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
+
+def count_nonzero(input: Tensor, dim: Dims | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """How many elements are not 0."""
+
 def cov(
     input: Tensor,
     *,
@@ -307,12 +535,24 @@ def cov(
     fweights: Tensor | None = ...,
     aweights: Tensor | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def cross(input: Tensor, other: Tensor, dim: builtins.int | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def cummax(input: Tensor, dim: builtins.int) -> Selection: ...
-def cummin(input: Tensor, dim: builtins.int) -> Selection: ...
-def cumprod(input: Tensor, dim: builtins.int, *, dtype: DType | None = ..., out: Tensor | None = ...) -> Tensor: ...
-def cumsum(input: Tensor, dim: builtins.int, *, dtype: DType | None = ..., out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The covariances of the rows. Each column is an observation, with a frequency and an importance if given."""
+
+def cross(input: Tensor, other: Tensor, dim: builtins.int | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.cross`, by default along the first dimension of size 3."""
+
+def cummax(input: Tensor, dim: builtins.int) -> Selection:
+    """The running maximum, and the last index at which it was met."""
+
+def cummin(input: Tensor, dim: builtins.int) -> Selection:
+    """The running minimum, and the last index at which it was met."""
+
+def cumprod(input: Tensor, dim: builtins.int, *, dtype: DType | None = ..., out: Tensor | None = ...) -> Tensor:
+    """The running product along a dimension."""
+
+def cumsum(input: Tensor, dim: builtins.int, *, dtype: DType | None = ..., out: Tensor | None = ...) -> Tensor:
+    """The running sum along a dimension."""
+
 def cumulative_trapezoid(
     y: Tensor,
     x: Tensor | None = ...,
@@ -320,13 +560,27 @@ def cumulative_trapezoid(
     dx: builtins.float | None = ...,
     dim: builtins.int = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def deg2rad(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def deg2rad_(input: Tensor | Number) -> Tensor: ...
-def detach(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def detach_(input: Tensor) -> Tensor: ...
-def detach_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def diag(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`trapezoid` up to each sample but the first."""
+
+def deg2rad(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Degrees as radians."""
+
+def deg2rad_(input: Tensor | Number) -> Tensor:
+    """Degrees as radians."""
+
+def detach(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The same memory, outside the autograd graph."""
+
+def detach_(input: Tensor) -> Tensor:
+    """Make the tensor a leaf that does not require grad."""
+
+def detach_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`detach`, copied into contiguous memory."""
+
+def diag(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The matrix with a vector on a diagonal, or a copy of a matrix's diagonal."""
+
 def diag_embed(
     input: Tensor,
     offset: builtins.int = ...,
@@ -334,8 +588,12 @@ def diag_embed(
     dim2: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def diagflat(input: Tensor, offset: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Square matrices of zeros, with the last dimension of `input` on a diagonal."""
+
+def diagflat(input: Tensor, offset: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The matrix with all the elements on a diagonal."""
+
 def diagonal(
     input: Tensor,
     offset: builtins.int = ...,
@@ -343,7 +601,9 @@ def diagonal(
     dim2: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A view of a diagonal of two dimensions, which becomes the last dimension."""
+
 def diagonal_copy(
     input: Tensor,
     offset: builtins.int = ...,
@@ -351,7 +611,9 @@ def diagonal_copy(
     dim2: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`diagonal`, copied into contiguous memory."""
+
 def diagonal_scatter(
     input: Tensor,
     src: Tensor,
@@ -360,7 +622,9 @@ def diagonal_scatter(
     dim2: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A copy with `src` in place of a diagonal."""
+
 def diff(
     input: Tensor,
     n: builtins.int = ...,
@@ -369,80 +633,176 @@ def diff(
     append: Tensor | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def digamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def dist(input: Tensor, other: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Each entry less the one before, `n` times over, after joining `prepend` and `append` to the ends."""
+
+def digamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The derivative of `lgamma`."""
+
+def dist(input: Tensor, other: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The `p`-norm of `input - other`."""
+
 def div(
     input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The quotient: as a float, or rounded by "trunc" or "floor" in the operands' dtype."""
+
 def divide(
     input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: builtins.str | None = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = ...) -> Tensor: ...
-def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor: ...
-def dsplit(
-    input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]
-) -> builtins.tuple[Tensor, ...]: ...
-def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor: ...
-def einsum(*args: Any, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The quotient: as a float, or rounded by "trunc" or "floor" in the operands' dtype."""
+
+def dot(input: Tensor, tensor: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The sum of the products of two vectors' elements."""
+
+def dropout(input: Tensor, p: builtins.float, train: builtins.bool, *, out: Tensor | None = ...) -> Tensor:
+    """`nn.functional.dropout`, without defaults."""
+
+def dropout_(input: Tensor, p: builtins.float, train: builtins.bool) -> Tensor:
+    """`nn.functional.dropout`, without defaults."""
+
+def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    """`tensor_split` along the third dimension. Sections must be equal."""
+
+def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
+    """Join along the third dimension, which smaller tensors are given."""
+
+def einsum(*args: Any, out: Tensor | None = ...) -> Tensor:
+    """Sum products as an equation such as "bij,bjk->bik" says. Or follow each operand by a list of ints for letters."""
+
 def empty(
     *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def empty_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor: ...
+) -> Tensor:
+    """A tensor whose elements are whatever the memory held."""
+
+def empty_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+    """`empty`, with the shape, layout, dtype and device of `input`."""
+
 def empty_strided(
     size: Sequence[builtins.int],
     stride: Sequence[builtins.int],
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def eq(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def equal(input: Tensor, other: Tensor) -> builtins.bool: ...
-def erf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def erf_(input: Tensor | Number) -> Tensor: ...
-def erfc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def erfc_(input: Tensor | Number) -> Tensor: ...
-def erfinv(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def exp(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def exp2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def exp2_(input: Tensor | Number) -> Tensor: ...
-def exp_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """`empty`, with the given strides."""
+
+def eq(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input == other`."""
+
+def equal(input: Tensor, other: Tensor) -> builtins.bool:
+    """Whether both have the same shape and the same values."""
+
+def erf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The error function."""
+
+def erf_(input: Tensor | Number) -> Tensor:
+    """The error function."""
+
+def erfc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`1 - erf(input)`, precise in the tail."""
+
+def erfc_(input: Tensor | Number) -> Tensor:
+    """`1 - erf(input)`, precise in the tail."""
+
+def erfinv(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The inverse of `erf`."""
+
+def exp(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """e to the power of `input`."""
+
+def exp2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """2 to the power of `input`."""
+
+def exp2_(input: Tensor | Number) -> Tensor:
+    """2 to the power of `input`."""
+
+def exp_(input: Tensor | Number) -> Tensor:
+    """e to the power of `input`."""
+
 def expand_copy(
     input: Tensor,
     *sizes: builtins.int | Sequence[builtins.int],
     size: Sequence[builtins.int] | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def expm1(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def expm1_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """`expand`, copied into contiguous memory."""
+
+def expm1(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`exp(input) - 1`, precise near 0."""
+
+def expm1_(input: Tensor | Number) -> Tensor:
+    """`exp(input) - 1`, precise near 0."""
+
 def eye(
     n: builtins.int, m: builtins.int | None = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def fill(input: Tensor, value: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def fill_(input: Tensor, value: Tensor | Number) -> Tensor: ...
-def fix(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def fix_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """A matrix with ones on its diagonal and zeros elsewhere."""
+
+def fill(input: Tensor, value: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """A copy with every element set to one value."""
+
+def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+    """Set every element to a number, or to the value of a 0-dim tensor."""
+
+def fix(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The nearest whole number toward 0."""
+
+def fix_(input: Tensor | Number) -> Tensor:
+    """The nearest whole number toward 0."""
+
 def flatten(
     input: Tensor, start_dim: builtins.int = ..., end_dim: builtins.int = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def flip(input: Tensor, *given: Dims, dims: Dims = ..., out: Tensor | None = ...) -> Tensor: ...
-def fliplr(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def flipud(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def float_power(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor: ...
-def floor(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def floor_(input: Tensor | Number) -> Tensor: ...
-def floor_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def fmax(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def fmin(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def fmod(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def frac(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def frac_(input: Tensor | Number) -> Tensor: ...
-def frexp(input: Tensor) -> Frexp: ...
+) -> Tensor:
+    """Merge the dimensions from `start_dim` to `end_dim`."""
+
+def flip(input: Tensor, *given: Dims, dims: Dims = ..., out: Tensor | None = ...) -> Tensor:
+    """A copy with the order of the entries reversed along `dims`."""
+
+def fliplr(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A copy with the columns in reverse order."""
+
+def flipud(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A copy with the rows in reverse order."""
+
+def float_power(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
+    """`input ** exponent` in float64."""
+
+def floor(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The nearest whole number that is not above."""
+
+def floor_(input: Tensor | Number) -> Tensor:
+    """The nearest whole number that is not above."""
+
+def floor_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The quotient rounded down, as Python's `//` gives it. Unlike `div`'s, it has no derivative."""
+
+def fmax(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The larger, ignoring NaN."""
+
+def fmin(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The smaller, ignoring NaN."""
+
+def fmod(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The remainder of truncating division: it has the dividend's sign."""
+
+def frac(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """What `trunc` takes off."""
+
+def frac_(input: Tensor | Number) -> Tensor:
+    """What `trunc` takes off."""
+
+def frexp(input: Tensor) -> Frexp:
+    """A mantissa of magnitude in [0.5, 1) and an int32 exponent, which `ldexp` puts back together."""
+
 def from_dlpack(
     ext_tensor: Any, *, device: DeviceLike | None = ..., copy: builtins.bool | None = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def from_numpy(ndarray: Array, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """A tensor that shares host memory with another library's array, which is given as itself or as a capsule."""
+
+def from_numpy(ndarray: Array, *, out: Tensor | None = ...) -> Tensor:
+    """A tensor that shares the array's memory. A read-only array is copied, with a warning."""
+
 def frombuffer(
     buffer: Any,
     *,
@@ -451,30 +811,58 @@ def frombuffer(
     offset: builtins.int = ...,
     requires_grad: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A vector on the bytes of a Python buffer, from byte `offset` on. A read-only one is copied, with a warning."""
+
 def full(
     size: Sequence[builtins.int], fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def full_like(input: Tensor, fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor: ...
+) -> Tensor:
+    """A tensor of one value, whose type gives the dtype by default."""
+
+def full_like(input: Tensor, fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+    """`full`, with the shape, layout, dtype and device of `input`."""
+
 def gather(
     input: Tensor, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def gcd(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def gcd_(input: Tensor | Number, other: Tensor | Number) -> Tensor: ...
-def ge(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def get_default_device() -> Device: ...
-def get_default_dtype() -> DType: ...
-def get_device(input: Tensor) -> builtins.int: ...
+) -> Tensor:
+    """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for other dimensions."""
+
+def gcd(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The greatest common divisor."""
+
+def gcd_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """The greatest common divisor."""
+
+def ge(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input >= other`."""
+
+def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The matrix of the products of two vectors' elements."""
+
+def get_default_device() -> Device:
+    """Where new tensors go."""
+
+def get_default_dtype() -> DType:
+    """The dtype that Python floats become."""
+
+def get_device(input: Tensor) -> builtins.int:
+    """The index of the tensor's GPU, or -1 in host memory."""
+
 def gradient(
     input: Tensor,
     *,
     spacing: builtins.float | Sequence[builtins.float | Tensor] | None = ...,
     dim: Dims | None = ...,
     edge_order: builtins.int = ...,
-) -> builtins.tuple[Tensor, ...]: ...
-def greater(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def greater_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> builtins.tuple[Tensor, ...]:
+    """The estimated slope along each dimension. `spacing` is a step, or for each dimension a step or coordinates."""
+
+def greater(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input > other`."""
+
+def greater_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input >= other`."""
+
 def grid_sampler(
     input: Tensor,
     grid: Tensor,
@@ -483,7 +871,9 @@ def grid_sampler(
     align_corners: builtins.bool,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`grid_sample`, with the modes given by number."""
+
 def grid_sampler_2d(
     input: Tensor,
     grid: Tensor,
@@ -492,7 +882,9 @@ def grid_sampler_2d(
     align_corners: builtins.bool,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`grid_sample`, with the modes given by number."""
+
 def grid_sampler_3d(
     input: Tensor,
     grid: Tensor,
@@ -501,8 +893,12 @@ def grid_sampler_3d(
     align_corners: builtins.bool,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def gt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`grid_sample`, with the modes given by number."""
+
+def gt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input > other`."""
+
 def hamming_window(
     window_length: builtins.int,
     periodic: builtins.bool = ...,
@@ -511,12 +907,20 @@ def hamming_window(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
+) -> Tensor:
+    """The window `alpha - beta * cos(angle)`."""
+
 def hann_window(
     window_length: builtins.int, periodic: builtins.bool = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def heaviside(input: Tensor | Number, values: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """A raised cosine that starts at 0. A periodic window is a symmetric one without its last point."""
+
+def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
+    """0 in place of what is within `lambd` of 0."""
+
+def heaviside(input: Tensor | Number, values: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """1 above zero, `values` at zero, and 0 below."""
+
 def histc(
     input: Tensor,
     bins: builtins.int = ...,
@@ -524,7 +928,9 @@ def histc(
     max: builtins.float = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """How many elements fall in each of `bins` equal parts of [min, max]. If these are equal, the data's range."""
+
 def histogram(
     input: Tensor,
     bins: builtins.int | Tensor = ...,
@@ -532,21 +938,31 @@ def histogram(
     range: Sequence[builtins.float] | None = ...,
     weight: Tensor | None = ...,
     density: builtins.bool = ...,
-) -> Histogram: ...
-def hsplit(
-    input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]
-) -> builtins.tuple[Tensor, ...]: ...
-def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor: ...
-def hypot(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Histogram:
+    """The count, weight or density in each bin, and the bins' edges. `bins` is a number of equal bins, or the edges."""
+
+def hsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    """`tensor_split` along the columns, or along a vector. Sections must be equal."""
+
+def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
+    """Join along the columns. Vectors are joined end to end."""
+
+def hypot(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`sqrt(input**2 + other**2)`, without overflow on the way."""
+
 def index_add(
     input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
-def index_copy(
-    input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Add `alpha` times each slice of `source` to the slice that its index names."""
+
+def index_copy(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """Put each slice of `source` in place of the slice that its index names."""
+
 def index_fill(
     input: Tensor, dim: builtins.int, index: Tensor, value: Tensor | Number, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Fill the slices that the indices name with one value."""
+
 def index_put(
     input: Tensor,
     indices: Sequence[Tensor],
@@ -554,8 +970,12 @@ def index_put(
     accumulate: builtins.bool = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """`index_put_` on a copy."""
+
+def index_put_(input: Tensor, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
+    """`input[indices] = values`. With `accumulate`, each value is added, also where an index repeats."""
+
 def index_reduce(
     input: Tensor,
     dim: builtins.int,
@@ -565,17 +985,39 @@ def index_reduce(
     *,
     include_self: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def inner(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def is_complex(input: Tensor) -> builtins.bool: ...
-def is_conj(input: Tensor) -> builtins.bool: ...
-def is_floating_point(input: Tensor) -> builtins.bool: ...
-def is_neg(input: Tensor) -> builtins.bool: ...
-def is_nonzero(input: Tensor) -> builtins.bool: ...
-def is_same_size(input: Tensor, other: Tensor) -> builtins.bool: ...
-def is_signed(input: Tensor) -> builtins.bool: ...
-def is_tensor(obj: builtins.object) -> builtins.bool: ...
+) -> Tensor:
+    """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each place."""
+
+def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The slices of a dimension that a vector of indices names."""
+
+def inner(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """Sum products over the last dimension of both. With a 0-dim tensor, just multiply."""
+
+def is_complex(input: Tensor) -> builtins.bool:
+    """False: there are no complex dtypes."""
+
+def is_conj(input: Tensor) -> builtins.bool:
+    """False: no tensor has a conjugation or a sign change pending."""
+
+def is_floating_point(input: Tensor) -> builtins.bool:
+    """Whether the dtype is a floating one."""
+
+def is_neg(input: Tensor) -> builtins.bool:
+    """False: no tensor has a conjugation or a sign change pending."""
+
+def is_nonzero(input: Tensor) -> builtins.bool:
+    """Whether the one element differs from 0."""
+
+def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
+    """Whether the two have one shape."""
+
+def is_signed(input: Tensor) -> builtins.bool:
+    """Whether the dtype holds negative numbers."""
+
+def is_tensor(obj: builtins.object) -> builtins.bool:
+    """Whether `obj` is a tensor."""
+
 def isclose(
     input: Tensor,
     other: Tensor,
@@ -584,8 +1026,12 @@ def isclose(
     equal_nan: builtins.bool = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def isfinite(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Whether `|input - other| <= atol + rtol * |other|` at each position. An infinity is close only to itself."""
+
+def isfinite(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element is neither infinite nor NaN."""
+
 def isin(
     elements: Tensor | Number,
     test_elements: Tensor | Number,
@@ -593,14 +1039,30 @@ def isin(
     assume_unique: builtins.bool = ...,
     invert: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def isinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def isnan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def isneginf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def isposinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def isreal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def kron(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection: ...
+) -> Tensor:
+    """Whether each element equals one of `test_elements`."""
+
+def isinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element is infinite."""
+
+def isnan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element is NaN."""
+
+def isneginf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element is minus infinity."""
+
+def isposinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element is plus infinity."""
+
+def isreal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """True for each element, as no dtype here is complex."""
+
+def kron(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The Kronecker product: a block `element * other` for each element of `input`."""
+
+def kthvalue(input: Tensor, k: builtins.int, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection:
+    """The `k`-th smallest element along a dimension, counted from 1."""
+
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[builtins.int],
@@ -609,18 +1071,36 @@ def layer_norm(
     eps: builtins.float = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def lcm(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def lcm_(input: Tensor | Number, other: Tensor | Number) -> Tensor: ...
-def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def ldexp_(input: Tensor, other: Tensor) -> Tensor: ...
-def le(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def lerp(
-    input: Tensor | Number, end: Tensor | Number, weight: Tensor | Number, *, out: Tensor | None = ...
-) -> Tensor: ...
-def less(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def less_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def lgamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
+
+def lcm(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The least common multiple."""
+
+def lcm_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """The least common multiple."""
+
+def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`input * 2**other`."""
+
+def ldexp_(input: Tensor, other: Tensor) -> Tensor:
+    """`input * 2**other`."""
+
+def le(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input <= other`."""
+
+def lerp(input: Tensor | Number, end: Tensor | Number, weight: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The point that lies the fraction `weight` of the way from `input` to `end`."""
+
+def less(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input < other`."""
+
+def less_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input <= other`."""
+
+def lgamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm of the gamma function's magnitude."""
+
 def linspace(
     start: Tensor | Number,
     end: Tensor | Number,
@@ -628,25 +1108,63 @@ def linspace(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def log(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def log10(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def log10_(input: Tensor | Number) -> Tensor: ...
-def log1p(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def log1p_(input: Tensor | Number) -> Tensor: ...
-def log2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def log2_(input: Tensor | Number) -> Tensor: ...
-def log_(input: Tensor | Number) -> Tensor: ...
-def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def logaddexp(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logaddexp2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def logical_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logical_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logical_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logical_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def logit(input: Tensor, eps: builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def logit_(input: Tensor, eps: builtins.float | None = ...) -> Tensor: ...
+) -> Tensor:
+    """So many evenly spaced numbers, from `start` to `end` inclusive."""
+
+def log(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The natural logarithm."""
+
+def log10(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm to base 10."""
+
+def log10_(input: Tensor | Number) -> Tensor:
+    """The logarithm to base 10."""
+
+def log1p(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`log(1 + input)`, precise near 0."""
+
+def log1p_(input: Tensor | Number) -> Tensor:
+    """`log(1 + input)`, precise near 0."""
+
+def log2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm to base 2."""
+
+def log2_(input: Tensor | Number) -> Tensor:
+    """The logarithm to base 2."""
+
+def log_(input: Tensor | Number) -> Tensor:
+    """The natural logarithm."""
+
+def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+
+def logaddexp(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`log(exp(input) + exp(other))`, without overflow on the way."""
+
+def logaddexp2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`logaddexp` in base 2."""
+
+def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """`log(cumsum(exp(input)))`, without overflow."""
+
+def logical_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether both are nonzero."""
+
+def logical_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether it is zero."""
+
+def logical_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether either is nonzero."""
+
+def logical_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether exactly one is nonzero."""
+
+def logit(input: Tensor, eps: builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
+
+def logit_(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
+
 def logspace(
     start: Tensor | Number,
     end: Tensor | Number,
@@ -655,17 +1173,35 @@ def logspace(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def lt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor: ...
-def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def matrix_power(input: Tensor, n: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`base` to the power of each number of `linspace`."""
+
+def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`log(sum(exp(input)))`, without overflow."""
+
+def lt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input < other`."""
+
+def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
+    """A contiguous copy with `value` where the mask holds."""
+
+def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The reverse of `masked_select`: where the mask holds, take the elements of `source` one after another."""
+
+def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A vector of the elements where the mask holds. The two broadcast."""
+
+def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
+
+def matrix_power(input: Tensor, n: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """The product of `n` copies of each square matrix, by repeated squaring."""
+
 def max(
     input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
-) -> Any: ...
+) -> Any:
+    """The largest element; with `dim`, the values and indices along it; with a second tensor, `maximum`."""
+
 def max_pool1d(
     input: Tensor,
     kernel_size: Ints,
@@ -674,7 +1210,9 @@ def max_pool1d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
 def max_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -683,7 +1221,9 @@ def max_pool2d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
 def max_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -692,8 +1232,12 @@ def max_pool3d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
-def maximum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
+def maximum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The larger, or NaN if either is. Equal operands share the gradient."""
+
 def mean(
     input: Tensor,
     dim: Dims | None = ...,
@@ -701,21 +1245,41 @@ def mean(
     *,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def median(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any: ...
-def meshgrid(
-    *tensors: Tensor | Sequence[Tensor], indexing: builtins.str | None = ...
-) -> builtins.tuple[Tensor, ...]: ...
+) -> Tensor:
+    """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
+
+def median(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+    """The middle element, or the lower of two, or NaN if there is one. With `dim`, values and indices."""
+
+def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: builtins.str | None = ...) -> builtins.tuple[Tensor, ...]:
+    """Each vector, expanded over a grid with a dimension for each. `indexing="xy"` swaps the first two dimensions."""
+
 def min(
     input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
-) -> Any: ...
-def minimum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def mode(input: Tensor, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection: ...
-def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = ...) -> Tensor: ...
-def movedim(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = ...) -> Tensor: ...
-def msort(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Any:
+    """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
+
+def minimum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The smaller, or NaN if either is. Equal operands share the gradient."""
+
+def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The product of two matrices."""
+
+def mode(input: Tensor, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection:
+    """The most frequent value along a dimension, or the smallest of several, and the last index that holds it."""
+
+def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = ...) -> Tensor:
+    """A view with some dimensions in new places, and the others in their old order."""
+
+def movedim(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = ...) -> Tensor:
+    """A view with some dimensions in new places, and the others in their old order."""
+
+def msort(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The elements in order along the first dimension."""
+
+def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The product."""
+
 def multinomial(
     input: Tensor,
     num_samples: builtins.int,
@@ -723,10 +1287,18 @@ def multinomial(
     *,
     generator: Generator | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def multiply(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def mvlgamma(input: Tensor, p: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Indices into each row of `input`, drawn in proportion to the weights there."""
+
+def multiply(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The product."""
+
+def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The product of a matrix and a vector."""
+
+def mvlgamma(input: Tensor, p: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm of the multivariate gamma function of dimension `p`."""
+
 def nan_to_num(
     input: Tensor,
     nan: builtins.float | None = ...,
@@ -734,13 +1306,17 @@ def nan_to_num(
     neginf: builtins.float | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`input` with NaN and the infinities replaced: by default, with 0 and the finite values nearest to them."""
+
 def nan_to_num_(
     input: Tensor,
     nan: builtins.float | None = ...,
     posinf: builtins.float | None = ...,
     neginf: builtins.float | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`input` with NaN and the infinities replaced: by default, with 0 and the finite values nearest to them."""
+
 def nanmean(
     input: Tensor,
     dim: Dims | None = ...,
@@ -748,8 +1324,12 @@ def nanmean(
     *,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def nanmedian(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any: ...
+) -> Tensor:
+    """The mean of the elements that are not NaN."""
+
+def nanmedian(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
+    """`median` of the elements that are not NaN."""
+
 def nanquantile(
     input: Tensor,
     q: Tensor | builtins.float,
@@ -758,7 +1338,9 @@ def nanquantile(
     *,
     interpolation: builtins.str = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`quantile` of the elements that are not NaN."""
+
 def nansum(
     input: Tensor,
     dim: Dims | None = ...,
@@ -766,26 +1348,50 @@ def nansum(
     *,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`sum`, with NaN counted as 0."""
+
 def narrow(
     input: Tensor, dim: builtins.int, start: builtins.int | Tensor, length: builtins.int, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """A view of `length` entries of a dimension, from `start` on."""
+
 def narrow_copy(
     input: Tensor, dim: builtins.int, start: builtins.int, length: builtins.int, *, out: Tensor | None = ...
-) -> Tensor: ...
-def ne(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def neg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def neg_(input: Tensor | Number) -> Tensor: ...
-def negative(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def negative_(input: Tensor | Number) -> Tensor: ...
-def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`narrow`, copied into contiguous memory."""
+
+def ne(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input != other`."""
+
+def neg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The negation."""
+
+def neg_(input: Tensor | Number) -> Tensor:
+    """The negation."""
+
+def negative(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The negation."""
+
+def negative_(input: Tensor | Number) -> Tensor:
+    """The negation."""
+
+def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The float next to `input` in the direction of `other`."""
+
 @typing.overload
-def nonzero(input: Tensor, *, as_tuple: Literal[False] = ..., out: Tensor | None = ...) -> Tensor: ...
+def nonzero(input: Tensor, *, as_tuple: Literal[False] = ..., out: Tensor | None = ...) -> Tensor:
+    """The coordinates of the elements that are not zero: a row for each, or with `as_tuple` a vector per dimension."""
+
 @typing.overload
-def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> builtins.tuple[Tensor, ...]: ...
+def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> builtins.tuple[Tensor, ...]:
+    """The coordinates of the elements that are not zero: a row for each, or with `as_tuple` a vector per dimension."""
+
 def nonzero_static(
     input: Tensor, *, size: builtins.int, fill_value: builtins.int = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`nonzero`, cut or filled to `size` rows."""
+
 def norm(
     input: Tensor,
     p: Order = ...,
@@ -794,7 +1400,9 @@ def norm(
     dtype: DType | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The `p`-norm over some dimensions, or over all, taken as one vector."""
+
 def normal(
     mean: Tensor | builtins.float = ...,
     std: Tensor | builtins.float = ...,
@@ -803,14 +1411,26 @@ def normal(
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def not_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def numel(input: Tensor) -> builtins.int: ...
+) -> Tensor:
+    """Normal samples: one for each broadcast `mean` and `std`, or `size` of them if both are numbers."""
+
+def not_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`input != other`."""
+
+def numel(input: Tensor) -> builtins.int:
+    """The number of elements."""
+
 def ones(
     *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def ones_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor: ...
-def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """A tensor of ones."""
+
+def ones_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+    """`ones`, with the shape, layout, dtype and device of `input`."""
+
+def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The matrix of the products of two vectors' elements."""
+
 def pairwise_distance(
     x1: Tensor,
     x2: Tensor,
@@ -819,25 +1439,43 @@ def pairwise_distance(
     keepdim: builtins.bool = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def pdist(input: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
+def pdist(input: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The upper triangle of `cdist(input, input)`, without the diagonal, as a vector."""
+
 def permute(
     input: Tensor,
     *order: builtins.int | Sequence[builtins.int],
     dims: Sequence[builtins.int] | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A view with the dimensions in another order."""
+
 def permute_copy(
     input: Tensor,
     *order: builtins.int | Sequence[builtins.int],
     dims: Sequence[builtins.int] | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def pixel_shuffle(input: Tensor, upscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def positive(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor: ...
-def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`permute`, copied into contiguous memory."""
+
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """Trade channels for resolution: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
+
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """Trade resolution for channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
+
+def positive(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself."""
+
+def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
+    """`input` to the power of `exponent`. Integers wrap, and a scalar exponent of theirs may not be negative."""
+
+def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+
 def prod(
     input: Tensor,
     dim: builtins.int | None = ...,
@@ -845,10 +1483,14 @@ def prod(
     *,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The product along a dimension, or of all elements."""
+
 def put(
     input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The reverse of `take`: write or add values at these places of the flattened tensor."""
+
 def quantile(
     input: Tensor,
     q: Tensor | builtins.float,
@@ -857,19 +1499,29 @@ def quantile(
     *,
     interpolation: builtins.str = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def rad2deg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def rad2deg_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """The value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension."""
+
+def rad2deg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Radians as degrees."""
+
+def rad2deg_(input: Tensor | Number) -> Tensor:
+    """Radians as degrees."""
+
 def rand(
     *sizes: Sizes,
     size: Sequence[builtins.int] = ...,
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
+) -> Tensor:
+    """Samples that are uniform in [0, 1)."""
+
 def rand_like(
     input: Tensor, *, generator: Generator | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
+) -> Tensor:
+    """`rand`, with the shape, layout, dtype and device of `input`."""
+
 def randint(
     low: builtins.int | None = ...,
     high: builtins.int | Sequence[builtins.int] | None = ...,
@@ -878,7 +1530,9 @@ def randint(
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
+) -> Tensor:
+    """Integers that are uniform in [low, high): `randint(high, size)` or `randint(low, high, size)`."""
+
 def randint_like(
     input: Tensor,
     low: builtins.int | None = ...,
@@ -887,30 +1541,54 @@ def randint_like(
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
+) -> Tensor:
+    """`randint`, with the shape, layout, dtype and device of `input`."""
+
 def randn(
     *sizes: Sizes,
     size: Sequence[builtins.int] = ...,
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
+) -> Tensor:
+    """Samples of the standard normal distribution."""
+
 def randn_like(
     input: Tensor, *, generator: Generator | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
+) -> Tensor:
+    """`randn`, with the shape, layout, dtype and device of `input`."""
+
 def randperm(
     n: builtins.int, *, generator: Generator | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def ravel(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def real(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def reciprocal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def reciprocal_(input: Tensor | Number) -> Tensor: ...
-def relu(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def relu_(input: Tensor | Number) -> Tensor: ...
-def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The integers below `n`, shuffled."""
+
+def ravel(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The elements as a contiguous vector, which is a view if it can be."""
+
+def real(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself."""
+
+def reciprocal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`1 / input`."""
+
+def reciprocal_(input: Tensor | Number) -> Tensor:
+    """`1 / input`."""
+
+def relu(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """0 in place of what is negative."""
+
+def relu_(input: Tensor | Number) -> Tensor:
+    """0 in place of what is negative."""
+
+def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The remainder of floor division: it has the divisor's sign."""
+
 def renorm(
     input: Tensor, p: builtins.float, dim: builtins.int, maxnorm: builtins.float, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
+
 def repeat_interleave(
     input: Tensor,
     repeats: Tensor | builtins.int | None = ...,
@@ -918,17 +1596,29 @@ def repeat_interleave(
     *,
     output_size: builtins.int | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Each entry, repeated on the spot. By default it is flattened; given only counts, it repeats their indices."""
+
 def reshape(
     input: Tensor,
     *sizes: builtins.int | Sequence[builtins.int],
     shape: Sequence[builtins.int] | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat | None = ...) -> Tensor: ...
-def resolve_conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def resolve_neg(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def result_type(tensor: TensorOrNumber, other: TensorOrNumber) -> DType: ...
+) -> Tensor:
+    """The same elements in another shape: a view if the strides allow it, and otherwise a copy."""
+
+def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryFormat | None = ...) -> Tensor:
+    """`resize_` to the shape of another tensor."""
+
+def resolve_conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself: a real number is its own conjugate."""
+
+def resolve_neg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The tensor itself: a real number is its own conjugate."""
+
+def result_type(tensor: TensorOrNumber, other: TensorOrNumber) -> DType:
+    """The dtype that arithmetic on the two operands gives."""
+
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[builtins.int],
@@ -936,18 +1626,38 @@ def rms_norm(
     eps: builtins.float | None = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def roll(input: Tensor, shifts: Dims, dims: Dims | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Divide by the root mean square of the last dimensions, then scale each element."""
+
+def roll(input: Tensor, shifts: Dims, dims: Dims | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """A copy with the entries moved on, and those that fall off the end put in front. By default it is flattened."""
+
 def rot90(
     input: Tensor, k: builtins.int = ..., dims: Sequence[builtins.int] = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def round(input: Tensor, *, decimals: builtins.int = ..., out: Tensor | None = ...) -> Tensor: ...
-def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor: ...
-def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor: ...
-def rsqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def rsqrt_(input: Tensor | Number) -> Tensor: ...
-def rsub(input: Tensor, other: TensorOrNumber, alpha: Number = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def scalar_tensor(s: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor: ...
+) -> Tensor:
+    """A copy turned by `k` right angles, from the first of `dims` towards the second."""
+
+def round(input: Tensor, *, decimals: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
+    """The nearest number with so many decimals. A tie goes to the even one."""
+
+def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
+    """The nearest number with so many decimals. A tie goes to the even one."""
+
+def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
+    """Join along the rows. A vector is one row."""
+
+def rsqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The reciprocal of the square root."""
+
+def rsqrt_(input: Tensor | Number) -> Tensor:
+    """The reciprocal of the square root."""
+
+def rsub(input: Tensor, other: TensorOrNumber, alpha: Number = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`other - alpha * input`."""
+
+def scalar_tensor(s: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+    """A 0-dim tensor of one value, in the default floating dtype unless another is named."""
+
 def scatter(
     input: Tensor,
     dim: builtins.int,
@@ -957,10 +1667,12 @@ def scatter(
     value: Number | None = ...,
     reduce: builtins.str | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def scatter_add(
-    input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to a place stays."""
+
+def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`scatter` that adds each value to its place."""
+
 def scatter_reduce(
     input: Tensor,
     dim: builtins.int,
@@ -970,7 +1682,9 @@ def scatter_reduce(
     *,
     include_self: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each place."""
+
 def searchsorted(
     sorted_sequence: Tensor,
     input: Tensor | Number,
@@ -980,17 +1694,35 @@ def searchsorted(
     side: builtins.str | None = ...,
     sorter: Tensor | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def select(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def select_copy(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Where to insert each value so that the last dimension stays sorted: before its equals, or to their right."""
+
+def select(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """A view of one entry of a dimension, without that dimension."""
+
+def select_copy(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """`select`, copied into contiguous memory."""
+
 def select_scatter(
     input: Tensor, src: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...
-) -> Tensor: ...
-def selu(input: Tensor, inplace: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor: ...
-def selu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def set_default_device(device: DeviceLike | None) -> None: ...
-def set_default_dtype(d: DType) -> None: ...
-def set_default_tensor_type(t: builtins.type | builtins.str) -> None: ...
+) -> Tensor:
+    """A copy with `src` in place of one entry of a dimension."""
+
+def selu(input: Tensor, inplace: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+def selu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+def set_default_device(device: DeviceLike | None) -> None:
+    """Choose where new tensors go, in every thread. `with device(...):` chooses for one block."""
+
+def set_default_dtype(d: DType) -> None:
+    """Choose the floating dtype that Python floats become."""
+
+def set_default_tensor_type(t: builtins.type | builtins.str) -> None:
+    """`set_default_dtype`, given a legacy type such as `DoubleTensor`."""
+
 def set_printoptions(
     precision: builtins.int | None = ...,
     threshold: builtins.float | None = ...,
@@ -998,17 +1730,39 @@ def set_printoptions(
     linewidth: builtins.int | None = ...,
     profile: builtins.str | None = ...,
     sci_mode: builtins.bool | None = ...,
-) -> None: ...
-def sigmoid(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sigmoid_(input: Tensor | Number) -> Tensor: ...
-def sign(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def signbit(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sin_(input: Tensor | Number) -> Tensor: ...
-def sinc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sinc_(input: Tensor | Number) -> Tensor: ...
-def sinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sinh_(input: Tensor | Number) -> Tensor: ...
+) -> None:
+    """Change how tensors print. Above `threshold` elements, only `edgeitems` entries at each end are shown."""
+
+def sigmoid(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-input))`."""
+
+def sigmoid_(input: Tensor | Number) -> Tensor:
+    """The logistic function, `1 / (1 + exp(-input))`."""
+
+def sign(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """1, 0 or -1. NaN gives 0."""
+
+def signbit(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """Whether each element's sign bit is set, as that of -0.0 is."""
+
+def sin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The sine."""
+
+def sin_(input: Tensor | Number) -> Tensor:
+    """The sine."""
+
+def sinc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+
+def sinc_(input: Tensor | Number) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+
+def sinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The hyperbolic sine."""
+
+def sinh_(input: Tensor | Number) -> Tensor:
+    """The hyperbolic sine."""
+
 def slice_copy(
     input: Tensor,
     dim: builtins.int = ...,
@@ -1017,7 +1771,9 @@ def slice_copy(
     step: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A contiguous copy of a slice of one dimension."""
+
 def slice_scatter(
     input: Tensor,
     src: Tensor,
@@ -1027,38 +1783,66 @@ def slice_scatter(
     step: builtins.int = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """A copy with `src` in place of a slice of one dimension."""
+
+def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
+
 def sort(
     input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., *, stable: builtins.bool | None = ...
-) -> Selection: ...
+) -> Selection:
+    """The elements in order along a dimension, and where they came from. The sort is always stable."""
+
 def split(
     input: Tensor,
     split_size: builtins.int | Sequence[builtins.int] | None = ...,
     dim: builtins.int = ...,
     *,
     split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
-) -> builtins.tuple[Tensor, ...]: ...
+) -> builtins.tuple[Tensor, ...]:
+    """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+
 def split_copy(
     input: Tensor,
     split_size: builtins.int | Sequence[builtins.int] | None = ...,
     dim: builtins.int = ...,
     *,
     split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
-) -> builtins.tuple[Tensor, ...]: ...
+) -> builtins.tuple[Tensor, ...]:
+    """`split`, copied into contiguous memory."""
+
 def split_with_sizes(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
-) -> builtins.tuple[Tensor, ...]: ...
+) -> builtins.tuple[Tensor, ...]:
+    """Consecutive views with the given lengths."""
+
 def split_with_sizes_copy(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
-) -> builtins.tuple[Tensor, ...]: ...
-def sqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def sqrt_(input: Tensor | Number) -> Tensor: ...
-def square(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def square_(input: Tensor) -> Tensor: ...
-def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = ..., out: Tensor | None = ...) -> Tensor: ...
-def squeeze_copy(input: Tensor, *dims: Dims, dim: Dims | None = ..., out: Tensor | None = ...) -> Tensor: ...
-def stack(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> builtins.tuple[Tensor, ...]:
+    """`split_with_sizes`, copied into contiguous memory."""
+
+def sqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The square root."""
+
+def sqrt_(input: Tensor | Number) -> Tensor:
+    """The square root."""
+
+def square(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`input ** 2`."""
+
+def square_(input: Tensor) -> Tensor:
+    """`input ** 2`."""
+
+def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = ..., out: Tensor | None = ...) -> Tensor:
+    """A view without the dimensions of size 1, or without those among `dim`."""
+
+def squeeze_copy(input: Tensor, *dims: Dims, dim: Dims | None = ..., out: Tensor | None = ...) -> Tensor:
+    """`squeeze`, copied into contiguous memory."""
+
+def stack(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+
 def std(
     input: Tensor,
     dim: Dims | None = ...,
@@ -1067,7 +1851,9 @@ def std(
     *,
     correction: builtins.float | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The square root of `var`."""
+
 def std_mean(
     input: Tensor,
     dim: Dims | None = ...,
@@ -1075,11 +1861,15 @@ def std_mean(
     keepdim: builtins.bool = ...,
     *,
     correction: builtins.float | None = ...,
-) -> builtins.tuple[Tensor, Tensor]: ...
-def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor: ...
-def subtract(
-    input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...
-) -> Tensor: ...
+) -> builtins.tuple[Tensor, Tensor]:
+    """`std` and `mean`."""
+
+def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+    """`input - alpha * other`."""
+
+def subtract(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+    """`input - alpha * other`."""
+
 def sum(
     input: Tensor,
     dim: Dims | None = ...,
@@ -1087,19 +1877,41 @@ def sum(
     *,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def t(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def t_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def take(input: Tensor, index: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The sum over some dimensions, or over all."""
+
+def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """`transpose`, under NumPy's name."""
+
+def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """A view with two dimensions swapped."""
+
+def t(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The transpose of a matrix. A vector or a scalar is its own."""
+
+def t_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`t`, copied into contiguous memory."""
+
+def take(input: Tensor, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The elements at these places of the flattened tensor."""
+
 def take_along_dim(
     input: Tensor, indices: Tensor, dim: builtins.int | None = ..., *, out: Tensor | None = ...
-) -> Tensor: ...
-def tan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def tan_(input: Tensor | Number) -> Tensor: ...
-def tanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def tanh_(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """`gather`, with the other dimensions broadcast. Without `dim`, both tensors are flattened."""
+
+def tan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The tangent."""
+
+def tan_(input: Tensor | Number) -> Tensor:
+    """The tangent."""
+
+def tanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The hyperbolic tangent."""
+
+def tanh_(input: Tensor | Number) -> Tensor:
+    """The hyperbolic tangent."""
+
 def tensor(
     data: Any,
     *,
@@ -1108,7 +1920,9 @@ def tensor(
     requires_grad: builtins.bool = ...,
     pin_memory: builtins.bool = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """A new tensor with a copy of `data`: a number, nested sequences, a NumPy array or a tensor."""
+
 def tensor_split(
     input: Tensor,
     indices_or_sections: builtins.int | Sequence[builtins.int] | Tensor | None = ...,
@@ -1116,14 +1930,18 @@ def tensor_split(
     *,
     indices: Sequence[builtins.int] | None = ...,
     sections: builtins.int | None = ...,
-) -> builtins.tuple[Tensor, ...]: ...
+) -> builtins.tuple[Tensor, ...]:
+    """So many views of nearly equal length, or the views between the given indices."""
+
 def tensordot(
     a: Tensor,
     b: Tensor,
     dims: builtins.int | Sequence[Sequence[builtins.int]] | Tensor = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
+
 def threshold(
     input: Tensor,
     threshold: builtins.float,
@@ -1131,17 +1949,29 @@ def threshold(
     inplace: builtins.bool = ...,
     *,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def threshold_(
-    input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...
-) -> Tensor: ...
-def tile(input: Tensor, *sizes: Dims, dims: Sequence[builtins.int] = ..., out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`value` in place of what is not above `threshold`."""
+
+def threshold_(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
+    """`value` in place of what is not above `threshold`."""
+
+def tile(input: Tensor, *sizes: Dims, dims: Sequence[builtins.int] = ..., out: Tensor | None = ...) -> Tensor:
+    """`repeat`, where missing counts for the first dimensions are 1."""
+
 def topk(
     input: Tensor, k: builtins.int, dim: builtins.int = ..., largest: builtins.bool = ..., sorted: builtins.bool = ...
-) -> Selection: ...
-def trace(input: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
-def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def transpose_copy(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
+) -> Selection:
+    """The `k` largest or smallest elements along a dimension, always in order."""
+
+def trace(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The sum of a matrix's diagonal."""
+
+def transpose(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """A view with two dimensions swapped."""
+
+def transpose_copy(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """`transpose`, copied into contiguous memory."""
+
 def trapezoid(
     y: Tensor,
     x: Tensor | None = ...,
@@ -1149,7 +1979,9 @@ def trapezoid(
     dx: builtins.float | None = ...,
     dim: builtins.int = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The integral by the trapezoidal rule, of samples taken at `x`, or `dx` apart."""
+
 def trapz(
     y: Tensor,
     x: Tensor | None = ...,
@@ -1157,8 +1989,12 @@ def trapz(
     dx: builtins.float | None = ...,
     dim: builtins.int = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def tril(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The integral by the trapezoidal rule, of samples taken at `x`, or `dx` apart."""
+
+def tril(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """A copy of each matrix with zeros above a diagonal. 0 is the main one, and 1 the one above it."""
+
 def tril_indices(
     row: builtins.int,
     col: builtins.int,
@@ -1166,8 +2002,12 @@ def tril_indices(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def triu(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The rows and the columns of the elements that `tril` keeps."""
+
+def triu(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
+    """A copy of each matrix with zeros below a diagonal. 0 is the main one, and 1 the one above it."""
+
 def triu_indices(
     row: builtins.int,
     col: builtins.int,
@@ -1175,45 +2015,75 @@ def triu_indices(
     *,
     out: Tensor | None = ...,
     **options: Unpack[Options],
-) -> Tensor: ...
-def true_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def trunc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor: ...
-def trunc_(input: Tensor | Number) -> Tensor: ...
-def unbind(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]: ...
-def unbind_copy(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]: ...
-def unflatten(
-    input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int], *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The rows and the columns of the elements that `triu` keeps."""
+
+def true_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The quotient, as a float."""
+
+def trunc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The nearest whole number toward 0."""
+
+def trunc_(input: Tensor | Number) -> Tensor:
+    """The nearest whole number toward 0."""
+
+def unbind(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    """A view of each entry of a dimension."""
+
+def unbind_copy(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    """`unbind`, copied into contiguous memory."""
+
+def unflatten(input: Tensor, dim: builtins.int, sizes: Sequence[builtins.int], *, out: Tensor | None = ...) -> Tensor:
+    """A view with one dimension made into several. One of `sizes` may be -1."""
+
 def unfold_copy(
     input: Tensor, dimension: builtins.int, size: builtins.int, step: builtins.int, *, out: Tensor | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`unfold`, copied into contiguous memory."""
+
 def unique(
     input: Tensor,
     sorted: builtins.bool = ...,
     return_inverse: builtins.bool = ...,
     return_counts: builtins.bool = ...,
     dim: builtins.int | None = ...,
-) -> Any: ...
+) -> Any:
+    """The distinct elements or slices, always sorted; on request, which of them each one is, and their counts."""
+
 def unique_consecutive(
     input: Tensor,
     return_inverse: builtins.bool = ...,
     return_counts: builtins.bool = ...,
     dim: builtins.int | None = ...,
-) -> Any: ...
-def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]: ...
-def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]: ...
+) -> Any:
+    """Like `unique`, but it merges only neighbours, and sorts nothing."""
+
+def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    """The coordinates, in a tensor of this shape, of places in its flattened form."""
+
+def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
+    """At most `chunks` views of one length, of which the last may be shorter."""
+
 def unsafe_split(
     input: Tensor,
     split_size: builtins.int | Sequence[builtins.int] | None = ...,
     dim: builtins.int = ...,
     *,
     split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
-) -> builtins.tuple[Tensor, ...]: ...
+) -> builtins.tuple[Tensor, ...]:
+    """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+
 def unsafe_split_with_sizes(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
-) -> builtins.tuple[Tensor, ...]: ...
-def unsqueeze(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
-def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor: ...
+) -> builtins.tuple[Tensor, ...]:
+    """Consecutive views with the given lengths."""
+
+def unsqueeze(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """A view with a new dimension of size 1."""
+
+def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
+    """`unsqueeze`, copied into contiguous memory."""
+
 def var(
     input: Tensor,
     dim: Dims | None = ...,
@@ -1222,7 +2092,9 @@ def var(
     *,
     correction: builtins.float | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The sum of squared deviations from the mean, over their number less `correction`, which is 1 by default."""
+
 def var_mean(
     input: Tensor,
     dim: Dims | None = ...,
@@ -1230,27 +2102,48 @@ def var_mean(
     keepdim: builtins.bool = ...,
     *,
     correction: builtins.float | None = ...,
-) -> builtins.tuple[Tensor, Tensor]: ...
-def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor: ...
+) -> builtins.tuple[Tensor, Tensor]:
+    """`var` and `mean`."""
+
+def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`dot`, as every dtype is real."""
+
 def view_copy(
     input: Tensor,
     *shape: Dims | DType,
     size: Sequence[builtins.int] | None = ...,
     dtype: DType | None = ...,
     out: Tensor | None = ...,
-) -> Tensor: ...
-def vsplit(
-    input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]
-) -> builtins.tuple[Tensor, ...]: ...
-def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """`view`, copied into contiguous memory."""
+
+def vsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
+    """`tensor_split` along the rows. Sections must be equal."""
+
+def vstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
+    """Join along the rows. A vector is one row."""
+
 @typing.overload
-def where(condition: Tensor) -> builtins.tuple[Tensor, ...]: ...
+def where(condition: Tensor) -> builtins.tuple[Tensor, ...]:
+    """`input` where the condition holds, and `other` elsewhere. With neither, the indices at which it holds."""
+
 @typing.overload
-def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor: ...
-def xlogy(input: TensorOrNumber, other: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor: ...
-def xlogy_(input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
-def zero_(input: Tensor) -> Tensor: ...
+def where(condition: Tensor, input: TensorOrNumber, other: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
+    """`input` where the condition holds, and `other` elsewhere. With neither, the indices at which it holds."""
+
+def xlogy(input: TensorOrNumber, other: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0."""
+
+def xlogy_(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0."""
+
+def zero_(input: Tensor) -> Tensor:
+    """Set every element to 0."""
+
 def zeros(
     *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
-) -> Tensor: ...
-def zeros_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor: ...
+) -> Tensor:
+    """A tensor of zeros."""
+
+def zeros_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+    """`zeros`, with the shape, layout, dtype and device of `input`."""

@@ -8,8 +8,12 @@ from evenflow.core.shapes import Dims
 from evenflow.engine.tensor import Tensor
 from evenflow.ops.vector_norms import Order
 
-def cross(input: Tensor, other: Tensor, *, dim: builtins.int = ...) -> Tensor: ...
-def matmul(input: Tensor, other: Tensor) -> Tensor: ...
+def cross(input: Tensor, other: Tensor, *, dim: builtins.int = ...) -> Tensor:
+    """The cross products of the 3-vectors along a dimension. The other dimensions broadcast."""
+
+def matmul(input: Tensor, other: Tensor) -> Tensor:
+    """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
+
 def matrix_norm(
     input: Tensor,
     ord: builtins.float | builtins.str = ...,
@@ -17,13 +21,23 @@ def matrix_norm(
     keepdim: builtins.bool = ...,
     *,
     dtype: DType | None = ...,
-) -> Tensor: ...
-def matrix_power(input: Tensor, n: builtins.int) -> Tensor: ...
-def multi_dot(tensors: Sequence[Tensor]) -> Tensor: ...
+) -> Tensor:
+    """The Frobenius norm, or the largest (for a negative order, smallest) sum of a column (1) or a row (inf)."""
+
+def matrix_power(input: Tensor, n: builtins.int) -> Tensor:
+    """The product of `n` copies of each square matrix, by repeated squaring."""
+
+def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
+    """The product of a chain of matrices, in the order that takes the least work. Either end may be a vector."""
+
 def norm(
     input: Tensor, ord: Order = ..., dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...
-) -> Tensor: ...
-def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = ...) -> Tensor: ...
+) -> Tensor:
+    """`vector_norm` over one dimension, and `matrix_norm` over two. With no order and no `dim`, the 2-norm of all."""
+
+def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = ...) -> Tensor:
+    """The dot products along a dimension of two tensors that broadcast."""
+
 def vector_norm(
     x: Tensor,
     ord: builtins.float = ...,
@@ -31,4 +45,5 @@ def vector_norm(
     keepdim: builtins.bool = ...,
     *,
     dtype: DType | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`sum(abs(x) ** ord) ** (1 / ord)`. Order 0 counts the elements that are not 0, and infinities take extremes."""

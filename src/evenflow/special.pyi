@@ -8,27 +8,74 @@ from evenflow.core.shapes import Dims
 from evenflow.engine.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
 
-def digamma(input: Tensor | Number) -> Tensor: ...
-def entr(input: Tensor | Number) -> Tensor: ...
-def erf(input: Tensor | Number) -> Tensor: ...
-def erfc(input: Tensor | Number) -> Tensor: ...
-def erfcx(input: Tensor | Number) -> Tensor: ...
-def erfinv(input: Tensor | Number) -> Tensor: ...
-def exp2(input: Tensor | Number) -> Tensor: ...
-def expit(input: Tensor) -> Tensor: ...
-def expm1(input: Tensor | Number) -> Tensor: ...
-def gammaln(input: Tensor) -> Tensor: ...
-def log1p(input: Tensor | Number) -> Tensor: ...
-def log_ndtr(input: Tensor | Number) -> Tensor: ...
-def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor: ...
-def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor: ...
-def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ...) -> Tensor: ...
-def multigammaln(input: Tensor, p: builtins.int) -> Tensor: ...
-def ndtr(input: Tensor | Number) -> Tensor: ...
-def ndtri(input: Tensor | Number) -> Tensor: ...
-def psi(input: Tensor) -> Tensor: ...
-def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor: ...
-def sinc(input: Tensor | Number) -> Tensor: ...
-def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor: ...
-def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
-def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Tensor: ...
+def digamma(input: Tensor | Number) -> Tensor:
+    """The derivative of `lgamma`."""
+
+def entr(input: Tensor | Number) -> Tensor:
+    """The entropy term `-input * log(input)`: 0 at 0, and minus infinity below."""
+
+def erf(input: Tensor | Number) -> Tensor:
+    """The error function."""
+
+def erfc(input: Tensor | Number) -> Tensor:
+    """`1 - erf(input)`, precise in the tail."""
+
+def erfcx(input: Tensor | Number) -> Tensor:
+    """`erfc(input) * exp(input**2)`, without underflow on the way."""
+
+def erfinv(input: Tensor | Number) -> Tensor:
+    """The inverse of `erf`."""
+
+def exp2(input: Tensor | Number) -> Tensor:
+    """2 to the power of `input`."""
+
+def expit(input: Tensor) -> Tensor:
+    """`sigmoid`."""
+
+def expm1(input: Tensor | Number) -> Tensor:
+    """`exp(input) - 1`, precise near 0."""
+
+def gammaln(input: Tensor) -> Tensor:
+    """`lgamma`."""
+
+def log1p(input: Tensor | Number) -> Tensor:
+    """`log(1 + input)`, precise near 0."""
+
+def log_ndtr(input: Tensor | Number) -> Tensor:
+    """The logarithm of `ndtr`, precise in both tails."""
+
+def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+
+def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
+    """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
+
+def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ...) -> Tensor:
+    """`log(sum(exp(input)))`, without overflow."""
+
+def multigammaln(input: Tensor, p: builtins.int) -> Tensor:
+    """`mvlgamma`."""
+
+def ndtr(input: Tensor | Number) -> Tensor:
+    """The standard normal distribution function."""
+
+def ndtri(input: Tensor | Number) -> Tensor:
+    """The inverse of `ndtr`."""
+
+def psi(input: Tensor) -> Tensor:
+    """`digamma`."""
+
+def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
+    """The nearest number with so many decimals. A tie goes to the even one."""
+
+def sinc(input: Tensor | Number) -> Tensor:
+    """`sin(pi * input) / (pi * input)`, and 1 at 0."""
+
+def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
+    """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
+
+def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+    """`input * log1p(other)`, and 0 where `input` is 0."""
+
+def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
+    """`input * log(other)`, and 0 where `input` is 0."""

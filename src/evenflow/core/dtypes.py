@@ -27,6 +27,7 @@ class DType:
 
     @property
     def bits(self) -> int:
+        """The width of an element."""
         return 8 * self.itemsize
 
     @property

@@ -11,22 +11,38 @@ from evenflow.engine.tensor import Tensor
 from evenflow.ops.interpolation import Factors, Sizes
 from evenflow.ops.windows import Ints
 
-def adaptive_avg_pool1d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor: ...
-def adaptive_avg_pool2d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor: ...
-def adaptive_avg_pool3d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor: ...
+def adaptive_avg_pool1d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor:
+    """Average pooling with the windows that give an output of this size."""
+
+def adaptive_avg_pool2d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor:
+    """Average pooling with the windows that give an output of this size."""
+
+def adaptive_avg_pool3d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor:
+    """Average pooling with the windows that give an output of this size."""
+
 def adaptive_max_pool1d(
     input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
-) -> Any: ...
+) -> Any:
+    """Max pooling with the windows that give an output of this size."""
+
 def adaptive_max_pool2d(
     input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
-) -> Any: ...
+) -> Any:
+    """Max pooling with the windows that give an output of this size."""
+
 def adaptive_max_pool3d(
     input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
-) -> Any: ...
-def affine_grid(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool | None = ...) -> Tensor: ...
+) -> Any:
+    """Max pooling with the windows that give an output of this size."""
+
+def affine_grid(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool | None = ...) -> Tensor:
+    """The grid for `grid_sample` that applies a batch of affine maps, for a result of shape `size`."""
+
 def alpha_dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Dropout that keeps a mean of 0 and a variance of 1, for use with SELU."""
+
 def avg_pool1d(
     input: Tensor,
     kernel_size: Ints,
@@ -35,7 +51,9 @@ def avg_pool1d(
     ceil_mode: builtins.bool = ...,
     count_include_pad: builtins.bool = ...,
     divisor_override: builtins.int | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def avg_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -44,7 +62,9 @@ def avg_pool2d(
     ceil_mode: builtins.bool = ...,
     count_include_pad: builtins.bool = ...,
     divisor_override: builtins.int | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def avg_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -53,7 +73,9 @@ def avg_pool3d(
     ceil_mode: builtins.bool = ...,
     count_include_pad: builtins.bool = ...,
     divisor_override: builtins.int | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The mean of each window."""
+
 def batch_norm(
     input: Tensor,
     running_mean: Tensor | None,
@@ -63,8 +85,12 @@ def batch_norm(
     training: builtins.bool = ...,
     momentum: builtins.float = ...,
     eps: builtins.float = ...,
-) -> Tensor: ...
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Normalise each channel: in training by the batch's statistics, which the running ones follow, else by those."""
+
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
+    """`input1 @ weight[n] @ input2 + bias[n]` for each output feature `n`, over any leading dimensions."""
+
 def binary_cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -72,7 +98,9 @@ def binary_cross_entropy(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The cross-entropy of two probabilities. No logarithm goes below -100."""
+
 def binary_cross_entropy_with_logits(
     input: Tensor,
     target: Tensor,
@@ -81,10 +109,18 @@ def binary_cross_entropy_with_logits(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     pos_weight: Tensor | None = ...,
-) -> Tensor: ...
-def celu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor: ...
+) -> Tensor:
+    """`binary_cross_entropy` of `sigmoid(input)`, without its rounding. `pos_weight` scales the positive term."""
+
+def celu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """`alpha * expm1(input / alpha)` in place of what is negative."""
+
+def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """`alpha * expm1(input / alpha)` in place of what is negative."""
+
+def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
+    """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
+
 def conv1d(
     input: Tensor,
     weight: Tensor,
@@ -93,7 +129,9 @@ def conv1d(
     padding: Ints | builtins.str = ...,
     dilation: Ints = ...,
     groups: builtins.int = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv2d(
     input: Tensor,
     weight: Tensor,
@@ -102,7 +140,9 @@ def conv2d(
     padding: Ints | builtins.str = ...,
     dilation: Ints = ...,
     groups: builtins.int = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv3d(
     input: Tensor,
     weight: Tensor,
@@ -111,7 +151,9 @@ def conv3d(
     padding: Ints | builtins.str = ...,
     dilation: Ints = ...,
     groups: builtins.int = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -121,7 +163,9 @@ def conv_transpose1d(
     output_padding: Ints = ...,
     groups: builtins.int = ...,
     dilation: Ints = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
 def conv_transpose2d(
     input: Tensor,
     weight: Tensor,
@@ -131,7 +175,9 @@ def conv_transpose2d(
     output_padding: Ints = ...,
     groups: builtins.int = ...,
     dilation: Ints = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
 def conv_transpose3d(
     input: Tensor,
     weight: Tensor,
@@ -141,7 +187,9 @@ def conv_transpose3d(
     output_padding: Ints = ...,
     groups: builtins.int = ...,
     dilation: Ints = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+
 def cosine_embedding_loss(
     input1: Tensor,
     input2: Tensor,
@@ -150,8 +198,12 @@ def cosine_embedding_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
-def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor: ...
+) -> Tensor:
+    """One less the cosine where the target is 1, and the cosine's excess over `margin` where it is -1."""
+
+def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor:
+    """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
+
 def cross_entropy(
     input: Tensor,
     target: Tensor,
@@ -161,21 +213,35 @@ def cross_entropy(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     label_smoothing: builtins.float = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The cross-entropy of logits and a target, which holds class indices or, in the input's shape, probabilities."""
+
 def dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Zero each element with probability `p`, and scale the rest by `1 / (1 - p)`."""
+
 def dropout1d(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Dropout of whole channels of an (N, C, L) or (C, L) tensor."""
+
 def dropout2d(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Dropout of whole channels of an (N, C, H, W) tensor. The first dimension is always the batch."""
+
 def dropout3d(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
-def elu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def elu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """Dropout of whole channels of an (N, C, D, H, W) or (C, D, H, W) tensor."""
+
+def elu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """`alpha * expm1(input)` in place of what is negative."""
+
+def elu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """`alpha * expm1(input)` in place of what is negative."""
+
 def embedding(
     input: Tensor,
     weight: Tensor,
@@ -184,7 +250,9 @@ def embedding(
     norm_type: builtins.float = ...,
     scale_grad_by_freq: builtins.bool = ...,
     sparse: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The row of `weight` for each index. The row `padding_idx` gets no gradient."""
+
 def embedding_bag(
     input: Tensor,
     weight: Tensor,
@@ -197,13 +265,19 @@ def embedding_bag(
     per_sample_weights: Tensor | None = ...,
     include_last_offset: builtins.bool = ...,
     padding_idx: builtins.int | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The "sum", "mean" or "max" of the embeddings in each bag: a row of `input`, or the stretch from an offset on."""
+
 def feature_alpha_dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`alpha_dropout` of whole channels of an (N, C, ...) tensor."""
+
 def fold(
     input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = ..., padding: Ints = ..., stride: Ints = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The transpose of `unfold`: the image that the columns add up to."""
+
 def gaussian_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -211,39 +285,61 @@ def gaussian_nll_loss(
     full: builtins.bool = ...,
     eps: builtins.float = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
-def gelu(input: Tensor, *, approximate: builtins.str = ...) -> Tensor: ...
-def glu(input: Tensor, dim: builtins.int = ...) -> Tensor: ...
+) -> Tensor:
+    """The negated log-likelihood of `target` under normal distributions with mean `input` and variance `var`."""
+
+def gelu(input: Tensor, *, approximate: builtins.str = ...) -> Tensor:
+    """`input` times the standard normal distribution function of it, or with "tanh" an approximation of that."""
+
+def glu(input: Tensor, dim: builtins.int = ...) -> Tensor:
+    """The first half along `dim`, times the sigmoid of the second."""
+
 def grid_sample(
     input: Tensor,
     grid: Tensor,
     mode: builtins.str = ...,
     padding_mode: builtins.str = ...,
     align_corners: builtins.bool | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The values of a batch of images or volumes at the points of a grid."""
+
 def group_norm(
     input: Tensor,
     num_groups: builtins.int,
     weight: Tensor | None = ...,
     bias: Tensor | None = ...,
     eps: builtins.float = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Bring each sample's groups of channels to mean 0 and variance 1, then scale and shift each channel."""
+
 def gumbel_softmax(
     logits: Tensor,
     tau: builtins.float = ...,
     hard: builtins.bool = ...,
     eps: builtins.float = ...,
     dim: builtins.int = ...,
-) -> Tensor: ...
-def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor: ...
-def hardsigmoid(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def hardswish(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """A relaxed sample of the classes. With `hard` it is one-hot, and keeps the relaxed one's gradient."""
+
+def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
+    """0 in place of what is within `lambd` of 0."""
+
+def hardsigmoid(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """A straight rise from 0 at -3 to 1 at 3."""
+
+def hardswish(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`input * hardsigmoid(input)`."""
+
 def hardtanh(
     input: Tensor, min_val: builtins.float = ..., max_val: builtins.float = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`input`, clamped."""
+
 def hardtanh_(
     input: Tensor, min_val: builtins.float = ..., max_val: builtins.float = ..., inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """`input`, clamped."""
+
 def hinge_embedding_loss(
     input: Tensor,
     target: Tensor,
@@ -251,14 +347,18 @@ def hinge_embedding_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The distance `input` where the target is 1, and how far it falls short of `margin` where that is -1."""
+
 def huber_loss(
     input: Tensor,
     target: Tensor,
     reduction: builtins.str = ...,
     delta: builtins.float = ...,
     weight: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Half the squared error, continued as a straight line beyond `delta`."""
+
 def instance_norm(
     input: Tensor,
     running_mean: Tensor | None = ...,
@@ -268,7 +368,9 @@ def instance_norm(
     use_input_stats: builtins.bool = ...,
     momentum: builtins.float = ...,
     eps: builtins.float = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Normalise each channel of each sample. The running statistics follow the batch's average."""
+
 def interpolate(
     input: Tensor,
     size: Sizes = ...,
@@ -277,7 +379,9 @@ def interpolate(
     align_corners: builtins.bool | None = ...,
     recompute_scale_factor: builtins.bool | None = ...,
     antialias: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Resize the dimensions after the batch and the channels, to a size or by a factor."""
+
 def kl_div(
     input: Tensor,
     target: Tensor,
@@ -285,7 +389,9 @@ def kl_div(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     log_target: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The Kullback-Leibler divergence of `target` from log-probabilities. "batchmean" sums each sample's terms."""
+
 def l1_loss(
     input: Tensor,
     target: Tensor,
@@ -293,17 +399,27 @@ def l1_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     weight: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The absolute error."""
+
 def layer_norm(
     input: Tensor,
     normalized_shape: Sequence[builtins.int],
     weight: Tensor | None = ...,
     bias: Tensor | None = ...,
     eps: builtins.float = ...,
-) -> Tensor: ...
-def leaky_relu(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def leaky_relu_(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor: ...
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor: ...
+) -> Tensor:
+    """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
+
+def leaky_relu(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """What is negative, times a slope."""
+
+def leaky_relu_(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
+    """What is negative, times a slope."""
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
+    """`input @ weight.T + bias`, over any leading dimensions."""
+
 def linear_cross_entropy(
     input: Tensor,
     linear_weight: Tensor,
@@ -315,35 +431,49 @@ def linear_cross_entropy(
     ignore_index: builtins.int | None = ...,
     label_smoothing: builtins.float = ...,
     options: None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`cross_entropy` of the logits that a linear layer gives. Its weight has the shape (classes, ..., features)."""
+
 def local_response_norm(
     input: Tensor, size: builtins.int, alpha: builtins.float = ..., beta: builtins.float = ..., k: builtins.float = ...
-) -> Tensor: ...
+) -> Tensor:
+    """Divide by `(k + alpha * m) ** beta`, where `m` is the mean square of `size` neighbouring channels."""
+
 def log_softmax(
     input: Tensor, dim: builtins.int | None = ..., _stacklevel: builtins.int = ..., dtype: DType | None = ...
-) -> Tensor: ...
-def logsigmoid(input: Tensor | Number) -> Tensor: ...
+) -> Tensor:
+    """The logarithm of `softmax`, which stays finite where that underflows."""
+
+def logsigmoid(input: Tensor | Number) -> Tensor:
+    """`log(sigmoid(input))`, without underflow on the way."""
+
 def lp_pool1d(
     input: Tensor,
     norm_type: builtins.float,
     kernel_size: Ints,
     stride: Ints | None = ...,
     ceil_mode: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The p-norm of each window."""
+
 def lp_pool2d(
     input: Tensor,
     norm_type: builtins.float,
     kernel_size: Ints,
     stride: Ints | None = ...,
     ceil_mode: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The p-norm of each window."""
+
 def lp_pool3d(
     input: Tensor,
     norm_type: builtins.float,
     kernel_size: Ints,
     stride: Ints | None = ...,
     ceil_mode: builtins.bool = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The p-norm of each window."""
+
 def margin_ranking_loss(
     input1: Tensor,
     input2: Tensor,
@@ -352,7 +482,9 @@ def margin_ranking_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """How far `input1` is from leading by `margin` where the target is 1, and from trailing by it where that is -1."""
+
 def max_pool1d(
     input: Tensor,
     kernel_size: Ints,
@@ -361,7 +493,9 @@ def max_pool1d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
 def max_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -370,7 +504,9 @@ def max_pool2d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
 def max_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -379,7 +515,9 @@ def max_pool3d(
     dilation: Ints = ...,
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
-) -> Any: ...
+) -> Any:
+    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+
 def max_unpool1d(
     input: Tensor,
     indices: Tensor,
@@ -387,7 +525,9 @@ def max_unpool1d(
     stride: Ints | None = ...,
     padding: Ints = ...,
     output_size: Sequence[builtins.int] | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Zeros, with each value of `input` at the index that max pooling found for it."""
+
 def max_unpool2d(
     input: Tensor,
     indices: Tensor,
@@ -395,7 +535,9 @@ def max_unpool2d(
     stride: Ints | None = ...,
     padding: Ints = ...,
     output_size: Sequence[builtins.int] | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Zeros, with each value of `input` at the index that max pooling found for it."""
+
 def max_unpool3d(
     input: Tensor,
     indices: Tensor,
@@ -403,8 +545,12 @@ def max_unpool3d(
     stride: Ints | None = ...,
     padding: Ints = ...,
     output_size: Sequence[builtins.int] | None = ...,
-) -> Tensor: ...
-def mish(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """Zeros, with each value of `input` at the index that max pooling found for it."""
+
+def mish(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`input * tanh(softplus(input))`."""
+
 def mse_loss(
     input: Tensor,
     target: Tensor,
@@ -412,7 +558,9 @@ def mse_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     weight: Tensor | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The squared error."""
+
 def multi_head_attention_forward(
     query: Tensor,
     key: Tensor,
@@ -439,7 +587,9 @@ def multi_head_attention_forward(
     static_v: Tensor | None = ...,
     average_attn_weights: builtins.bool = ...,
     is_causal: builtins.bool = ...,
-) -> builtins.tuple[Tensor, Tensor | None]: ...
+) -> builtins.tuple[Tensor, Tensor | None]:
+    """What `nn.MultiheadAttention` computes, for inputs of `(length[, batch], features)`."""
+
 def multi_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -449,14 +599,18 @@ def multi_margin_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """How far the target class is from leading each other by `margin`, to the power `p`, averaged over classes."""
+
 def multilabel_margin_loss(
     input: Tensor,
     target: Tensor,
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """How far each target class is from leading each other class by 1. A row of `target` ends at its first -1."""
+
 def multilabel_soft_margin_loss(
     input: Tensor,
     target: Tensor,
@@ -464,7 +618,9 @@ def multilabel_soft_margin_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
+
 def nll_loss(
     input: Tensor,
     target: Tensor,
@@ -473,16 +629,32 @@ def nll_loss(
     ignore_index: builtins.int = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
-def normalize(input: Tensor, p: builtins.float = ..., dim: Dims | None = ..., eps: builtins.float = ...) -> Tensor: ...
-def one_hot(input: Tensor, num_classes: builtins.int = ...) -> Tensor: ...
-def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = ..., value: Number | None = ...) -> Tensor: ...
+) -> Tensor:
+    """The negated log-probability that `input` gives each sample's class."""
+
+def normalize(input: Tensor, p: builtins.float = ..., dim: Dims | None = ..., eps: builtins.float = ...) -> Tensor:
+    """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
+
+def one_hot(input: Tensor, num_classes: builtins.int = ...) -> Tensor:
+    """A new last dimension that is 1 at each element's value and 0 elsewhere. By default it just fits the largest."""
+
+def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = ..., value: Number | None = ...) -> Tensor:
+    """Pad the last dimensions, the last one first, in the mode "constant", "reflect", "replicate" or "circular"."""
+
 def pairwise_distance(
     x1: Tensor, x2: Tensor, p: builtins.float = ..., eps: builtins.float = ..., keepdim: builtins.bool = ...
-) -> Tensor: ...
-def pdist(input: Tensor, p: builtins.float = ...) -> Tensor: ...
-def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor: ...
-def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor: ...
+) -> Tensor:
+    """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
+def pdist(input: Tensor, p: builtins.float = ...) -> Tensor:
+    """The upper triangle of `cdist(input, input)`, without the diagonal, as a vector."""
+
+def pixel_shuffle(input: Tensor, upscale_factor: builtins.int) -> Tensor:
+    """Trade channels for resolution: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
+
+def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int) -> Tensor:
+    """Trade resolution for channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
+
 def poisson_nll_loss(
     input: Tensor,
     target: Tensor,
@@ -492,17 +664,29 @@ def poisson_nll_loss(
     eps: builtins.float = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
-def prelu(input: Tensor, weight: Tensor) -> Tensor: ...
-def relu(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def relu6(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def relu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """The negated log-likelihood of counts under Poisson rates. `full` adds Stirling's estimate of `log(target!)`."""
+
+def prelu(input: Tensor, weight: Tensor) -> Tensor:
+    """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+
+def relu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """0 in place of what is negative."""
+
+def relu6(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`input`, clamped to [0, 6]."""
+
+def relu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """0 in place of what is negative."""
+
 def rms_norm(
     input: Tensor,
     normalized_shape: Sequence[builtins.int],
     weight: Tensor | None = ...,
     eps: builtins.float | None = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """Divide by the root mean square of the last dimensions, then scale each element."""
+
 def scaled_dot_product_attention(
     query: Tensor,
     key: Tensor,
@@ -513,11 +697,21 @@ def scaled_dot_product_attention(
     *,
     scale: builtins.float | None = ...,
     enable_gqa: builtins.bool = ...,
-) -> Tensor: ...
-def selu(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def selu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
-def sigmoid(input: Tensor) -> Tensor: ...
-def silu(input: Tensor, inplace: builtins.bool = ...) -> Tensor: ...
+) -> Tensor:
+    """`softmax(query @ key.mT * scale + attn_mask) @ value`. A bool mask is True where a query sees a key."""
+
+def selu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+def selu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`elu`, scaled so that it keeps a mean of 0 and a variance of 1."""
+
+def sigmoid(input: Tensor) -> Tensor:
+    """The logistic function."""
+
+def silu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
+    """`input * sigmoid(input)`."""
+
 def smooth_l1_loss(
     input: Tensor,
     target: Tensor,
@@ -525,31 +719,49 @@ def smooth_l1_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
     beta: builtins.float = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The absolute error, with its corner rounded off within `beta`."""
+
 def soft_margin_loss(
     input: Tensor,
     target: Tensor,
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """The logistic loss, for targets of 1 and -1."""
+
 def softmax(
     input: Tensor, dim: builtins.int | None = ..., _stacklevel: builtins.int = ..., dtype: DType | None = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The exponentials, scaled to add up to 1 along `dim`."""
+
 def softmin(
     input: Tensor, dim: builtins.int | None = ..., _stacklevel: builtins.int = ..., dtype: DType | None = ...
-) -> Tensor: ...
-def softplus(input: Tensor, beta: builtins.float = ..., threshold: builtins.float = ...) -> Tensor: ...
-def softshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor: ...
-def softsign(input: Tensor) -> Tensor: ...
-def tanh(input: Tensor) -> Tensor: ...
-def tanhshrink(input: Tensor) -> Tensor: ...
-def threshold(
-    input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...
-) -> Tensor: ...
-def threshold_(
-    input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...
-) -> Tensor: ...
+) -> Tensor:
+    """The `softmax` of the negated input."""
+
+def softplus(input: Tensor, beta: builtins.float = ..., threshold: builtins.float = ...) -> Tensor:
+    """`log1p(exp(beta * input)) / beta`, and `input` itself where that product is above `threshold`."""
+
+def softshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
+    """`input`, moved by `lambd` toward 0 and no further."""
+
+def softsign(input: Tensor) -> Tensor:
+    """`input / (1 + abs(input))`."""
+
+def tanh(input: Tensor) -> Tensor:
+    """The hyperbolic tangent."""
+
+def tanhshrink(input: Tensor) -> Tensor:
+    """`input - tanh(input)`."""
+
+def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
+    """`value` in place of what is not above `threshold`."""
+
+def threshold_(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
+    """`value` in place of what is not above `threshold`."""
+
 def triplet_margin_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -561,7 +773,9 @@ def triplet_margin_loss(
     size_average: builtins.bool | None = ...,
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
+) -> Tensor:
+    """`triplet_margin_with_distance_loss` by the `p`-norm."""
+
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
     positive: Tensor,
@@ -571,16 +785,23 @@ def triplet_margin_with_distance_loss(
     margin: builtins.float = ...,
     swap: builtins.bool = ...,
     reduction: builtins.str = ...,
-) -> Tensor: ...
-def unfold(
-    input: Tensor, kernel_size: Ints, dilation: Ints = ..., padding: Ints = ..., stride: Ints = ...
-) -> Tensor: ...
+) -> Tensor:
+    """How far `negative` is from being `margin` further from the anchor than `positive` is."""
+
+def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = ..., padding: Ints = ..., stride: Ints = ...) -> Tensor:
+    """Each window of an image as a column: [batch, channels * taps, places]."""
+
 def upsample(
     input: Tensor,
     size: Sizes = ...,
     scale_factor: Factors = ...,
     mode: builtins.str = ...,
     align_corners: builtins.bool | None = ...,
-) -> Tensor: ...
-def upsample_bilinear(input: Tensor, size: Sizes = ..., scale_factor: Factors = ...) -> Tensor: ...
-def upsample_nearest(input: Tensor, size: Sizes = ..., scale_factor: Factors = ...) -> Tensor: ...
+) -> Tensor:
+    """An older name of `interpolate`."""
+
+def upsample_bilinear(input: Tensor, size: Sizes = ..., scale_factor: Factors = ...) -> Tensor:
+    """`interpolate` in the mode "bilinear", with the corners aligned."""
+
+def upsample_nearest(input: Tensor, size: Sizes = ..., scale_factor: Factors = ...) -> Tensor:
+    """`interpolate` in the mode "nearest"."""

@@ -8,6 +8,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
 from evenflow.nn.modules._layer import blank_parameter, fill_uniform
 from evenflow.nn.modules.module import Module
+from evenflow.nn.parameter import Parameter
 
 
 class Identity(Module):
@@ -23,7 +24,7 @@ class Identity(Module):
 class Linear(Module):
     """`input @ weight.T + bias`."""
 
-    weight: Tensor
+    weight: Parameter
 
     def __init__(
         self,
