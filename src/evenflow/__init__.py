@@ -12,10 +12,16 @@ from evenflow import (
     optim as optim,
     random as random,
     special as special,
+    version as _version,
 )
 from evenflow._functions import *  # noqa: F403
 from evenflow.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
-from evenflow.backends.threads import get_num_threads as get_num_threads, set_num_threads as set_num_threads
+from evenflow.backends.threads import (
+    get_num_interop_threads as get_num_interop_threads,
+    get_num_threads as get_num_threads,
+    set_num_interop_threads as set_num_interop_threads,
+    set_num_threads as set_num_threads,
+)
 from evenflow.backends.vendors import (
     are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
     get_float32_matmul_precision as get_float32_matmul_precision,
@@ -38,7 +44,7 @@ from evenflow.engine.grad_mode import (
     set_grad_enabled as set_grad_enabled,
 )
 from evenflow.engine.tensor import Tensor as Tensor
-from evenflow.ops.legacy import legacy_type as _legacy_type
+from evenflow.ops.legacy import legacy_type as _legacy_type, typename as typename
 from evenflow.ops.storage import UntypedStorage as UntypedStorage
 from evenflow.random import (
     get_rng_state as get_rng_state,
@@ -47,7 +53,6 @@ from evenflow.random import (
     seed as seed,
     set_rng_state as set_rng_state,
 )
-from evenflow.version import __version__ as __version__
 
 if _typing.TYPE_CHECKING:
     from evenflow import (
@@ -66,6 +71,7 @@ if _typing.TYPE_CHECKING:
     )
     from evenflow.amp import GradScaler as GradScaler, autocast as autocast, is_autocast_enabled as is_autocast_enabled
     from evenflow.compiler import compile as compile
+    from evenflow.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, avg_pool1d as avg_pool1d
     from evenflow.serialization import load as load, save as save
 
 _serve_lazily(
@@ -73,7 +79,10 @@ _serve_lazily(
     amp=["GradScaler", "autocast", "is_autocast_enabled"],
     compiler=["_assert", "compile"],
     serialization=["load", "save"],
+    **{"nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
 )
+
+__version__ = _version.Version(_version.__version__)
 
 device = _devices.Device
 dtype = _dtypes.DType

@@ -1,3 +1,24 @@
 """The release number."""
 
+from __future__ import annotations
+
+import operator
+import re
+from collections.abc import Callable
+from typing import Any
+
 __version__ = "0.1.0"
+
+
+def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], bool]:
+    def release(version: object) -> list[int]:
+        return [*map(int, re.findall(r"\d+", str(version).partition("+")[0])), 0, 0, 0][:3]
+
+    return lambda version, other: compare(release(version), release(other))
+
+
+class Version(str):
+    """Text that is ordered as a release number, against text such as "2.2" or a tuple such as (2, 2)."""
+
+    __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)
+    __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)

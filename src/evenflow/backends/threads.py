@@ -21,6 +21,7 @@ def _default_count() -> int:
 # The native pool reads this on every launch, for as long as the process lives.
 COUNT = ctypes.c_int64(min(_default_count(), MAX_THREADS))
 ctypes.pythonapi.Py_IncRef(ctypes.py_object(COUNT))
+_interop_count = COUNT.value
 
 
 def get_num_threads() -> int:
@@ -30,6 +31,21 @@ def get_num_threads() -> int:
 
 def set_num_threads(num: int) -> None:
     """Use this many threads, up to 256. Results do not depend on it."""
-    if operator.index(num) < 1:
-        raise RuntimeError(f"set_num_threads: got {num}; it takes a positive number")
-    COUNT.value = min(num, MAX_THREADS)
+    COUNT.value = min(_positive("set_num_threads", num), MAX_THREADS)
+
+
+def get_num_interop_threads() -> int:
+    """What `set_num_interop_threads` was given, or else the default number of threads."""
+    return _interop_count
+
+
+def set_num_interop_threads(num: int) -> None:
+    """Accepted and remembered. It changes nothing, as only the program's own threads run two ops at once."""
+    global _interop_count
+    _interop_count = _positive("set_num_interop_threads", num)
+
+
+def _positive(name: str, count: int) -> int:
+    if operator.index(count) < 1:
+        raise RuntimeError(f"{name}: got {count}; it takes a positive number")
+    return operator.index(count)

@@ -9,8 +9,6 @@ import collections
 import contextlib
 import enum
 import importlib
-import operator
-import re
 import sys
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
@@ -22,23 +20,9 @@ import evenflow
 from evenflow.compat import pytree
 from evenflow.compat.placeholders import Lacking, lacking_class
 from evenflow.core.namespaces import lacks, serve_lazily
-from evenflow.version import __version__
+from evenflow.version import Version, __version__
 
 PYTORCH_RELEASE = "2.13.0"
-
-
-def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], bool]:
-    def release(version: object) -> list[int]:
-        return [*map(int, re.findall(r"\d+", str(version).partition("+")[0])), 0, 0, 0][:3]
-
-    return lambda version, other: compare(release(version), release(other))
-
-
-class Version(str):
-    """Text that is ordered as a release number, so that `torch.__version__ >= "2.2"` holds."""
-
-    __lt__, __le__ = _by_release(operator.lt), _by_release(operator.le)
-    __gt__, __ge__ = _by_release(operator.gt), _by_release(operator.ge)
 
 
 def _ignored(*args: object, **kwargs: object) -> None:

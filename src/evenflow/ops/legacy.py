@@ -84,3 +84,12 @@ class LegacyType(type):
 def legacy_type(dtype: DType) -> LegacyType:
     members = {"dtype": dtype, "__module__": "evenflow", "__doc__": f"Tensors of {dtype.name}."}
     return LegacyType(f"{LEGACY_NAMES[dtype]}Tensor", (), members)
+
+
+def typename(obj: object, /) -> str:
+    """The legacy type of a tensor, or the dotted name of a class, a function or any other object's class."""
+    if isinstance(obj, Tensor):
+        return str(obj.type())
+    named: Any = obj if hasattr(obj, "__name__") else type(obj)
+    module, name = getattr(named, "__module__", None), getattr(named, "__qualname__", named.__name__)
+    return str(name) if module in (None, "builtins") else f"{module}.{name}"

@@ -22,6 +22,7 @@ from evenflow.ops.storage import UntypedStorage
 from evenflow.serialization import vocabulary
 from evenflow.serialization.loading import File
 from evenflow.serialization.vocabulary import TypedStorage
+from evenflow.version import Version
 
 _ALIGNMENT = 64  # of each entry's bytes in the file, for readers that map it
 
@@ -56,6 +57,8 @@ class _Pickler(pickle._Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         if name := vocabulary.pytorch_name(obj):
             self.write(pickle.GLOBAL + "{0}\n{2}\n".format(*name.rpartition(".")).encode())  # type: ignore[attr-defined]
+        elif isinstance(obj, Version):  # as text, which every reader allows
+            self.save(str(obj))
         else:
             super().save(obj, save_persistent_id)  # type: ignore[misc]
 
