@@ -1,6 +1,7 @@
 """The small namespaces: `compile`, `cuda`, `distributed`, `hub` and TensorBoard logs."""
 
 import hashlib
+import importlib
 
 import pytest
 from harness import agree
@@ -55,3 +56,9 @@ def test_summary_writer_takes_tensors(tmp_path):
     (events,) = tmp_path.iterdir()
     assert b"the_loss\x15\x00\x00\xc0\x3f" in events.read_bytes()
     assert b"the_weights" in events.read_bytes()
+
+
+@pytest.mark.parametrize("namespace", ["nn", "nn.utils", "optim", "optim.lr_scheduler", "autograd"])
+def test_the_upper_layers_say_what_they_lack(namespace):
+    with pytest.raises(AttributeError, match=f"evenflow lacks `torch.{namespace}.Absent`"):
+        importlib.import_module(f"evenflow.{namespace}").Absent  # noqa: B018

@@ -8,6 +8,7 @@ from evenflow.autograd.anomaly_mode import (
 from evenflow.autograd.function import Function as Function
 from evenflow.autograd.gradcheck import gradcheck as gradcheck, gradgradcheck as gradgradcheck
 from evenflow.autograd.variable import Variable as Variable
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
 from evenflow.engine.backward import backward as backward, grad as grad
 from evenflow.engine.grad_mode import (
     enable_grad as enable_grad,
@@ -15,3 +16,5 @@ from evenflow.engine.grad_mode import (
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
+
+_serve_lazily(__name__)

@@ -8,6 +8,7 @@ from typing import Any, TypeVar, dataclass_transform
 
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
+from evenflow.engine.tensor import Tensor
 from evenflow.nn import init
 from evenflow.nn.modules.module import Module
 from evenflow.nn.parameter import Parameter
@@ -65,7 +66,7 @@ def blank_parameter(shape: Ints, device: DeviceLike | None, dtype: DType | None,
     return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
 
 
-def fill_uniform(fan_in: int, *parameters: Parameter | None) -> None:
+def fill_uniform(fan_in: int, *parameters: Tensor | None) -> None:
     """The default initialisation: uniform within 1 / sqrt(fan_in)."""
     bound = fan_in**-0.5 if fan_in else 0.0
     for parameter in parameters:

@@ -1,5 +1,6 @@
 """Schedules for the learning rate. Call a scheduler's `step` after the optimizer's."""
 
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
 from evenflow.optim.lr_scheduler._base import (
     ChainedScheduler as ChainedScheduler,
     LRScheduler as LRScheduler,
@@ -23,3 +24,5 @@ from evenflow.optim.lr_scheduler._factors import (
 from evenflow.optim.lr_scheduler._plateau import ReduceLROnPlateau as ReduceLROnPlateau
 
 _LRScheduler = LRScheduler  # the older name, which many programs subclass
+
+_serve_lazily(__name__)
