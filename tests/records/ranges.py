@@ -16,11 +16,9 @@ def calls(*argument_lists):
 
 
 STEPS = [(TAIL,), (0,), (2, 9), (9, 1, -3), (1, 1, -1), (1.0, 7.5, 2), (1, 0), (0, 1, 0), (0, INF), (NAN,), (0, 3, -1)]
-WINDOWS = calls((8,), (7, False), (1,), (0,), (-1,))
 
 RECORDS = [
     Record("arange", lambda make: [*calls(*STEPS)(make), args(1, 4, out=make(3, grad=False))]),
     Record("linspace", calls((0, 66, TAIL), (9, 1, 4), (0.5, 7.25, 3), (3, 5, 1), (0, 1, 0), (0, 1, -1), (0, 1, 2.0))),
     Record("logspace", calls((0, 2, 3), (1, 4, 4, 2), (1, 5, 1), (0, 1, 0), (0, 1, -1))),
-    *(Record(f"{name}_window", WINDOWS, ["int64", "float32", "float64"]) for name in ("hann", "hamming", "blackman")),
 ]

@@ -1,6 +1,6 @@
-from harness import FLOATS, TAIL, Record, args
+from harness import TAIL, Record, args, binary
 
-from records.elementary import EDGES, SOME, curve, surface
+from records.elementary import EDGES, SOME, curve
 
 
 def decimals(make):
@@ -9,19 +9,14 @@ def decimals(make):
         yield args(make(TAIL, low=-99, high=99), decimals=count)
 
 
-def exponents(make):
-    # PyTorch's gradient is 0 for a negative integer exponent, which is wrong.
-    yield from surface(low=0)(make)
-    yield args(make(TAIL), make(TAIL, low=0, dtype="int32"))
-    if make.dtype == "float32":
-        yield args(make.of([1e-44, 3e38, 0, 1]), make.of([270, -270, 9999, -9999], "int64"))
+def steps(make):
+    yield from binary()(make)
+    yield args(make(70, low=0, high=0), make(70))
+    yield args(make(3), make(3, dtype="int8"))
 
 
 RECORDS = [
     *(Record(name, curve(), SOME) for name in ["floor", "ceil", "trunc", "frac"]),
     Record("round", decimals, SOME),
-    Record("copysign", surface(scalar=True), SOME),
-    Record("nextafter", surface(), ["int32", *FLOATS], slack=0),
-    Record("ldexp", exponents, SOME),
-    Record("frexp", curve([*EDGES, 1e-40, -1e-310]), ["int32", *FLOATS]),
+    Record("heaviside", steps),
 ]

@@ -18,7 +18,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.ops.counting import Histogram
 from evenflow.ops.creation import Options, Sizes
 from evenflow.ops.extremes import Bounds, Selection
-from evenflow.ops.rounding import Frexp
+from evenflow.ops.float_parts import Frexp
 from evenflow.ops.storage import UntypedStorage
 from evenflow.ops.vector_norms import Order
 

@@ -16,9 +16,10 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr
 from evenflow.formula.expr import Expr
 from evenflow.formula.floats import at_least, at_most
-from evenflow.ops.comparison import blend as where
-from evenflow.ops.copying import fill_value
-from evenflow.ops.elementary import UNARY, exp, sigmoid
+from evenflow.ops.arguments import number_in
+from evenflow.ops.declaring import EVERY_FORM
+from evenflow.ops.elementary import exp, sigmoid
+from evenflow.ops.masking import blend as where
 from evenflow.ops.special_functions import NORMAL_PEAK, ndtr
 from evenflow.ops.trigonometry import tanh
 
@@ -32,14 +33,11 @@ def _applied(activation: Pointwise, inplace: bool, input: Tensor, *coefficients:
     return activation.overwrite(input, *coefficients) if inplace else activation.run(input, *coefficients)
 
 
-def _in_dtype(name: str, input: Tensor, *numbers: Number) -> list[Number]:
-    """An integer tensor is compared with the whole part of a float."""
-    fitted = [fill_value(name, number, input.dtype) for number in numbers]
-    return fitted if input.dtype.is_floating_point else [int(number) for number in fitted]
-
-
 @pointwise(
-    UNARY, accepts=NUMBERS, refusal=RuntimeError, derivative=Fused(lambda grad, result: where(result <= 0, 0, grad))
+    EVERY_FORM,
+    accepts=NUMBERS,
+    refusal=RuntimeError,
+    derivative=Fused(lambda grad, result: where(result <= 0, 0, grad)),
 )
 def relu(input: Expr) -> Expr:
     """0 in place of what is negative."""
@@ -92,7 +90,8 @@ def _threshold(input: Expr, limit: Expr, value: Expr) -> Expr:
 @op(FUNCTION | FUNCTIONAL | IN_PLACE_FUNCTION)
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
     """`value` in place of what is not above `threshold`."""
-    return _applied(_threshold, inplace, input, *_in_dtype("threshold", input, threshold, value))
+    limit, filler = number_in("threshold", threshold, input.dtype), number_in("threshold", value, input.dtype)
+    return _applied(_threshold, inplace, input, limit, filler)
 
 
 @_activation(
@@ -112,7 +111,8 @@ def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     if min_val <= -1 and not input.dtype.is_signed:
         raise RuntimeError(f"hardtanh: got min_val {min_val}; {input.dtype.name} takes no negative limit")
-    return _applied(_hardtanh, inplace, input, *_in_dtype("hardtanh", input, min_val, max_val))
+    low, high = number_in("hardtanh", min_val, input.dtype), number_in("hardtanh", max_val, input.dtype)
+    return _applied(_hardtanh, inplace, input, low, high)
 
 
 @op(FUNCTIONAL)
@@ -327,6 +327,7 @@ def _tanh(input: Tensor) -> Tensor:
     return tanh(input)
 
 
+# `nn.functional.relu_` and its like.
 for _name in ("relu", "leaky_relu", "threshold", "hardtanh", "elu", "selu", "celu"):
     _function = PUBLISHED[FUNCTIONAL][_name]
     publish(FUNCTIONAL, f"{_name}_", functools.wraps(_function)(functools.partial(_function, inplace=True)))

@@ -7,12 +7,13 @@ from evenflow.core.meta import Meta
 from evenflow.core.promotion import common_dtype, dtype_of
 from evenflow.core.scalars import Number, as_number
 from evenflow.engine.pointwise import Call, TensorOrNumber
-from evenflow.engine.pointwise_forms import USUAL, choice, pointwise
-from evenflow.engine.registry import BOTH, FUNCTION, IN_PLACE_FUNCTION, METHOD, PUBLISHED, op, publish, require_dtype
+from evenflow.engine.pointwise_forms import choice, pointwise
+from evenflow.engine.registry import BOTH, FUNCTION, METHOD, PUBLISHED, op, publish, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import integers
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add
+from evenflow.ops.declaring import EVERY_FORM, flat
 
 
 @pointwise(operator="add", overflows=True, derivative={"input": lambda grad: grad, "other": lambda grad: grad})
@@ -101,7 +102,7 @@ def mul(input: Expr, other: Expr) -> Expr:
 
 
 @pointwise(
-    USUAL | IN_PLACE_FUNCTION,
+    EVERY_FORM,
     operator="neg",
     overflows=True,
     accepts=NUMBERS,
@@ -123,22 +124,23 @@ def positive(input: Tensor) -> Tensor:
 publish(METHOD, "__pos__", positive)
 
 
-@pointwise(derivative=lambda grad: grad.new_zeros(grad.shape))
+@pointwise(derivative=flat)
 def sign(input: Expr) -> Expr:
     """1, 0 or -1. NaN gives 0."""
     return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
 
 
 @pointwise(
+    name="abs",
     operator="abs",
     overflows=True,
     accepts=NUMBERS,
     aliases=["absolute"],
     derivative=lambda grad, input: grad * sign(input),
 )
-def abs(input: Expr) -> Expr:
+def magnitude(input: Expr) -> Expr:
     """The magnitude. The lowest value of a signed integer dtype is its own."""
-    return input.__abs__()
+    return abs(input)
 
 
 publish(FUNCTION, "abs_", PUBLISHED[METHOD]["abs_"])  # its alias has no such form
@@ -213,25 +215,25 @@ def _require_lerp_dtypes(input: Meta, end: Meta, weight: Meta | type) -> None:
 def lerp(input: Expr, end: Expr, weight: Expr) -> Expr:
     """The point that lies the fraction `weight` of the way from `input` to `end`."""
     # Starting from the nearer end makes both ends exact.
-    is_near = weight.__abs__() < 0.5
+    is_near = abs(weight) < 0.5
     return multiply_add(where(is_near, weight, weight - 1), end - input, where(is_near, input, end))
 
 
 def _true_gcd(input: Expr, other: Expr) -> Expr:
-    return integers.greatest_common_divisor(input, other).to(float64).__abs__()
+    return abs(integers.greatest_common_divisor(input, other).to(float64))
 
 
 def _true_lcm(input: Expr, other: Expr) -> Expr:
-    return where(input == 0, 0, (input.to(float64) / _true_gcd(input, other) * other.to(float64)).__abs__())
+    return where(input == 0, 0, abs(input.to(float64) / _true_gcd(input, other) * other.to(float64)))
 
 
-@pointwise(USUAL | IN_PLACE_FUNCTION, accepts=INTEGERS, overflows=_true_gcd)
+@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_true_gcd)
 def gcd(input: Expr, other: Expr) -> Expr:
     """The greatest common divisor."""
     return integers.greatest_common_divisor(input, other)
 
 
-@pointwise(USUAL | IN_PLACE_FUNCTION, accepts=INTEGERS, overflows=_true_lcm)
+@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_true_lcm)
 def lcm(input: Expr, other: Expr) -> Expr:
     """The least common multiple."""
     return integers.least_common_multiple(input, other)

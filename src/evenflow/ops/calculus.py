@@ -10,6 +10,7 @@ from evenflow.core.dtypes import NUMBERS
 from evenflow.core.shapes import Dims, replaced, wrap_dim, wrap_dims
 from evenflow.engine.registry import BOTH, FUNCTION, op, require_dtype
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import both_given
 from evenflow.ops.joining import cat
 
 
@@ -31,19 +32,19 @@ def diff(
             "it takes n >= 0 and tensors with the same number of dimensions, at least one"
         )
     dim = wrap_dim("diff", dim, input.ndim)
-    result = cat(parts, dim) if parts[1:] and n else input
+    result = cat(parts, dim) if len(parts) > 1 and n else input
     for _ in range(min(n, result.shape[dim])):
         earlier, later = _neighbours(result, dim)
         result = later != earlier if result.dtype is dtypes.bool_ else later - earlier
     return result.clone() if result is input else result
 
 
-def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, float, int]:
+def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: int) -> tuple[Tensor, float, int]:
     """A tensor and a factor whose product is the area of each trapezoid, and `dim` counted from the front."""
     if not y.ndim:
         raise IndexError(f"{name}: a 0-dim tensor has no dimension to integrate along")
     if x is not None and dx is not None:
-        raise TypeError(f"{name}: got both `x` and `dx`; it takes one of them")
+        raise both_given(name, "`x`", "`dx`")
     dim = wrap_dim(name, dim, y.ndim)
     heights = operator.add(*_neighbours(y, dim))
     if x is None:
@@ -58,14 +59,14 @@ def _doubled_areas(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim
 @op(FUNCTION, accepts=NUMBERS, refusal=RuntimeError, aliases=["trapz"])
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """The integral by the trapezoidal rule, of samples taken at `x`, or `dx` apart."""
-    areas, factor, dim = _doubled_areas("trapezoid", y, x, dx, dim)
+    areas, factor, dim = _trapezoids("trapezoid", y, x, dx, dim)
     return areas.sum(dim) * factor if y.shape[dim] else y.new_zeros(replaced(y.shape, dim))
 
 
 @op(FUNCTION, accepts=NUMBERS, refusal=RuntimeError)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """`trapezoid` up to each sample but the first."""
-    areas, factor, dim = _doubled_areas("cumulative_trapezoid", y, x, dx, dim)
+    areas, factor, dim = _trapezoids("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim) * factor
 
 
@@ -88,7 +89,7 @@ def _slopes(samples: Tensor, spacing: Tensor | float, edge_order: int) -> Tensor
     return cat([first, chords[..., :-1] + bends * steps[:-1], last], -1)
 
 
-@op(FUNCTION, accepts=NUMBERS[1:], refusal=RuntimeError)
+@op(FUNCTION, accepts=tuple(dtype for dtype in NUMBERS if dtype.is_signed), refusal=RuntimeError)
 def gradient(
     input: Tensor,
     *,

@@ -9,16 +9,16 @@ from evenflow.core.dtypes import NUMBERS, bool_
 from evenflow.core.meta import Meta
 from evenflow.core.promotion import common_dtype
 from evenflow.core.scalars import limits
+from evenflow.engine.derivatives import differentiable
 from evenflow.engine.pointwise import Call, TensorOrNumber
-from evenflow.engine.pointwise_forms import USUAL, choice, pointwise
-from evenflow.engine.registry import BOTH, IN_PLACE_FUNCTION, require_dtype
+from evenflow.engine.pointwise_forms import choice, pointwise
+from evenflow.engine.registry import BOTH, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import primitives
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import is_nan
-from evenflow.ops.comparison import dropped, kept
-
-_EVERY_FORM = USUAL | IN_PLACE_FUNCTION
+from evenflow.ops.declaring import EVERY_FORM
+from evenflow.ops.masking import dropped, kept
 
 
 def _share_again(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
@@ -93,7 +93,7 @@ def _refuse_bool_scalar(name: str, input: Meta, bound: Meta | type) -> None:
 
 
 @pointwise(
-    _EVERY_FORM,
+    EVERY_FORM,
     scalars=["min"],
     bounded=["min"],
     requires=functools.partial(_refuse_bool_scalar, "clamp_min"),
@@ -108,7 +108,7 @@ def clamp_min(input: Expr, min: Expr) -> Expr:
 
 
 @pointwise(
-    _EVERY_FORM,
+    EVERY_FORM,
     scalars=["max"],
     bounded=["max"],
     requires=functools.partial(_refuse_bool_scalar, "clamp_max"),
@@ -120,6 +120,12 @@ def clamp_min(input: Expr, min: Expr) -> Expr:
 def clamp_max(input: Expr, max: Expr) -> Expr:
     """`input`, lowered to `max` where it is above."""
     return primitives.minimum(input, max)
+
+
+@differentiable(input=lambda grad: grad)
+def floored(input: Tensor, floor: float) -> Tensor:
+    """A guard against a tiny divisor, which the gradient passes as if it were not there."""
+    return input.clamp_min(floor)
 
 
 def _require_bounds_alike(input: Meta, min: Meta | type, max: Meta | type) -> None:
@@ -142,7 +148,7 @@ def _clamp(input: Expr, min: Expr, max: Expr) -> Expr:
     return primitives.minimum(primitives.maximum(input, min), max)
 
 
-@choice(_EVERY_FORM, aliases=["clip"])
+@choice(EVERY_FORM, aliases=["clip"])
 def clamp(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Call:
     """`input`, kept between the bounds. Where they cross, the result is `max`."""
     if min is not None:
@@ -159,7 +165,7 @@ def _nan_to_num(input: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
     return where(is_nan(input), nan, where(input == math.inf, posinf, where(input == -math.inf, neginf, input)))
 
 
-@choice(_EVERY_FORM)
+@choice(EVERY_FORM)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Call:

@@ -54,7 +54,7 @@ def _distinct(
         results.append(inverse.view(input.shape) if dim is None else inverse)
     if return_counts:
         results.append(firsts.diff(append=firsts.new_full((1,), len(rows))))
-    return tuple(results) if results[1:] else results[0]
+    return tuple(results) if len(results) > 1 else results[0]
 
 
 @op(BOTH)

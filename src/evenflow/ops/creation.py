@@ -41,16 +41,14 @@ def resolved(
     """The dtype and device that the options ask for, or else the given ones, or else the defaults."""
     if unknown := options.keys() - Options.__annotations__.keys():
         raise TypeError(f"{name}: got an unexpected keyword argument {unknown.pop()!r}")
-    chosen, place = (
-        dtypes.dtype_from(name, options.get("dtype") or dtype or dtypes.defaults.dtype),
-        options.get("device"),
-    )
+    chosen = dtypes.dtype_from(name, options.get("dtype") or dtype or dtypes.defaults.dtype)
+    place = options.get("device")
     if options.get("layout") not in (None, Layout.strided):
         raise TypeError(f"{name}: got layout {options['layout']!r}; it takes {Layout.strided}")
     return chosen, placement(device if place is None else place)
 
 
-def blank(
+def unfilled(
     name: str, size: Sequence[Sizes], options: Options, dtype: DType | None = None, device: Device | None = None
 ) -> Tensor:
     """The tensor for a factory to fill, and then pass to `finished`."""
@@ -60,7 +58,7 @@ def blank(
     )
 
 
-def blank_like(name: str, input: Tensor, options: Options) -> Tensor:
+def unfilled_like(name: str, input: Tensor, options: Options) -> Tensor:
     dtype, device = resolved(name, options, input.dtype, input.device)
     return allocate(meta_like(input._meta, dtype, device, options.get("memory_format") or MemoryFormat.preserve_format))
 
@@ -74,80 +72,80 @@ def finished(tensor: Tensor, options: Options, fill: Number | None = None) -> Te
 @op(FUNCTION)
 def empty(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are whatever the memory held."""
-    return finished(blank("empty", sizes or [size], options), options)
+    return finished(unfilled("empty", sizes or [size], options), options)
 
 
 @op(FUNCTION)
 def zeros(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
-    return finished(blank("zeros", sizes or [size], options), options, 0)
+    return finished(unfilled("zeros", sizes or [size], options), options, 0)
 
 
 @op(FUNCTION)
 def ones(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
-    return finished(blank("ones", sizes or [size], options), options, 1)
+    return finished(unfilled("ones", sizes or [size], options), options, 1)
 
 
 @op(FUNCTION)
 def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
     """A tensor of one value, whose type gives the dtype by default."""
     number = number_from("full", fill_value)
-    return finished(blank("full", [size], options, scalars.natural_dtype(type(number))), options, number)
+    return finished(unfilled("full", [size], options, scalars.natural_dtype(type(number))), options, number)
 
 
 @op(FUNCTION)
 def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
     """A 0-dim tensor of one value, in the default floating dtype unless another is named."""
-    return finished(blank("scalar_tensor", [()], options), options, number_from("scalar_tensor", s))
+    return finished(unfilled("scalar_tensor", [()], options), options, number_from("scalar_tensor", s))
 
 
 @op(FUNCTION)
 def empty_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, layout, dtype and device of `input`."""
-    return finished(blank_like("empty_like", input, options), options)
+    return finished(unfilled_like("empty_like", input, options), options)
 
 
 @op(FUNCTION)
 def zeros_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with the shape, layout, dtype and device of `input`."""
-    return finished(blank_like("zeros_like", input, options), options, 0)
+    return finished(unfilled_like("zeros_like", input, options), options, 0)
 
 
 @op(FUNCTION)
 def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, layout, dtype and device of `input`."""
-    return finished(blank_like("ones_like", input, options), options, 1)
+    return finished(unfilled_like("ones_like", input, options), options, 1)
 
 
 @op(FUNCTION)
 def full_like(input: Tensor, fill_value: Number, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, layout, dtype and device of `input`."""
-    return finished(blank_like("full_like", input, options), options, number_from("full_like", fill_value))
+    return finished(unfilled_like("full_like", input, options), options, number_from("full_like", fill_value))
 
 
 @op(METHOD)
 def new_empty(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
-    return finished(blank("new_empty", sizes or [size], options, input.dtype, input.device), options)
+    return finished(unfilled("new_empty", sizes or [size], options, input.dtype, input.device), options)
 
 
 @op(METHOD)
 def new_zeros(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """`zeros`, with this tensor's dtype and device."""
-    return finished(blank("new_zeros", sizes or [size], options, input.dtype, input.device), options, 0)
+    return finished(unfilled("new_zeros", sizes or [size], options, input.dtype, input.device), options, 0)
 
 
 @op(METHOD)
 def new_ones(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
     """`ones`, with this tensor's dtype and device."""
-    return finished(blank("new_ones", sizes or [size], options, input.dtype, input.device), options, 1)
+    return finished(unfilled("new_ones", sizes or [size], options, input.dtype, input.device), options, 1)
 
 
 @op(METHOD)
 def new_full(input: Tensor, size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
     """`full`, with this tensor's dtype and device."""
-    result = blank("new_full", [size], options, input.dtype, input.device)
+    result = unfilled("new_full", [size], options, input.dtype, input.device)
     return finished(result, options, number_from("new_full", fill_value))
 
 

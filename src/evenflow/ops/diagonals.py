@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Callable
 from typing import Unpack
 
 from evenflow.core import dtypes
@@ -14,6 +15,7 @@ from evenflow.engine.kernels import Position
 from evenflow.engine.registry import BOTH, FUNCTION, IN_PLACE, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, view_of
 from evenflow.formula.expr import Expr, where
+from evenflow.ops.arguments import require_ndim
 from evenflow.ops.creation import Options, finished, ones, resolved, zeros
 from evenflow.ops.joining import cat
 from evenflow.ops.reshaping import at_least, given_tensors
@@ -26,8 +28,7 @@ def _banded(value: Expr, row: Expr, column: Expr, lowest: Expr, highest: Expr) -
 
 def _band(name: str, input: Tensor, lowest: int | None, highest: int | None) -> Tensor:
     """A copy with zeros outside some diagonals."""
-    if input.ndim < 2:
-        raise RuntimeError(f"{name}: got {input.ndim} dimensions; it takes at least 2")
+    require_ndim(name, input, 2)
     shape = input._meta.shape
     result = allocate(packed_meta(input.dtype, shape, input.device))
     limits = (-shape[-2] if lowest is None else lowest, shape[-1] if highest is None else highest)
@@ -128,20 +129,22 @@ def eye(n: int, m: int | None = None, **options: Unpack[Options]) -> Tensor:
     return finished(result, options)
 
 
-def _indices_of(name: str, keep: str, row: int, col: int, offset: int, options: Options) -> Tensor:
+def _indices_of(
+    name: str, keep: Callable[[Tensor, int], Tensor], row: int, col: int, offset: int, options: Options
+) -> Tensor:
     dtype, device = resolved(name, options, dtypes.int64)
     require_dtype(name, dtype, (dtypes.int32, dtypes.int64))
-    mask: Tensor = getattr(ones((), dtype=dtypes.bool_, device=device).expand(row, col), keep)(offset)
+    mask = keep(ones((), dtype=dtypes.bool_, device=device).expand(row, col), offset)
     return finished(mask.nonzero().t().to(dtype).contiguous(), options)
 
 
 @op(FUNCTION)
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows and the columns of the elements that `tril` keeps."""
-    return _indices_of("tril_indices", "tril", row, col, offset, options)
+    return _indices_of("tril_indices", tril, row, col, offset, options)
 
 
 @op(FUNCTION)
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
     """The rows and the columns of the elements that `triu` keeps."""
-    return _indices_of("triu_indices", "triu", row, col, offset, options)
+    return _indices_of("triu_indices", triu, row, col, offset, options)

@@ -5,15 +5,9 @@ from __future__ import annotations
 from evenflow.core.dtypes import FLOATS
 from evenflow.core.promotion import promote_types
 from evenflow.core.shapes import Dims, broadcast
-from evenflow.engine.derivatives import differentiable
 from evenflow.engine.registry import FUNCTION, FUNCTIONAL, op, require_dtype
 from evenflow.engine.tensor import Tensor
-
-
-@differentiable(input=lambda grad: grad)
-def floored(input: Tensor, floor: float) -> Tensor:
-    """A guard against a tiny divisor, which the gradient passes as if it were not there."""
-    return input.clamp_min(floor)
+from evenflow.ops.clamping import floored
 
 
 @op(FUNCTIONAL, accepts=FLOATS, refusal=RuntimeError)

@@ -13,8 +13,9 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.integers import floored_divmod, truncated_divmod
 from evenflow.formula.primitives import copysign, floor, libm, repeat, stored_dtype, trunc
+from evenflow.ops.declaring import flat
 
-_FLAT = {"input": lambda grad: grad.new_zeros(grad.shape), "other": lambda grad: grad.new_zeros(grad.shape)}
+_FLAT = {"input": flat, "other": flat}
 
 
 @pointwise(
@@ -72,9 +73,9 @@ def _divides_by_halves(input: object, other: object) -> bool:
     """A single divisor is kept in float32 instead."""
     if not isinstance(other, Tensor) or other.numel() == 1:
         return False
-    return (
-        common_dtype([input._meta if isinstance(input, Tensor) else type(as_number(input) or 0), other._meta]) in HALVES
-    )
+    # What is no number passes here, and the division itself refuses it.
+    dividend = input._meta if isinstance(input, Tensor) else type(as_number(input) or 0)
+    return common_dtype([dividend, other._meta]) in HALVES
 
 
 _ROUNDINGS = {None: true_divide, "trunc": _trunc_divide, "floor": _floored_divide}
@@ -132,5 +133,6 @@ def _float_fmod(a: Expr, b: Expr) -> Expr:
     )[0]
 
 
+# PyTorch still has the names that Python 2 gave to `/`.
 for _prefix in ("", "r", "i"):
     publish(METHOD, f"__{_prefix}div__", PUBLISHED[METHOD][f"__{_prefix}truediv__"])

@@ -2,40 +2,34 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Callable
 
 from evenflow.core.dtypes import FLOATS
-from evenflow.core.promotion import Promotion
 from evenflow.engine.fusion import Fused
 from evenflow.engine.pointwise import Call, Pointwise, TensorOrNumber
-from evenflow.engine.pointwise_forms import USUAL, choice, pointwise
-from evenflow.engine.registry import BOTH, IN_PLACE_FUNCTION, SPECIAL, Form, require_tensor
+from evenflow.engine.pointwise_forms import choice, pointwise
+from evenflow.engine.registry import BOTH, SPECIAL, require_tensor
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, primitives
 from evenflow.formula.expr import Expr
-from evenflow.ops.comparison import blend as where
-
-UNARY: Form = USUAL | IN_PLACE_FUNCTION
-real: Callable[..., Callable[[Callable[..., Expr]], Pointwise]] = functools.partial(
-    pointwise, promote=Promotion.TO_FLOAT
-)
+from evenflow.ops.declaring import EVERY_FORM, floating
+from evenflow.ops.masking import blend as where
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: grad / (2 * result)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad / (2 * result)))
 def sqrt(input: Expr) -> Expr:
     """The square root."""
     return primitives.sqrt(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: -0.5 * grad * (result * result * result)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: -0.5 * grad * (result * result * result)))
 def rsqrt(input: Expr) -> Expr:
     """The reciprocal of the square root."""
     return 1 / primitives.sqrt(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: -grad * (result * result)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: -grad * (result * result)))
 def reciprocal(input: Expr) -> Expr:
     """`1 / input`."""
     return 1 / input
@@ -53,49 +47,49 @@ def hypot(input: Expr, other: Expr) -> Expr:
     return primitives.libm("hypot", input, other)
 
 
-@real(UNARY, derivative=lambda grad, result: grad * result)
+@floating(EVERY_FORM, derivative=lambda grad, result: grad * result)
 def exp(input: Expr) -> Expr:
     """e to the power of `input`."""
     return elementary.exp(input)
 
 
-@real(UNARY | SPECIAL, derivative=Fused(lambda grad, result: grad * result * math.log(2)))
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * result * math.log(2)))
 def exp2(input: Expr) -> Expr:
     """2 to the power of `input`."""
     return elementary.exp2(input)
 
 
-@real(UNARY | SPECIAL, derivative=Fused(lambda grad, result: grad * (result + 1)))
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * (result + 1)))
 def expm1(input: Expr) -> Expr:
     """`exp(input) - 1`, precise near 0."""
     return elementary.expm1(input)
 
 
-@real(UNARY, derivative=lambda grad, input: grad / input)
+@floating(EVERY_FORM, derivative=lambda grad, input: grad / input)
 def log(input: Expr) -> Expr:
     """The natural logarithm."""
     return elementary.log(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, input: grad / (input * math.log(2))))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(2))))
 def log2(input: Expr) -> Expr:
     """The logarithm to base 2."""
     return elementary.log2(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, input: grad / (input * math.log(10))))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(10))))
 def log10(input: Expr) -> Expr:
     """The logarithm to base 10."""
     return elementary.log10(input)
 
 
-@real(UNARY | SPECIAL, derivative=Fused(lambda grad, input: grad / (input + 1)))
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, input: grad / (input + 1)))
 def log1p(input: Expr) -> Expr:
     """`log(1 + input)`, precise near 0."""
     return elementary.log1p(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: grad * (1 - result) * result))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result) * result))
 def sigmoid(input: Expr) -> Expr:
     """The logistic function, `1 / (1 + exp(-input))`."""
     return elementary.sigmoid(input)
@@ -111,17 +105,17 @@ def _logit_slope(grad: Tensor, input: Tensor, margin: float, outside: float) -> 
     return where(input < margin, outside, where(input > 1 - margin, outside, grad / (input * (1 - input))))
 
 
-@real(derivative=lambda grad, input: _logit_slope(grad, input, 0, math.nan))
+@floating(derivative=lambda grad, input: _logit_slope(grad, input, 0, math.nan))
 def _logit(input: Expr) -> Expr:
     return elementary.log(input / (1 - input))
 
 
-@real(name="logit", coefficients=["eps"], derivative=lambda grad, input, eps: _logit_slope(grad, input, eps, 0))
+@floating(name="logit", coefficients=["eps"], derivative=lambda grad, input, eps: _logit_slope(grad, input, eps, 0))
 def _clamped_logit(input: Expr, eps: Expr) -> Expr:
     return _logit.formula(expr.where(input < eps, eps, expr.where(input > 1 - eps, 1 - eps, input)))
 
 
-@choice(UNARY | SPECIAL)
+@choice(EVERY_FORM | SPECIAL)
 def logit(input: Tensor, eps: float | None = None) -> Call:
     """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
     return _logit.on(input) if eps is None or eps < 0 else _clamped_logit.on(input, eps)
@@ -173,7 +167,7 @@ def _xlogy_slope(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
     return where((input == 0) & (other <= 0), 0, _xlogy(grad, other))
 
 
-@real(
+@floating(
     derivative={
         "input": _xlogy_slope,
         "other": lambda grad, input, other: grad * input / other,
@@ -183,7 +177,7 @@ def _xlogy(input: Expr, other: Expr) -> Expr:
     return _weighted_log(input, other, elementary.log(other))
 
 
-@choice(UNARY | SPECIAL)
+@choice(EVERY_FORM | SPECIAL)
 def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Call:
     """`input * log(other)`, and 0 where `input` is 0."""
     return _with_a_tensor(_xlogy, input, other)
@@ -193,7 +187,7 @@ def _xlog1py_slope(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor
     return where((input == 0) & (other <= -1), 0, _xlog1py(grad, other))
 
 
-@real(
+@floating(
     derivative={
         "input": _xlog1py_slope,
         "other": lambda grad, input, other: grad * input / (other + 1),
@@ -209,7 +203,7 @@ def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Call:
     return _with_a_tensor(_xlog1py, input, other)
 
 
-@real(SPECIAL, derivative=Fused(lambda grad, input: -grad * (1 + log(input))))
+@floating(SPECIAL, derivative=Fused(lambda grad, input: -grad * (1 + log(input))))
 def entr(input: Expr) -> Expr:
     """The entropy term `-input * log(input)`: 0 at 0, and minus infinity below."""
     return expr.where(input < 0, -math.inf, _weighted_log(-input, input, elementary.log(input)))

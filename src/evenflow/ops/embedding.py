@@ -132,7 +132,8 @@ def embedding_bag(
         raise ValueError(f"embedding_bag: got mode {mode!r}; it takes sum, mean, or max with plain dense gradients")
     if per_sample_weights is not None and mode != "sum":
         raise NotImplementedError(f"embedding_bag: got per_sample_weights in mode {mode!r}; they take 'sum'")
-    (bags, count), input = _bag_numbers(input, offsets, include_last_offset), input.reshape(-1)
+    bags, count = _bag_numbers(input, offsets, include_last_offset)
+    input = input.reshape(-1)
     require_dtype("embedding_bag", weight.dtype, dtypes.FLOATS, RuntimeError)
     try:
         rows = embedding(input, weight, padding_idx, max_norm, norm_type, scale_grad_by_freq, sparse)

@@ -6,11 +6,11 @@ from evenflow.core import dtypes
 from evenflow.core.shapes import broadcast, replaced, wrap_dim
 from evenflow.engine.registry import BOTH, op, write_out
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.lookup import (
     elements_lookup,
     gathered,
     require_index,
-    require_same_dtype,
     require_vector,
     slices_lookup,
     unshared,
@@ -20,7 +20,7 @@ from evenflow.ops.lookup import (
 def _delivered(name: str, result: Tensor, out: Tensor | None, *operands: Tensor) -> Tensor:
     """Unlike that of most ops, `out` must have the result's dtype, and may not share memory with an operand."""
     if out is not None:
-        require_same_dtype(name, out, result)
+        require_same_dtype(name, out._meta, result._meta)
         for operand in operands:
             unshared(name, out, operand)
         write_out(name, result, out)

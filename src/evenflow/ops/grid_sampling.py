@@ -10,6 +10,7 @@ from evenflow.core.dtypes import FLOATS
 from evenflow.core.shapes import replaced
 from evenflow.engine.registry import FUNCTION, FUNCTIONAL, op, require_dtype
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.joining import stack
 from evenflow.ops.ranges import arange, linspace
 from evenflow.ops.resampling import neighbour_weights
@@ -64,8 +65,7 @@ def _require_grid(input: Tensor, grid: Tensor, mode: str) -> None:
     if 0 in input.shape[2:] or (mode == "bicubic" and spatial == 3):
         raise RuntimeError(f"grid_sample: cannot sample shape {list(input.shape)} in mode {mode!r}")
     require_dtype("grid_sample", input.dtype, FLOATS)
-    if grid.dtype is not input.dtype:
-        raise RuntimeError(f"grid_sample: got {input.dtype.name} and a grid of {grid.dtype.name}; they must agree")
+    require_same_dtype("grid_sample", input._meta, grid._meta)
 
 
 @op(FUNCTIONAL)

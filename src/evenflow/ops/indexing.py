@@ -17,6 +17,7 @@ from evenflow.engine.indexed import replace
 from evenflow.engine.overlap import apart_from, require_distinct_elements
 from evenflow.engine.registry import BOTH, METHOD, op
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.construction import tensor
 from evenflow.ops.copying import fill_value
 from evenflow.ops.lookup import (
@@ -24,7 +25,6 @@ from evenflow.ops.lookup import (
     Lookup,
     gathered,
     require_index,
-    require_same_dtype,
     scatter_into,
     slices_lookup,
 )
@@ -186,7 +186,7 @@ def _put(target: Tensor, selectors: Selectors, values: Tensor | Number, accumula
     if isinstance(values, Tensor):
         if broadcast("index_put", values.shape, lookup.shape) != lookup.shape:
             raise RuntimeError(f"index_put: values of shape {list(values.shape)} do not fit {list(lookup.shape)}")
-        require_same_dtype("index_put", target, values)
+        require_same_dtype("index_put", target._meta, values._meta)
     return scatter_into(target, indices, values, lookup, operator.add if accumulate else replace)
 
 

@@ -77,13 +77,6 @@ def require_vector(op: str, index: Tensor, refusal: type[Exception] = IndexError
         raise refusal(f"{op}: got an index of shape {list(index.shape)}; it takes a vector or a 0-dim tensor")
 
 
-def require_same_dtype(op: str, target: Tensor, source: Tensor) -> None:
-    if source._meta.dtype is not target._meta.dtype:
-        raise RuntimeError(
-            f"{op}: got {source.dtype.name} values for a {target.dtype.name} tensor; convert them with to()"
-        )
-
-
 @shape_cache
 def _arranged(meta: Meta, lookup: Lookup) -> Meta:
     """A tensor as `indexed` takes it: the dimensions to select from, and then those of the selection."""

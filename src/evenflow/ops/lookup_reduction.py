@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
@@ -66,22 +67,32 @@ def _extreme_shares(
     return own / ties, given / gathered(ties, (index,), lookup)
 
 
+class _Product(NamedTuple):
+    """Factors with their zeros kept apart, so that one can be taken out again without a division by 0."""
+
+    nonzero: Tensor  # the product of those that are not 0
+    zero_count: Tensor
+    zero_sum: Tensor  # always 0, but the second derivative flows through it
+
+    @classmethod
+    def of_each(cls, factors: Tensor) -> _Product:
+        is_zero, zeros = (factors == 0).to(factors.dtype), factors.where(factors == 0, 0)
+        return cls(factors - zeros + is_zero, is_zero, zeros)
+
+    def without(self, factor: _Product) -> Tensor:
+        count, zeros = self.zero_count - factor.zero_count, self.zero_sum - factor.zero_sum
+        return self.nonzero / factor.nonzero * ((count == 0) + (count == 1) * zeros)
+
+
 def _other_factors(input: Tensor, index: Tensor, values: Tensor, lookup: Lookup) -> tuple[Tensor, Tensor]:
-    """For each factor, the product of the others. Zeros are kept apart, so that nothing divides by one."""
-
-    def parts(factors: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        is_zero = (factors == 0).to(factors.dtype)
-        zeros = factors.where(factors == 0, 0)  # all 0, but the second derivative flows through them
-        return factors - zeros + is_zero, is_zero, zeros
-
-    def others(totals: Sequence[Tensor], own: Sequence[Tensor]) -> Tensor:
-        product, count, zeros = totals[0] / own[0], totals[1] - own[1], totals[2] - own[2]
-        return product * ((count == 0) + (count == 1) * zeros)
-
-    own, given = parts(input), parts(values)
-    totals = [_folded(own[0], index, given[0], lookup, "prod", True)]
-    totals += [own[part] + summed(given[part], (index,), lookup, input._meta.shape) for part in (1, 2)]
-    return others(totals, own), others([gathered(total, (index,), lookup) for total in totals], given)
+    """For each factor, the product of the others."""
+    own, given, shape = _Product.of_each(input), _Product.of_each(values), input._meta.shape
+    total = _Product(
+        _folded(own.nonzero, index, given.nonzero, lookup, "prod", True),
+        own.zero_count + summed(given.zero_count, (index,), lookup, shape),
+        own.zero_sum + summed(given.zero_sum, (index,), lookup, shape),
+    )
+    return total.without(own), _Product(*(gathered(part, (index,), lookup) for part in total)).without(given)
 
 
 def _folded_gradients(

@@ -14,10 +14,12 @@ from evenflow.engine.grad_mode import MODE
 from evenflow.engine.pointwise_forms import pointwise
 from evenflow.engine.registry import FUNCTIONAL, op, require_castable, require_dtype
 from evenflow.engine.tensor import Tensor
-from evenflow.formula.elementary import exp, log, log1p
+from evenflow.formula.elementary import log, log1p
 from evenflow.formula.expr import Expr, where
-from evenflow.formula.primitives import maximum, minimum
-from evenflow.ops.distances import floored
+from evenflow.formula.primitives import maximum
+from evenflow.ops.activations import logsigmoid
+from evenflow.ops.arguments import require_same_dtype
+from evenflow.ops.clamping import floored
 from evenflow.ops.loss_reduction import chosen_reduction, reduced
 
 _LOWEST_LOG = -100.0  # so that a certain, wrong prediction has a finite loss
@@ -173,8 +175,7 @@ def binary_cross_entropy(
     name = "binary_cross_entropy"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     _require_same_shape(name, input, "target", target)
-    if target.dtype is not input.dtype:
-        raise RuntimeError(f"{name}: got {input.dtype.name} and {target.dtype.name}; both must have one dtype")
+    require_same_dtype(name, input._meta, target._meta)
     losses = _binary_cross_entropy(input, target)
     for role, values in (("input", input), ("target", target)):
         if not ((values >= 0) & (values <= 1)).all():
@@ -182,12 +183,6 @@ def binary_cross_entropy(
                 f"{name}: all elements of the {role} must lie in [0, 1]; for logits use {name}_with_logits"
             )
     return reduced(_scaled(name, losses, weight), reduction)
-
-
-@pointwise(derivative=lambda grad, input: grad * -(-input).sigmoid())
-def _surprise(input: Expr) -> Expr:
-    """`-log(sigmoid(input))`."""
-    return log1p(exp(-abs(input))) - minimum(input, 0)
 
 
 @op(FUNCTIONAL)
@@ -207,8 +202,8 @@ def binary_cross_entropy_with_logits(
     require_dtype(name, input.dtype, FLOATS)
     require_castable(name, input.dtype, target.dtype)
     x, y = input.to(dtypes.widened(input.dtype)), target.to(dtypes.widened(target.dtype))
-    surprise = _scaled(name, _surprise(x), None if pos_weight is None else (pos_weight - 1) * y + 1)
-    return reduced(_scaled(name, (1 - y) * x + surprise, weight), reduction).to(target.dtype)
+    likelihood = _scaled(name, logsigmoid(x), None if pos_weight is None else (pos_weight - 1) * y + 1)
+    return reduced(_scaled(name, (1 - y) * x - likelihood, weight), reduction).to(target.dtype)
 
 
 @op(FUNCTIONAL, accepts=FLOATS)
@@ -233,7 +228,7 @@ def multilabel_soft_margin_loss(
 ) -> Tensor:
     """The binary cross-entropy of logits, averaged over the classes in the last dimension."""
     reduction = chosen_reduction("multilabel_soft_margin_loss", size_average, reduce, reduction)
-    losses = target * _surprise(input) + (1 - target) * _surprise(-input)
+    losses = -(target * logsigmoid(input) + (1 - target) * logsigmoid(-input))
     return reduced((losses if weight is None else losses * weight).sum(input.ndim - 1) / input.size(-1), reduction)
 
 

@@ -138,10 +138,8 @@ def _declare(rank: int) -> None:
         images = as_batch(unpool, input, rank)
         if indices.shape != input.shape or indices.dtype is not dtypes.int64:
             raise RuntimeError(f"{unpool}: got indices of {indices._meta}; they must be int64{list(input.shape)}")
-        taps, pads = (
-            each_dim(unpool, "kernel_size", kernel_size, rank, 1),
-            each_dim(unpool, "padding", padding, rank, 0),
-        )
+        taps = each_dim(unpool, "kernel_size", kernel_size, rank, 1)
+        pads = each_dim(unpool, "padding", padding, rank, 0)
         steps = pooling_steps(unpool, stride, taps)
         usual = [(n - 1) * s + k - 2 * p for n, s, k, p in zip(images.shape[2:], steps, taps, pads, strict=True)]
         sizes = usual if output_size is None else list(output_size[2:] if len(output_size) == rank + 2 else output_size)

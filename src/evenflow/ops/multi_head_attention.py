@@ -45,6 +45,29 @@ def _score_bias(query: Tensor, keys: int, attn_mask: Tensor | None, key_padding_
     return functools.reduce(operator.add, [_as_bias(part, query) for part in parts]) if parts else None
 
 
+def _projected(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    weight: Tensor | None,
+    bias: Tensor | None,
+    separate: list[Tensor | None] | None,
+) -> list[Tensor]:
+    weights = [each for each in separate or [weight] if each is not None]
+    if len(weights) != (3 if separate else 1):
+        raise AssertionError(f"{_NAME}: a weight of the input projection is None")
+    if not separate and query is key is value:
+        return list(linear(query, weights[0], bias).chunk(3, -1))
+    biases = [None] * 3 if bias is None else bias.chunk(3)
+    return list(map(linear, (query, key, value), weights if separate else weights[0].chunk(3), biases))
+
+
+def _extended(steps: Tensor, extra: Tensor) -> Tensor:
+    """Keys or values of `(batch, heads, length, features)`, with one more for each sample."""
+    batch, heads, _, width = steps.shape
+    return cat([steps, extra.view(heads, 1, width).expand(batch, -1, -1, -1)], 2)
+
+
 @op(FUNCTIONAL)
 def multi_head_attention_forward(
     query: Tensor,
@@ -107,12 +130,11 @@ def multi_head_attention_forward(
     is_causal = is_causal and key_padding_mask is None and not need_weights
     bias = None if is_causal else _score_bias(q, k.shape[2], attn_mask, key_padding_mask)
 
-    learned = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
-    for extra_k, extra_v in learned + ([(q.new_zeros(embed_dim_to_check),) * 2] if add_zero_attn else []):
-        k, v = (
-            cat([steps, extra.view(num_heads, 1, width).expand(len(q), -1, -1, -1)], 2)
-            for steps, extra in ((k, extra_k), (v, extra_v))
-        )
+    extras = [] if bias_k is None or bias_v is None else [(bias_k, bias_v)]
+    if add_zero_attn:
+        extras.append((q.new_zeros(embed_dim_to_check), q.new_zeros(embed_dim_to_check)))
+    for extra_k, extra_v in extras:
+        k, v = _extended(k, extra_k), _extended(v, extra_v)
         bias = None if bias is None else cat([bias, bias.new_zeros(*bias.shape[:-1], 1)], -1)
 
     weights, dropout_p = None, dropout_p if training else 0.0
@@ -124,20 +146,3 @@ def multi_head_attention_forward(
     else:
         mixed = scaled_dot_product_attention(q, k, v, bias, dropout_p, is_causal)
     return linear(mixed.permute(2, 0, 1, 3).reshape(query.shape), out_proj_weight, out_proj_bias), weights
-
-
-def _projected(
-    query: Tensor,
-    key: Tensor,
-    value: Tensor,
-    weight: Tensor | None,
-    bias: Tensor | None,
-    separate: list[Tensor | None] | None,
-) -> list[Tensor]:
-    weights = [each for each in separate or [weight] if each is not None]
-    if len(weights) != (3 if separate else 1):
-        raise AssertionError(f"{_NAME}: a weight of the input projection is None")
-    if not separate and query is key is value:
-        return list(linear(query, weights[0], bias).chunk(3, -1))
-    biases = [None] * 3 if bias is None else bias.chunk(3)
-    return list(map(linear, (query, key, value), weights if separate else weights[0].chunk(3), biases))

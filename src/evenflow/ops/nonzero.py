@@ -10,17 +10,20 @@ from typing import Literal, overload
 from evenflow.core import dtypes
 from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import Shape, broadcast
-from evenflow.core.strides import MemoryFormat
 from evenflow.engine import indexed
-from evenflow.engine.kernels import Map, Position, Reduction
+from evenflow.engine.kernels import Map, Position
 from evenflow.engine.overlap import apart_from, require_distinct_elements
 from evenflow.engine.registry import BOTH, FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr
 from evenflow.formula.integers import truncated_divmod
-from evenflow.ops.lookup import gathered, require_same_dtype, scatter_into, slices_lookup
+from evenflow.ops.arguments import require_same_dtype
+from evenflow.ops.joining import cat
+from evenflow.ops.lookup import gathered, scatter_into, slices_lookup
+from evenflow.ops.ranges import arange
+from evenflow.ops.rearranging import packed_copy
+from evenflow.ops.reduction import NONZERO
 
-_COUNT = Reduction("nonzero", lambda value: (value != 0).to(dtypes.int64), operator.add, [0])
 _following = Map(lambda place: place + 1)
 
 
@@ -32,7 +35,7 @@ def _split_off(place: Expr, size: Expr) -> tuple[Expr, Expr]:
 def _flat_places(mask: Tensor) -> Tensor:
     """Where the flattened mask is not zero."""
     length = mask._meta.numel
-    (counts,) = _COUNT.scan(0, mask._alias().reshape(length))
+    (counts,) = NONZERO.scan(0, mask._alias().reshape(length))
     found = int(counts[-1]) if length else 0
     # The last place with a running count of k comes just before hit number k, and the last write is the one that stays.
     before = indexed.scatter("nonzero", counts.new_full((found + 1,), -1), [counts], Position((length,), (1,)))
@@ -100,7 +103,7 @@ def masked_select(input: Tensor, mask: Tensor) -> Tensor:
 def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter`, in place."""
     require_distinct_elements("masked_scatter", input)
-    require_same_dtype("masked_scatter", input, source)
+    require_same_dtype("masked_scatter", input._meta, source._meta)
     indices = hits(_mask_as("masked_scatter", mask, input._meta.shape))
     count = len(indices[0])
     if count > source.numel():
@@ -113,7 +116,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """The reverse of `masked_select`: where the mask holds, take the elements of `source` one after another."""
     whole = input.expand(broadcast("masked_scatter", input.shape, mask.shape))
-    return masked_scatter_(whole.clone(memory_format=MemoryFormat.contiguous_format), mask, source)
+    return masked_scatter_(packed_copy(whole), mask, source)
 
 
 @op(FUNCTION, accepts=dtypes.INTEGERS, refusal=TypeError)
@@ -135,11 +138,9 @@ def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> T
         return input.new_empty(0)
     if not len(input) or (r > len(input) and not with_replacement):
         return input[:0, None].expand(0, r).clone()
-    places = _flat_places(input.new_ones(len(input), dtype=dtypes.bool_))
+    places = arange(len(input), device=input.device)
     chosen = places[:, None]
     for _ in range(1, r):
         rows, added = hits(chosen[:, -1:] <= places if with_replacement else chosen[:, -1:] < places)
-        longer = chosen.new_empty(len(rows), chosen.shape[1] + 1)
-        longer[:, :-1], longer[:, -1] = chosen[rows], added
-        chosen = longer
+        chosen = cat([chosen[rows], added[:, None]], 1)
     return input[chosen]

@@ -106,6 +106,20 @@ def _covered(place: Expr, stride: Expr, before: Expr, taps: Expr, low: Expr, hig
     return minimum(start + taps, high) - maximum(start, low)
 
 
+def _window_sizes(images: Tensor, slides: Slides, count_padding: bool) -> Tensor | int:
+    """How many taps of each window count, as one number if all windows are whole."""
+    sizes: Tensor | int = 1
+    for dim, (slide, size) in enumerate(zip(slides, images.shape[2:], strict=True)):
+        margin = slide.before if count_padding else 0
+        if margin == slide.before and slide.after(size) <= margin:
+            sizes = sizes * slide.taps
+            continue
+        counts = images.new_empty(slide.places, *[1] * (len(slides) - dim - 1), dtype=dtypes.int64)
+        place = Position.along(counts.shape, 0)
+        sizes = sizes * _covered(place, slide.stride, slide.before, slide.taps, -margin, size + margin, out=counts)
+    return sizes
+
+
 def _average(images: Tensor, slides: Slides, count_padding: bool, divisor_override: int | None) -> Tensor:
     rank, wide = len(slides), dtypes.widened(images.dtype)
     windows, taps = sliding(images, slides), list(range(-rank, 0))
@@ -113,15 +127,7 @@ def _average(images: Tensor, slides: Slides, count_padding: bool, divisor_overri
         total = windows.sum(taps, dtype=wide)
     else:
         total = windows.movedim(1, rank + 1).sum(taps, dtype=wide).movedim(-1, 1)
-    divisor: Tensor | int = divisor_override or 1
-    for dim, (slide, size) in enumerate(zip(slides, images.shape[2:], strict=True) if not divisor_override else ()):
-        margin = slide.before if count_padding else 0
-        if margin == slide.before and slide.after(size) <= margin:
-            divisor = divisor * slide.taps
-            continue
-        counts = images.new_empty(slide.places, *[1] * (rank - dim - 1), dtype=dtypes.int64)
-        place = Position.along(counts.shape, 0)
-        divisor = divisor * _covered(place, slide.stride, slide.before, slide.taps, -margin, size + margin, out=counts)
+    divisor = divisor_override or _window_sizes(images, slides, count_padding)
     return total.div(divisor, rounding_mode=None if wide.is_floating_point else "trunc").to(images.dtype)
 
 

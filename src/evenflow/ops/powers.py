@@ -8,15 +8,16 @@ from collections.abc import Callable
 from evenflow.core.dtypes import FLOATS, NUMBERS, float32, float64
 from evenflow.core.scalars import as_number, fitted
 from evenflow.engine.pointwise import Call, Pointwise, TensorOrNumber
-from evenflow.engine.pointwise_forms import USUAL, choice, pointwise
-from evenflow.engine.registry import BOTH, IN_PLACE_FUNCTION, METHOD, op
+from evenflow.engine.pointwise_forms import choice, pointwise
+from evenflow.engine.registry import BOTH, METHOD, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import integers
 from evenflow.formula.elementary import exp, log
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.primitives import copysign, libm, maximum, sqrt, trunc
 from evenflow.ops.arithmetic import result_type
-from evenflow.ops.comparison import dropped
+from evenflow.ops.declaring import EVERY_FORM
+from evenflow.ops.masking import dropped
 
 
 @pointwise(
@@ -103,7 +104,7 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Call:
     return _pow.on(input, number)
 
 
-@choice(USUAL | IN_PLACE_FUNCTION)
+@choice(EVERY_FORM)
 def square(input: Tensor) -> Call:
     """`input ** 2`."""
     return _FIXED_POWERS[2].on(input, 2)

@@ -13,6 +13,7 @@ from evenflow.engine.registry import BOTH, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant
 from evenflow.formula.primitives import copysign, is_nan
+from evenflow.ops.arguments import require_same_dtype
 
 _predicate = pointwise(BOTH, promote=Promotion.COMPARISON)
 
@@ -77,8 +78,7 @@ def _isclose(input: Expr, other: Expr, rtol: Expr, atol: Expr, *, equal_nan: boo
 @op(BOTH)
 def isclose(input: Tensor, other: Tensor, rtol: float = 1e-05, atol: float = 1e-08, equal_nan: bool = False) -> Tensor:
     """Whether `|input - other| <= atol + rtol * |other|` at each position. An infinity is close only to itself."""
-    if input.dtype is not other.dtype:
-        raise RuntimeError(f"isclose: got {input.dtype.name} and {other.dtype.name}; both must have one dtype")
+    require_same_dtype("isclose", input._meta, other._meta)
     if not (rtol >= 0 and atol >= 0):
         raise RuntimeError(f"isclose: got rtol={rtol} and atol={atol}; neither may be negative")
     stored = Promotion.TO_FLOAT.operand_dtype(input.dtype)

@@ -11,12 +11,12 @@ from evenflow.core.dtypes import FLOATS, NUMBERS
 from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Shape, broadcast, wrap_dim, wrap_dims
-from evenflow.core.strides import MemoryFormat
 from evenflow.engine.registry import BOTH, FUNCTION, FUNCTIONAL, IN_PLACE, LINALG, op
 from evenflow.engine.tensor import Tensor
 from evenflow.ops.diagonals import eye
 from evenflow.ops.joining import listed_tensors
 from evenflow.ops.matmul import product, require_one_dtype, scaled
+from evenflow.ops.rearranging import packed_copy
 
 
 def _summed_over(name: str, a: Tensor, b: Tensor, a_dims: Shape, b_dims: Shape) -> Tensor:
@@ -157,7 +157,7 @@ def matrix_power(input: Tensor, n: int) -> Tensor:
         raise RuntimeError(f"matrix_power: got shape {list(input.shape)}; it takes square matrices")
     if operator.index(n) < 0:
         raise NotImplementedError(f"matrix_power: n={n} needs an inverse; it takes n >= 0")
-    result = input.clone(memory_format=MemoryFormat.contiguous_format)
+    result = packed_copy(input)
     if n == 0:
         return result.copy_(eye(input.shape[-1], dtype=input.dtype, device=input.device))
     for bit in f"{n:b}"[1:]:

@@ -16,7 +16,7 @@ from evenflow.engine.derivatives import differentiable
 from evenflow.engine.generator import Generator, generator_for, uploaded
 from evenflow.engine.registry import BOTH, FUNCTION, op, write_out
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.creation import Options, Sizes, blank, blank_like, finished
+from evenflow.ops.creation import Options, Sizes, finished, unfilled, unfilled_like
 from evenflow.ops.sampling import bernoulli_, exact_integers, exponential_, normal_, random_, uniform_
 from evenflow.ops.searching import searchsorted
 
@@ -30,9 +30,8 @@ def _drawn(
     options: Options,
 ) -> Tensor:
     # The numbers depend on the dtype, so they are drawn in that of `out` rather than converted to it.
-    result = fill(
-        blank(name, size, options, getattr(out, "dtype", None), getattr(out, "device", None)), generator=generator
-    )
+    dtype, device = (out.dtype, out.device) if isinstance(out, Tensor) else (None, None)
+    result = fill(unfilled(name, size, options, dtype, device), generator=generator)
     return finished(result if out is None else write_out(name, result, out), options)
 
 
@@ -51,7 +50,7 @@ def rand(
 @op(FUNCTION)
 def rand_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`rand`, with the shape, layout, dtype and device of `input`."""
-    return finished(uniform_(blank_like("rand_like", input, options), generator=generator), options)
+    return finished(uniform_(unfilled_like("rand_like", input, options), generator=generator), options)
 
 
 @op(FUNCTION)
@@ -69,7 +68,7 @@ def randn(
 @op(FUNCTION)
 def randn_like(input: Tensor, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """`randn`, with the shape, layout, dtype and device of `input`."""
-    return finished(normal_(blank_like("randn_like", input, options), generator=generator), options)
+    return finished(normal_(unfilled_like("randn_like", input, options), generator=generator), options)
 
 
 def _with_low(name: str, *arguments: Any) -> list[Any]:
@@ -91,9 +90,8 @@ def randint(
 ) -> Tensor:
     """Integers that are uniform in [low, high): `randint(high, size)` or `randint(low, high, size)`."""
     start, stop, shape = _with_low("randint", low, high, size)
-    return finished(
-        random_(blank("randint", [tuple(shape)], options, int64), start, stop, generator=generator), options
-    )
+    result = unfilled("randint", [tuple(shape)], options, int64)
+    return finished(random_(result, start, stop, generator=generator), options)
 
 
 @op(FUNCTION)
@@ -107,13 +105,14 @@ def randint_like(
 ) -> Tensor:
     """`randint`, with the shape, layout, dtype and device of `input`."""
     start, stop = _with_low("randint_like", low, high)
-    return finished(random_(blank_like("randint_like", input, options), start, stop, generator=generator), options)
+    return finished(random_(unfilled_like("randint_like", input, options), start, stop, generator=generator), options)
 
 
 @op(FUNCTION)
 def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Options]) -> Tensor:
     """The integers below `n`, shuffled."""
-    result = blank("randperm", [n := operator.index(n)], options, int64)
+    n = operator.index(n)
+    result = unfilled("randperm", [n], options, int64)
     if result.dtype is dtypes.bool_ or n - 1 >= exact_integers(result.dtype).stop:
         raise RuntimeError(f"randperm: {result.dtype.name} cannot hold the integers below {n}; use int64")
     order = generator_for("randperm", generator)._permutation(n)
@@ -138,9 +137,8 @@ def normal(
     """Normal samples: one for each broadcast `mean` and `std`, or `size` of them if both are numbers."""
     tensors = [each for each in (mean, std) if isinstance(each, Tensor)]
     if size is not None and not tensors:
-        return finished(
-            normal_(blank("normal", [size], options), float(mean), float(std), generator=generator), options
-        )
+        result = unfilled("normal", [size], options)
+        return finished(normal_(result, float(mean), float(std), generator=generator), options)
     if not tensors or size is not None or options:
         raise TypeError("normal: it takes two numbers with a size and options, or a tensor for `mean` or `std` without")
     result = tensors[0].new_empty(broadcast("normal", *(each.shape for each in tensors)))
@@ -178,5 +176,5 @@ def multinomial(
         picks = rand(*input.shape[:-1], num_samples, generator=generator, dtype=float64, device=input.device)
         return searchsorted((totals / totals[..., -1:]).to(float64), picks)
     # A race: each category arrives after an exponential wait, at the rate of its weight.
-    speeds = weights / exponential_(blank_like("multinomial", weights, {}), generator=generator)
+    speeds = weights / exponential_(unfilled_like("multinomial", weights, {}), generator=generator)
     return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples).indices

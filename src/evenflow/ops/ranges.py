@@ -15,7 +15,7 @@ from evenflow.engine.registry import FUNCTION, op, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, where
 from evenflow.ops.copying import number_from
-from evenflow.ops.creation import Options, blank, finished, resolved
+from evenflow.ops.creation import Options, finished, resolved, unfilled
 
 
 @kernels.Map
@@ -47,7 +47,7 @@ def arange(
     count = -((first - last) // stride) if is_integral else (last - first) / stride
     if not count < 2**63:
         raise RuntimeError(f"arange: the number of steps of {stride} from {first} to {last} overflows 64 bits")
-    result = blank("arange", [math.ceil(count)], options, dtype, device)
+    result = unfilled("arange", [math.ceil(count)], options, dtype, device)
     carrier = dtypes.float64 if dtype.is_floating_point else dtypes.int64
     kind = float if dtype.is_floating_point else int
     first, stride = (kind(scalars.fitted("arange", each, carrier)) for each in (first, stride))
@@ -62,36 +62,25 @@ def _spaced(index: Expr, start: Expr, end: Expr, step: Expr, steps: Expr, half: 
     return where(index < half, start + step * ahead, end - step * behind)
 
 
-def _whole(name: str, end: Number, dtype: DType) -> int:
-    """An end as an integer dtype holds it."""
-    return scalars.wrapped(int(scalars.fitted(name, end, dtype)), dtype)
-
-
-def _ends(name: str, start: Tensor | Number, end: Tensor | Number) -> list[Number]:
+def _ends(name: str, start: Tensor | Number, end: Tensor | Number, steps: int, dtype: DType) -> list[Number]:
+    """The ends as numbers. If there are steps between them, an integer dtype first makes them its own."""
     if any(isinstance(each, Tensor) and each.ndim for each in (start, end)):
         raise RuntimeError(f"{name}: the ends must be numbers or 0-dim tensors")
-    return [number_from(name, each) for each in (start, end)]
+    ends = [number_from(name, each) for each in (start, end)]
+    if steps <= 1 or dtype.is_floating_point:
+        return ends
+    require_dtype(name, dtype, NUMBERS)
+    return [scalars.wrapped(int(scalars.fitted(name, each, dtype)), dtype) for each in ends]
 
 
 @op(FUNCTION)
 def linspace(start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]) -> Tensor:
     """So many evenly spaced numbers, from `start` to `end` inclusive."""
-    result = blank("linspace", [operator.index(steps)], options)
-    first, last = _ends("linspace", start, end)
-    if steps > 1:
-        require_dtype("linspace", result.dtype, NUMBERS)
-    if steps > 1 and not result.dtype.is_floating_point:
-        first, last = (_whole("linspace", each, result.dtype) for each in (first, last))
-    step = (last - first) / max(len(result) - 1, 1)
-    _spaced(
-        Position(result._meta.shape, (1,)),
-        float(first),
-        float(last),
-        step,
-        len(result),
-        max(len(result) // 2, 1),
-        out=result.data,
-    )
+    steps = operator.index(steps)
+    result = unfilled("linspace", [steps], options)
+    first, last = _ends("linspace", start, end, steps, result.dtype)
+    step, half = (last - first) / max(steps - 1, 1), max(steps // 2, 1)
+    _spaced(Position((steps,), (1,)), float(first), float(last), step, steps, half, out=result.data)
     return finished(result, options)
 
 
@@ -101,42 +90,6 @@ def logspace(
 ) -> Tensor:
     """`base` to the power of each number of `linspace`."""
     dtype, device = resolved("logspace", options)
-    first, last = _ends("logspace", start, end)
-    if steps > 1:
-        require_dtype("logspace", dtype, NUMBERS)
-    if steps > 1 and not dtype.is_floating_point:
-        first, last = (_whole("logspace", each, dtype) for each in (first, last))
+    first, last = _ends("logspace", start, end, steps, dtype)
     exponents = linspace(first, last, steps, dtype=dtypes.float64, device=device)
     return finished((float(base) ** exponents).to(dtype), options)
-
-
-def _cosine_window(name: str, length: int, periodic: bool, weights: list[float], options: Options) -> Tensor:
-    """The sum of `weights[k] * cos(k * angle)`, as the angle goes once round."""
-    dtype, device = resolved(name, options)
-    require_dtype(name, dtype, dtypes.FLOATS, RuntimeError)
-    angles = arange(operator.index(length), dtype=dtypes.float64, device=device)
-    if length < 2:
-        return finished(angles.to(dtype), options, 1)
-    angles = angles * (2 * math.pi / (length if periodic else length - 1))
-    terms = [(angles * k).cos() * weight for k, weight in enumerate(weights)]
-    return finished(sum(terms[1:], terms[0]).to(dtype), options)
-
-
-@op(FUNCTION)
-def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A raised cosine that starts at 0. A periodic window is a symmetric one without its last point."""
-    return _cosine_window("hann_window", window_length, periodic, [0.5, -0.5], options)
-
-
-@op(FUNCTION)
-def hamming_window(
-    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]
-) -> Tensor:
-    """The window `alpha - beta * cos(angle)`."""
-    return _cosine_window("hamming_window", window_length, periodic, [alpha, -beta], options)
-
-
-@op(FUNCTION)
-def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A window of three cosine terms, with lower side lobes than Hann's."""
-    return _cosine_window("blackman_window", window_length, periodic, [0.42, -0.5, 0.08], options)

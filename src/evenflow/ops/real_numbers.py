@@ -1,17 +1,14 @@
-"""What the ops of complex numbers come to on real ones, and the step function."""
+"""What the ops of complex numbers come to on real ones."""
 
 from __future__ import annotations
 
 import math
 
-from evenflow.core.meta import Meta
-from evenflow.core.promotion import Promotion
-from evenflow.engine.derivatives import undefined
-from evenflow.engine.pointwise_forms import pointwise
 from evenflow.engine.registry import BOTH, FUNCTION, PROPERTY, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.primitives import is_nan
+from evenflow.ops.declaring import flat, floating
 
 
 @op(FUNCTION | PROPERTY)
@@ -32,18 +29,7 @@ def conj(input: Tensor) -> Tensor:
     return input
 
 
-@pointwise(BOTH, promote=Promotion.TO_FLOAT, derivative=lambda grad: grad.new_zeros(grad.shape))
+@floating(BOTH, derivative=flat)
 def angle(input: Expr) -> Expr:
     """Pi for a negative number, NaN for NaN, and otherwise 0."""
     return where(is_nan(input), input, where(input < 0, constant(math.pi, input.dtype), 0))
-
-
-def _require_one_dtype(input: Meta, values: Meta) -> None:
-    if input.dtype is not values.dtype:
-        raise RuntimeError(f"heaviside: got {input.dtype.name} and {values.dtype.name}; both must have one dtype")
-
-
-@pointwise(requires=_require_one_dtype, derivative=dict.fromkeys(["input", "values"], undefined("heaviside")))
-def heaviside(input: Expr, values: Expr) -> Expr:
-    """1 above zero, `values` at zero, and 0 below."""
-    return where(input == 0, values, (input > 0).to(input.dtype))

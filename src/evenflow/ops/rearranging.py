@@ -14,8 +14,14 @@ from evenflow.engine import indexed, kernels
 from evenflow.engine.derivatives import differentiable
 from evenflow.engine.registry import BOTH, FUNCTION, FUNCTIONAL, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, restrided
+from evenflow.ops.arguments import require_ndim
 from evenflow.ops.joining import cat, stack
 from evenflow.ops.reshaping import meshgrid
+
+
+def packed_copy(input: Tensor) -> Tensor:
+    """A contiguous copy, even of a tensor that is contiguous."""
+    return input.clone(memory_format=MemoryFormat.contiguous_format)
 
 
 @differentiable(input=lambda grad, dims: grad.flip(dims))
@@ -34,22 +40,17 @@ def flip(input: Tensor, *given: Dims, dims: Dims = ()) -> Tensor:
     return _flip(input, wrap_dims("flip", unpacked(given or [dims]), input.ndim))
 
 
-def _require_ndim(name: str, input: Tensor, least: int) -> None:
-    if input.ndim < least:
-        raise RuntimeError(f"{name}: got {input.ndim} dimensions; it takes at least {least}")
-
-
 @op(BOTH)
 def fliplr(input: Tensor) -> Tensor:
     """A copy with the columns in reverse order."""
-    _require_ndim("fliplr", input, 2)
+    require_ndim("fliplr", input, 2)
     return _flip(input, (1,))
 
 
 @op(BOTH)
 def flipud(input: Tensor) -> Tensor:
     """A copy with the rows in reverse order."""
-    _require_ndim("flipud", input, 1)
+    require_ndim("flipud", input, 1)
     return _flip(input, (0,))
 
 
@@ -66,7 +67,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     (first, second), turns = wrap_dims("rot90", dims, input.ndim), operator.index(k) % 4
     if turns % 2:
         return _flip(input, (second if turns == 1 else first,)).transpose(first, second)
-    return _flip(input, (first, second)) if turns else input.clone(memory_format=MemoryFormat.contiguous_format)
+    return _flip(input, (first, second)) if turns else packed_copy(input)
 
 
 @op(BOTH)
@@ -83,10 +84,6 @@ def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
         size = input.size(dim)
         input = cat(input.split_with_sizes([size - step % size, step % size], dim)[::-1], dim)
     return input
-
-
-def _packed_copy(input: Tensor) -> Tensor:
-    return input.clone(memory_format=MemoryFormat.contiguous_format)
 
 
 def _interleaved(outer: Sequence[int], inner: Sequence[int]) -> list[int]:
@@ -161,7 +158,7 @@ def repeat_interleave(
         raise RuntimeError(f"repeat_interleave: got a count of {count}; it must be >= 0")
     _checked_total(size * count, output_size)
     spread = input.unsqueeze(dim + 1).expand(replaced(input.shape, dim, size, count))
-    return _packed_copy(spread).flatten(dim, dim + 1)
+    return packed_copy(spread).flatten(dim, dim + 1)
 
 
 @op(FUNCTION)
@@ -177,13 +174,13 @@ def _regrouped(input: Tensor, parts: Shape, order: Shape, image: Shape) -> Tenso
     """Each image cut into `parts`, which are put in another order and merged into the shape `image`."""
     batch = input.shape[: -len(image)]
     moved = input.reshape(math.prod(batch), *parts).permute(0, *(dim + 1 for dim in order))
-    return _packed_copy(moved).view(*batch, *image).contiguous(memory_format=input._meta.memory_format)
+    return packed_copy(moved).view(*batch, *image).contiguous(memory_format=input._meta.memory_format)
 
 
 @op(FUNCTION | FUNCTIONAL)
 def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
     """Trade channels for resolution: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
-    _require_ndim("pixel_shuffle", input, 3)
+    require_ndim("pixel_shuffle", input, 3)
     (channels, height, width), factor = input.shape[-3:], operator.index(upscale_factor)
     if factor < 1 or channels % factor**2:
         raise RuntimeError(f"pixel_shuffle: got factor {factor}; it must be positive, and its square divide {channels}")
@@ -195,7 +192,7 @@ def pixel_shuffle(input: Tensor, upscale_factor: int) -> Tensor:
 @op(FUNCTION | FUNCTIONAL)
 def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
     """Trade resolution for channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
-    _require_ndim("pixel_unshuffle", input, 3)
+    require_ndim("pixel_unshuffle", input, 3)
     (channels, height, width), factor = input.shape[-3:], operator.index(downscale_factor)
     if factor < 1 or height % factor or width % factor:
         raise RuntimeError(f"pixel_unshuffle: got factor {factor}; it must be positive and divide {height} and {width}")
@@ -207,7 +204,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 @op(FUNCTION | FUNCTIONAL)
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
     """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
-    _require_ndim("channel_shuffle", input, 3)
+    require_ndim("channel_shuffle", input, 3)
     channels = input.shape[1]
     if groups < 1 or channels % groups:
         raise RuntimeError(f"channel_shuffle: got {groups} groups; the number must be positive and divide {channels}")

@@ -10,7 +10,6 @@ from evenflow.backends.interface import Launch
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, DType
 from evenflow.core.meta import Meta
-from evenflow.core.scalars import CARRIERS
 from evenflow.core.shapes import Dims, Shape, reduced_dims, unpacked, wrap_dims
 from evenflow.engine import plans
 from evenflow.engine.derivatives import differentiable
@@ -22,14 +21,11 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import is_nan, maximum
 
 
-def accumulated_dtype(input: Tensor | Meta, dtype: DType | type | None) -> DType:
+def accumulated_dtype(op: str, input: Tensor | Meta, dtype: DType | None) -> DType:
     """The result dtype of a sum or a product."""
     if dtype is None:
         return input.dtype if input.dtype in FLOATS else dtypes.int64
-    named = CARRIERS.get(dtype) if isinstance(dtype, type) else dtype
-    if not isinstance(named, DType):
-        raise TypeError(f"`dtype` must be a dtype, or bool, int or float, not {dtype!r}")
-    return named
+    return dtypes.dtype_from(op, dtype)
 
 
 def as_accumulator(value: Expr, *, into: DType) -> Expr:
@@ -74,7 +70,7 @@ _SUMS: dict[Hashable, tuple[Launch, Sequence[Meta]]] = plans.new_cache()
 
 
 def _plan_sum(meta: Meta, dim: int | None, keepdim: bool, dtype: DType | None) -> tuple[Launch, Sequence[Meta]]:
-    dtype = accumulated_dtype(meta, dtype)
+    dtype = accumulated_dtype("sum", meta, dtype)
     return _SUM.planned(reduced_dims("sum", dim, len(meta.shape)), meta, keepdim=keepdim, dtype=dtype, into=dtype)
 
 
@@ -82,7 +78,7 @@ def _plan_sum(meta: Meta, dim: int | None, keepdim: bool, dtype: DType | None) -
 def sum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The sum over some dimensions, or over all."""
     if input._tracked or not (dim is None or type(dim) is int):
-        return _sum(input, reduced_dims("sum", dim, input.ndim), keepdim, accumulated_dtype(input, dtype))
+        return _sum(input, reduced_dims("sum", dim, input.ndim), keepdim, accumulated_dtype("sum", input, dtype))
     # With nothing to record, a call is one lookup, one allocation and one launch.
     key = (input._meta, dim, keepdim, dtype)
     launch, (meta,) = _SUMS.get(key) or plans.remember(_SUMS, key, _plan_sum(*key))
@@ -103,7 +99,7 @@ def _mean(input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
 @op(BOTH)
 def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
-    dtype = input.dtype if dtype is None else accumulated_dtype(input, dtype)
+    dtype = input.dtype if dtype is None else dtypes.dtype_from("mean", dtype)
     if dtype not in FLOATS:
         raise RuntimeError(f"mean: got {dtype.name}; it takes {dtypes.listed(FLOATS)}, so pass dtype=float32")
     return _mean(input, reduced_dims("mean", dim, input.ndim), keepdim, dtype)
@@ -133,7 +129,7 @@ def _nansum(input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
 @op(BOTH, overflows=True)
 def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """`sum`, with NaN counted as 0."""
-    return _nansum(input, reduced_dims("nansum", dim, input.ndim), keepdim, accumulated_dtype(input, dtype))
+    return _nansum(input, reduced_dims("nansum", dim, input.ndim), keepdim, accumulated_dtype("nansum", input, dtype))
 
 
 @op(BOTH, accepts=FLOATS, refusal=RuntimeError)
@@ -142,7 +138,7 @@ def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dt
     return nansum(input, dim, keepdim, dtype=dtype) / sum(input == input, dim, keepdim)
 
 
-_NONZERO = Reduction("count_nonzero", lambda value: (value != 0).to(dtypes.int64), operator.add, [0])
+NONZERO = Reduction("count_nonzero", lambda value: (value != 0).to(dtypes.int64), operator.add, [0])
 _ANY = Reduction("any", lambda value: value != 0, operator.or_, [False])
 _ALL = Reduction("all", lambda value: value != 0, operator.and_, [True])
 
@@ -150,7 +146,7 @@ _ALL = Reduction("all", lambda value: value != 0, operator.and_, [True])
 @op(BOTH)
 def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
     """How many elements are not 0."""
-    return _NONZERO.reduce(reduced_dims("count_nonzero", dim, input.ndim), input)[0]
+    return NONZERO.reduce(reduced_dims("count_nonzero", dim, input.ndim), input)[0]
 
 
 def _truth(fold: Reduction, input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:

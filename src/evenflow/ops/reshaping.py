@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import cast
 
 from evenflow.core.shapes import Dims, Size, broadcast, inferred, replaced, unpacked, wrap_dim, wrap_dims
 from evenflow.engine.registry import BOTH, FUNCTION, METHOD, PROPERTY, op, require_tensor
@@ -106,7 +107,7 @@ def given_tensors(name: str, arguments: Sequence[Tensor | Sequence[Tensor]]) -> 
     tensors = first if isinstance(first, (list, tuple)) else arguments
     for each in tensors:
         require_tensor(name, "tensors", each)
-    return tensors  # type: ignore[return-value]
+    return cast("Sequence[Tensor]", tensors)
 
 
 def _each_at_least(ndim: int, arguments: Sequence[Tensor | Sequence[Tensor]]) -> Tensor | tuple[Tensor, ...]:

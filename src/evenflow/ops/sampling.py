@@ -22,12 +22,13 @@ from evenflow.engine.tensor import Tensor, allocate, restrided, window
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
+from evenflow.ops.declaring import flat
 
 _BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in such blocks
 _WIDE_SPAN = 1 << 28  # from here on, an integer is the remainder of 64 bits rather than 32
 
 
-@mutating(input=lambda grad: grad.new_zeros(grad.shape))
+@mutating(input=flat)
 def _random(input: Tensor, fill: Callable[[], object]) -> Tensor:
     fill()
     return input

@@ -15,9 +15,9 @@ from evenflow.engine.grad_mode import MODE
 from evenflow.engine.kernels import Position, Reduction
 from evenflow.engine.registry import BOTH, IN_PLACE, op
 from evenflow.engine.tensor import Tensor
-from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
-from evenflow.formula.primitives import is_nan, maximum, minimum
+from evenflow.formula.primitives import is_nan
+from evenflow.ops.elementary import logaddexp
 from evenflow.ops.extremes import Selection
 from evenflow.ops.reduction import accumulated_dtype, as_accumulator, restored
 
@@ -40,7 +40,7 @@ def _cumsum(input: Tensor, dim: int, dtype: DType) -> Tensor:
 @op(BOTH | IN_PLACE, overflows=True)
 def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running sum along a dimension."""
-    return _cumsum(input, wrap_dim("cumsum", dim, input.ndim), accumulated_dtype(input, dtype))
+    return _cumsum(input, wrap_dim("cumsum", dim, input.ndim), accumulated_dtype("cumsum", input, dtype))
 
 
 def _delayed(values: Tensor, dim: int, first: Number) -> Tensor:
@@ -84,7 +84,7 @@ def _cumprod(input: Tensor, dim: int, dtype: DType) -> Tensor:
 @op(BOTH | IN_PLACE, overflows=True)
 def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     """The running product along a dimension."""
-    return _cumprod(input, wrap_dim("cumprod", dim, input.ndim), accumulated_dtype(input, dtype))
+    return _cumprod(input, wrap_dim("cumprod", dim, input.ndim), accumulated_dtype("cumprod", input, dtype))
 
 
 def _prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
@@ -102,15 +102,10 @@ def _prod(input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
 def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The product along a dimension, or of all elements."""
     dims = reduced_dims("prod", dim if dim is None else operator.index(dim), input.ndim)
-    return _prod(input, dims, keepdim, accumulated_dtype(input, dtype))
+    return _prod(input, dims, keepdim, accumulated_dtype("prod", input, dtype))
 
 
-def _log_of_summed_exponentials(a: Expr, b: Expr) -> Expr:
-    high, low = maximum(a, b), minimum(a, b)
-    return where(abs(high) == math.inf, high, high + elementary.log1p(elementary.exp(low - high)))
-
-
-_LOGCUMSUMEXP = Reduction("logcumsumexp", _running, _log_of_summed_exponentials, [-math.inf])
+_LOGCUMSUMEXP = Reduction("logcumsumexp", _running, logaddexp.formula, [-math.inf])
 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:

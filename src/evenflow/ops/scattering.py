@@ -7,27 +7,23 @@ import operator
 from evenflow.core import dtypes
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import replaced, wrap_dim
-from evenflow.core.strides import MemoryFormat
 from evenflow.engine.indexed import replace
 from evenflow.engine.overlap import require_distinct_elements
 from evenflow.engine.registry import BOTH, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.copying import fill_value
 from evenflow.ops.lookup import (
     Lookup,
     elements_lookup,
     require_index,
-    require_same_dtype,
     require_vector,
     scatter_into,
     slices_lookup,
     unshared,
 )
 from evenflow.ops.lookup_reduction import reduce_into, reduction_named
-
-
-def _packed_copy(input: Tensor) -> Tensor:
-    return input.clone(memory_format=MemoryFormat.contiguous_format)
+from evenflow.ops.rearranging import packed_copy
 
 
 def _elements_to_write(name: str, input: Tensor, dim: int, index: Tensor) -> Lookup:
@@ -37,7 +33,7 @@ def _elements_to_write(name: str, input: Tensor, dim: int, index: Tensor) -> Loo
 
 def _elements_of(src: Tensor, input: Tensor, lookup: Lookup) -> Tensor:
     """The corner of `src` that has the index's shape."""
-    require_same_dtype(lookup.op, input, src)
+    require_same_dtype(lookup.op, input._meta, src._meta)
     shape, sizes = lookup.shape or (1,), src._meta.shape or (1,)
     if 0 in shape:
         return src.reshape(-1)[:0].view(shape)
@@ -85,7 +81,7 @@ def scatter(
     reduce: str | None = None,
 ) -> Tensor:
     """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to a place stays."""
-    return scatter_(_packed_copy(input), dim, index, src, value=value, reduce=reduce)
+    return scatter_(packed_copy(input), dim, index, src, value=value, reduce=reduce)
 
 
 @op(METHOD)
@@ -98,7 +94,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 @op(BOTH)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
     """`scatter` that adds each value to its place."""
-    return scatter_add_(_packed_copy(input), dim, index, src)
+    return scatter_add_(packed_copy(input), dim, index, src)
 
 
 @op(METHOD)
@@ -116,7 +112,7 @@ def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each place."""
-    return scatter_reduce_(_packed_copy(input), dim, index, src, reduce, include_self=include_self)
+    return scatter_reduce_(packed_copy(input), dim, index, src, reduce, include_self=include_self)
 
 
 def _slices_to_write(
@@ -125,7 +121,7 @@ def _slices_to_write(
     dim = wrap_dim(name, dim, input.ndim)
     require_vector(name, index)
     require_index(name, index)
-    require_same_dtype(name, input, source)
+    require_same_dtype(name, input._meta, source._meta)
     require_distinct_elements(name, input)
     lookup = slices_lookup(name, input._meta.shape, (dim,), (index._meta.numel,))._replace(error=error)
     if (source._meta.shape or (1,)) != lookup.shape:
@@ -151,7 +147,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 @op(BOTH)
 def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice that its index names."""
-    return index_add_(_packed_copy(input), dim, index, source, alpha=alpha)
+    return index_add_(packed_copy(input), dim, index, source, alpha=alpha)
 
 
 @op(METHOD)
@@ -164,7 +160,7 @@ def index_copy_(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tenso
 @op(BOTH)
 def index_copy(input: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """Put each slice of `source` in place of the slice that its index names."""
-    return index_copy_(_packed_copy(input), dim, index, source)
+    return index_copy_(packed_copy(input), dim, index, source)
 
 
 @op(METHOD)
@@ -183,7 +179,7 @@ def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
     """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each place."""
-    return index_reduce_(_packed_copy(input), dim, index, source, reduce, include_self=include_self)
+    return index_reduce_(packed_copy(input), dim, index, source, reduce, include_self=include_self)
 
 
 @op(METHOD)
@@ -211,12 +207,12 @@ def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -
 def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
     """`put`, in place."""
     require_index("put", index, (dtypes.int64,))
-    require_same_dtype("put", input, source)
+    require_same_dtype("put", input._meta, source._meta)
     require_distinct_elements("put", input)
     if index.numel() != source.numel():
         raise IndexError(f"put: got {index.numel()} indices and {source.numel()} values; each index takes one")
     if not input._meta.is_contiguous:
-        return input.copy_(put_(_packed_copy(input), index, source, accumulate))
+        return input.copy_(put_(packed_copy(input), index, source, accumulate))
     lookup = slices_lookup("put", (input.numel(),), (0,), index._meta.shape, True)
     scatter_into(input.view(-1), (index,), source.reshape(index.shape), lookup, operator.add if accumulate else replace)
     return input

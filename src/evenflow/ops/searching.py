@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import NUMBERS, DType
-from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.meta import packed_meta
 from evenflow.core.promotion import common_dtype
 from evenflow.core.scalars import CARRIERS, Number, as_number
-from evenflow.engine.kernels import Map, kinds_of
+from evenflow.engine.kernels import Map
 from evenflow.engine.registry import FUNCTION, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, constant, where
@@ -106,13 +106,9 @@ def isin(
     elements: Tensor | Number, test_elements: Tensor | Number, *, assume_unique: bool = False, invert: bool = False
 ) -> Tensor:
     """Whether each element equals one of `test_elements`."""
-    for kind in kinds_of([elements, test_elements]):
-        require_dtype(
-            "isin",
-            dtypes.bool_ if kind is bool else kind.dtype if isinstance(kind, Meta) else dtypes.int64,
-            NUMBERS,
-            RuntimeError,
-        )
+    for each in (elements, test_elements):
+        if isinstance(each, bool) or (isinstance(each, Tensor) and each.dtype is dtypes.bool_):
+            require_dtype("isin", dtypes.bool_, NUMBERS, RuntimeError)
     values, members = _in_one_dtype("isin", elements, test_elements)
     if not members.numel():
         return values.new_full(values.shape, invert, dtype=dtypes.bool_)

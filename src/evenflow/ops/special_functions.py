@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import operator
 from typing import NoReturn
 
 from evenflow.core.dtypes import NUMBERS
+from evenflow.core.promotion import Promotion
 from evenflow.engine.fusion import Fused
 from evenflow.engine.pointwise import Call
 from evenflow.engine.pointwise_forms import USUAL, choice
@@ -14,49 +16,53 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, gamma, inverses
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import copysign, libm, minimum
-from evenflow.ops.elementary import UNARY, exp, real
+from evenflow.ops.declaring import EVERY_FORM, floating
+from evenflow.ops.elementary import exp
+from evenflow.ops.ranges import arange
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)  # at 0
 NORMAL_PEAK = 1 / math.sqrt(math.tau)  # the standard normal density at 0
 
 
-@real(UNARY | SPECIAL, derivative=Fused(lambda grad, input: _ERF_SLOPE * exp(-input * input) * grad))
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, input: _ERF_SLOPE * exp(-input * input) * grad))
 def erf(input: Expr) -> Expr:
     """The error function."""
     return elementary.erf(input)
 
 
-@real(UNARY | SPECIAL, derivative=Fused(lambda grad, input: -_ERF_SLOPE * exp(-input * input) * grad))
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, input: -_ERF_SLOPE * exp(-input * input) * grad))
 def erfc(input: Expr) -> Expr:
     """`1 - erf(input)`, precise in the tail."""
     return elementary.erfc(input)
 
 
-@real(SPECIAL, derivative=Fused(lambda grad, input, result: (2 * input * result - _ERF_SLOPE) * grad))
+@floating(SPECIAL, derivative=Fused(lambda grad, input, result: (2 * input * result - _ERF_SLOPE) * grad))
 def erfcx(input: Expr) -> Expr:
     """`erfc(input) * exp(input**2)`, without underflow on the way."""
     return elementary.erfcx(input)
 
 
-@real(USUAL | SPECIAL, derivative=Fused(lambda grad, input: exp(erfinv(input) * erfinv(input)) / _ERF_SLOPE * grad))
+@floating(USUAL | SPECIAL, derivative=Fused(lambda grad, input: exp(erfinv(input) * erfinv(input)) / _ERF_SLOPE * grad))
 def erfinv(input: Expr) -> Expr:
     """The inverse of `erf`."""
     return inverses.erfinv(input)
 
 
-@real(SPECIAL, derivative=Fused(lambda grad, input: NORMAL_PEAK * exp(-0.5 * input * input) * grad))
+@floating(SPECIAL, derivative=Fused(lambda grad, input: NORMAL_PEAK * exp(-0.5 * input * input) * grad))
 def ndtr(input: Expr) -> Expr:
     """The standard normal distribution function."""
     return 0.5 * (1 + elementary.erf(input * math.sqrt(0.5)))
 
 
-@real(SPECIAL, derivative=Fused(lambda grad, result: exp(0.5 * result * result) / NORMAL_PEAK * grad))
+@floating(SPECIAL, derivative=Fused(lambda grad, result: exp(0.5 * result * result) / NORMAL_PEAK * grad))
 def ndtri(input: Expr) -> Expr:
     """The inverse of `ndtr`."""
     return copysign(math.sqrt(2) * inverses.erf_root(abs(2 * input - 1), 2 * minimum(input, 1 - input)), input - 0.5)
 
 
-@real(SPECIAL, derivative=Fused(lambda grad, input, result: NORMAL_PEAK * exp(-0.5 * input * input - result) * grad))
+@floating(
+    SPECIAL, derivative=Fused(lambda grad, input, result: NORMAL_PEAK * exp(-0.5 * input * input - result) * grad)
+)
 def log_ndtr(input: Expr) -> Expr:
     """The logarithm of `ndtr`, precise in both tails."""
     x = input * math.sqrt(0.5)
@@ -68,18 +74,18 @@ def _no_further_derivative(grad: Tensor) -> NoReturn:
     raise NotImplementedError("digamma: only its first derivative is available")
 
 
-@real(derivative=_no_further_derivative)
+@floating(derivative=_no_further_derivative)
 def _trigamma(input: Expr) -> Expr:
     return gamma.trigamma(input)
 
 
-@real(USUAL | SPECIAL, derivative=lambda grad, input: grad * _trigamma(input))
+@floating(USUAL | SPECIAL, derivative=lambda grad, input: grad * _trigamma(input))
 def digamma(input: Expr) -> Expr:
     """The derivative of `lgamma`."""
     return gamma.digamma(input)
 
 
-@real(USUAL, derivative=lambda grad, input: grad * digamma(input))
+@floating(USUAL, derivative=lambda grad, input: grad * digamma(input))
 def lgamma(input: Expr) -> Expr:
     """The logarithm of the gamma function's magnitude."""
     return libm("lgamma", input)
@@ -102,9 +108,8 @@ def mvlgamma(input: Tensor, p: int) -> Tensor:
     """The logarithm of the multivariate gamma function of dimension `p`."""
     if p < 1:
         raise RuntimeError(f"mvlgamma: got p {p}; it must be >= 1")
-    return lgamma(input.unsqueeze(-1) - input.new_ones(p).cumsum(0).sub(1) / 2).sum(-1) + p * (p - 1) / 4 * math.log(
-        math.pi
-    )
+    halves = arange(operator.index(p), dtype=Promotion.TO_FLOAT.operand_dtype(input.dtype), device=input.device) / 2
+    return lgamma(input.unsqueeze(-1) - halves).sum(-1) + p * (p - 1) / 4 * math.log(math.pi)
 
 
 @op(SPECIAL)

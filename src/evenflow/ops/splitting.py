@@ -14,6 +14,7 @@ from evenflow.core.shapes import Shape, replaced, unpacked, wrap_dim
 from evenflow.engine.derivatives import viewing
 from evenflow.engine.registry import BOTH, METHOD, op
 from evenflow.engine.tensor import Tensor, view_of
+from evenflow.ops.arguments import require_ndim
 from evenflow.ops.joining import cat, stack
 from evenflow.ops.views import sliced, sliced_meta
 
@@ -152,8 +153,7 @@ def tensor_split(
 
 
 def _split_evenly(name: str, input: Tensor, cuts: int | Sequence[int], dim: int) -> Pieces:
-    if input.ndim <= dim:
-        raise RuntimeError(f"{name}: got {input.ndim} dimensions; it takes at least {dim + 1}")
+    require_ndim(name, input, dim + 1)
     if isinstance(cuts, (int, np.integer)) and (not cuts or input.shape[dim] % cuts):
         raise RuntimeError(f"{name}: a size of {input.shape[dim]} does not divide into {cuts} equal sections")
     return tensor_split(input, cuts, dim)
@@ -168,8 +168,7 @@ def hsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Ten
 @op(BOTH)
 def vsplit(input: Tensor, indices_or_sections: int | Sequence[int]) -> tuple[Tensor, ...]:
     """`tensor_split` along the rows. Sections must be equal."""
-    if input.ndim < 2:
-        raise RuntimeError(f"vsplit: got {input.ndim} dimensions; it takes at least 2")
+    require_ndim("vsplit", input, 2)
     return _split_evenly("vsplit", input, indices_or_sections, 0)
 
 

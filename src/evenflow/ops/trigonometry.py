@@ -10,8 +10,9 @@ from evenflow.engine.registry import SPECIAL
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, inverses
 from evenflow.formula.expr import Expr
-from evenflow.ops.comparison import blend as where
-from evenflow.ops.elementary import UNARY, real, rsqrt
+from evenflow.ops.declaring import EVERY_FORM, floating
+from evenflow.ops.elementary import rsqrt
+from evenflow.ops.masking import blend as where
 
 
 @Fused
@@ -19,37 +20,37 @@ def _sin_slope(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cos(input)
 
 
-@real(UNARY, derivative=_sin_slope)
+@floating(EVERY_FORM, derivative=_sin_slope)
 def sin(input: Expr) -> Expr:
     """The sine."""
     return elementary.sin(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, input: grad * -sin(input)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad * -sin(input)))
 def cos(input: Expr) -> Expr:
     """The cosine."""
     return elementary.cos(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: grad * (1 + result * result)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 + result * result)))
 def tan(input: Expr) -> Expr:
     """The tangent."""
     return elementary.tan(input)
 
 
-@real(UNARY, aliases=["arcsin"], derivative=Fused(lambda grad, input: grad * rsqrt(1 - input * input)))
+@floating(EVERY_FORM, aliases=["arcsin"], derivative=Fused(lambda grad, input: grad * rsqrt(1 - input * input)))
 def asin(input: Expr) -> Expr:
     """The inverse sine."""
     return inverses.asin(input)
 
 
-@real(UNARY, aliases=["arccos"], derivative=Fused(lambda grad, input: -grad * rsqrt(1 - input * input)))
+@floating(EVERY_FORM, aliases=["arccos"], derivative=Fused(lambda grad, input: -grad * rsqrt(1 - input * input)))
 def acos(input: Expr) -> Expr:
     """The inverse cosine."""
     return inverses.acos(input)
 
 
-@real(UNARY, aliases=["arctan"], derivative=Fused(lambda grad, input: grad / (1 + input * input)))
+@floating(EVERY_FORM, aliases=["arctan"], derivative=Fused(lambda grad, input: grad / (1 + input * input)))
 def atan(input: Expr) -> Expr:
     """The inverse tangent."""
     return inverses.atan(input)
@@ -60,7 +61,7 @@ def _over_squared_radius(value: Tensor, input: Tensor, other: Tensor) -> Tensor:
     return value * where(square == 0, 0, 1 / square)
 
 
-@real(
+@floating(
     USUAL,
     aliases=["arctan2"],
     derivative={
@@ -78,44 +79,44 @@ def _sinh_slope(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cosh(input)
 
 
-@real(UNARY, derivative=_sinh_slope)
+@floating(EVERY_FORM, derivative=_sinh_slope)
 def sinh(input: Expr) -> Expr:
     """The hyperbolic sine."""
     return elementary.sinh(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, input: grad * sinh(input)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad * sinh(input)))
 def cosh(input: Expr) -> Expr:
     """The hyperbolic cosine."""
     return elementary.cosh(input)
 
 
-@real(UNARY, derivative=Fused(lambda grad, result: grad * (1 - result * result)))
+@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result * result)))
 def tanh(input: Expr) -> Expr:
     """The hyperbolic tangent."""
     return elementary.tanh(input)
 
 
-@real(UNARY, aliases=["arcsinh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input + 1)))
+@floating(EVERY_FORM, aliases=["arcsinh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input + 1)))
 def asinh(input: Expr) -> Expr:
     """The inverse hyperbolic sine."""
     return inverses.asinh(input)
 
 
-@real(UNARY, aliases=["arccosh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input - 1)))
+@floating(EVERY_FORM, aliases=["arccosh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input - 1)))
 def acosh(input: Expr) -> Expr:
     """The inverse hyperbolic cosine."""
     return inverses.acosh(input)
 
 
-@real(UNARY, aliases=["arctanh"], derivative=Fused(lambda grad, input: grad / (1 - input * input)))
+@floating(EVERY_FORM, aliases=["arctanh"], derivative=Fused(lambda grad, input: grad / (1 - input * input)))
 def atanh(input: Expr) -> Expr:
     """The inverse hyperbolic tangent."""
     return inverses.atanh(input)
 
 
-@real(
-    UNARY | SPECIAL,
+@floating(
+    EVERY_FORM | SPECIAL,
     derivative=Fused(lambda grad, input: where(input == 0, 0, grad * (cos(math.pi * input) - sinc(input)) / input)),
 )
 def sinc(input: Expr) -> Expr:
@@ -123,13 +124,13 @@ def sinc(input: Expr) -> Expr:
     return expr.where(input == 0, 1, elementary.sin(math.pi * input) / (math.pi * input))
 
 
-@real(UNARY, derivative=lambda grad: grad.deg2rad())
+@floating(EVERY_FORM, derivative=lambda grad: grad.deg2rad())
 def deg2rad(input: Expr) -> Expr:
     """Degrees as radians."""
     return input * math.radians(1)
 
 
-@real(UNARY, derivative=lambda grad: grad.rad2deg())
+@floating(EVERY_FORM, derivative=lambda grad: grad.rad2deg())
 def rad2deg(input: Expr) -> Expr:
     """Radians as degrees."""
     return input * math.degrees(1)

@@ -14,6 +14,7 @@ from evenflow.engine.registry import BOTH, FUNCTION, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import maximum, sqrt
+from evenflow.ops.arguments import both_given
 from evenflow.ops.reduction import reduced_count, restored
 
 
@@ -75,7 +76,7 @@ def _dispersion(
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)
     elif unbiased is not None:
-        raise TypeError(f"{name}: got both `unbiased` and `correction`; it takes one of them")
+        raise both_given(name, "`unbiased`", "`correction`")
     dims = reduced_dims(name, dim, input.ndim)
     degrees = float(max(reduced_count(input._meta.shape, dims) - correction, 0))
     return (_std if name.startswith("std") else _var)(input, dims, keepdim, degrees), dims

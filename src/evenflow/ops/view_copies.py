@@ -7,16 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from evenflow.core.shapes import wrap_dim
-from evenflow.core.strides import MemoryFormat
 from evenflow.engine.registry import BOTH, FUNCTION, op
 from evenflow.engine.tensor import Tensor
 from evenflow.ops import diagonals, splitting, striding, views
 from evenflow.ops.copying import detach
+from evenflow.ops.rearranging import packed_copy
 
 
 def _packed(result: Tensor | tuple[Tensor, ...]) -> Any:
     if isinstance(result, Tensor):
-        return result.clone(memory_format=MemoryFormat.contiguous_format)
+        return packed_copy(result)
     return tuple(map(_packed, result))
 
 
@@ -40,9 +40,21 @@ def _slice(input: Tensor, dim: int, start: int | None, end: int | None, step: in
 
 
 for _view in (
-    *(views.expand, views.permute, views.select, views.squeeze, views.t, views.transpose, views.unsqueeze, views.view),
-    *(splitting.split, splitting.split_with_sizes, splitting.unbind),
-    *(striding.as_strided, striding.unfold, diagonals.diagonal, detach),
+    detach,
+    diagonals.diagonal,
+    splitting.split,
+    splitting.split_with_sizes,
+    splitting.unbind,
+    striding.as_strided,
+    striding.unfold,
+    views.expand,
+    views.permute,
+    views.select,
+    views.squeeze,
+    views.t,
+    views.transpose,
+    views.unsqueeze,
+    views.view,
 ):
     _declare_copy(_view)
 
@@ -52,19 +64,19 @@ def narrow_copy(input: Tensor, dim: int, start: int, length: int) -> Tensor:
     """`narrow`, copied into contiguous memory."""
     if dim >= input.ndim:
         raise RuntimeError(f"narrow_copy: got dimension {dim} for a tensor that has {input.ndim}")
-    return alias_copy(views.narrow(input, dim, start, length))
+    return packed_copy(views.narrow(input, dim, start, length))
 
 
 @op(FUNCTION)
 def alias_copy(input: Tensor) -> Tensor:
     """A contiguous copy."""
-    return input.clone(memory_format=MemoryFormat.contiguous_format)
+    return packed_copy(input)
 
 
 @op(FUNCTION)
 def slice_copy(input: Tensor, dim: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Tensor:
     """A contiguous copy of a slice of one dimension."""
-    return alias_copy(_slice(input, dim, start, end, step))
+    return packed_copy(_slice(input, dim, start, end, step))
 
 
 def _embedded(name: str, input: Tensor, src: Tensor, part_of: Callable[[Tensor], Tensor]) -> Tensor:

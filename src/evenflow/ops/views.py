@@ -220,7 +220,7 @@ def _slice(input: Tensor, dim: int, start: int, length: int, step: int) -> Tenso
     return view_of(input, sliced_meta(meta, dim, length, step), input._offset + start * meta.strides[dim])
 
 
-sliced = _slice
+sliced = _slice  # the other name is the one that its `grad_fn` prints
 
 
 @op(BOTH)
