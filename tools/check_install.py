@@ -50,6 +50,10 @@ def build_wheel(tree):
     return wheel
 
 
+def size_of(folder):
+    return sum(path.lstat().st_size for path in folder.rglob("*") if not path.is_dir())
+
+
 def check(python, requirement, tree, home):
     start, environment, only_git = time.monotonic(), home / "environment", home / "git"
     run(python, "-m", "venv", environment)
@@ -61,8 +65,9 @@ def check(python, requirement, tree, home):
     def inside(*command):
         return run(*command, cwd=home, env=variables)
 
+    empty = size_of(environment)
     inside("pip", "install", requirement)
-    size = sum(path.lstat().st_size for path in environment.rglob("*") if not path.is_dir())
+    size = size_of(environment)
     require(size < SIZE_LIMIT, f"the environment takes {size / 1e6:.0f} MB")
 
     inside("evenflow", "--version")
@@ -73,12 +78,12 @@ def check(python, requirement, tree, home):
     require(float(re.search(r"([\d.]+)% of \d+ held-out", digits)[1]) >= 97, f"the digits are not learned:\n{digits}")
 
     inside("pip", "install", "pytest")
-    # The top conftest.py imports PyTorch, so it is cut off.
-    tests = (tree / "tests" / name for name in TESTS_WITHOUT_PYTORCH)
-    (tree / "tests/conftest.py").unlink(missing_ok=True)
-    outcome = inside("pytest", "-q", *tests).splitlines()[-1]
-    version, seconds = inside("python", "--version").strip(), time.monotonic() - start
-    print(f"{version}, from the {home.name}: {size / 1e6:.0f} MB; the demo runs; {outcome}; {seconds:.0f} s in all")
+    (tree / "tests/conftest.py").unlink(missing_ok=True)  # it imports PyTorch
+    outcome = inside("pytest", "-q", *(tree / "tests" / name for name in TESTS_WITHOUT_PYTORCH)).splitlines()[-1]
+    print(f"{inside('python', '--version').strip()}, from the {home.name}, in {time.monotonic() - start:.0f} s:")
+    print(
+        f"  {size / 1e6:.0f} MB, of which {empty / 1e6:.0f} came with the empty environment; the demo runs; {outcome}"
+    )
 
 
 def main():
