@@ -454,6 +454,8 @@ class TensorMethods(Strided):
         """Fill with exponentially distributed samples, whose mean is `1 / lambd`."""
     def fill_(self, value: Tensor | Number) -> Tensor:
         """Set every element to a number, or to the value of a 0-dim tensor."""
+    def fill_diagonal_(self, fill_value: Number, wrap: builtins.bool = ...) -> Tensor:
+        """Write where all indices are equal. With `wrap`, a tall matrix's diagonal starts again after a row's gap."""
     def fix(self) -> Tensor:
         """The nearest whole number toward 0."""
     def fix_(self) -> Tensor:

@@ -8,11 +8,12 @@ from typing import Unpack
 
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.scalars import Number
 from evenflow.core.shapes import wrap_dims
 from evenflow.engine import kernels
 from evenflow.engine.derivatives import differentiable, viewing
 from evenflow.engine.kernels import Position
-from evenflow.engine.registry import BOTH, FUNCTION, IN_PLACE, op, require_dtype
+from evenflow.engine.registry import BOTH, FUNCTION, IN_PLACE, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, view_of
 from evenflow.formula.expr import Expr, where
 from evenflow.ops.arguments import require_ndim
@@ -79,6 +80,20 @@ def _diagonal(input: Tensor, offset: int, rows: int, columns: int) -> Tensor:
 def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Tensor:
     """A view of a diagonal of two dimensions, which becomes the last dimension."""
     return _diagonal(input, operator.index(offset), *wrap_dims("diagonal", (dim1, dim2), input.ndim))
+
+
+@op(METHOD)
+def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
+    """Write where all indices are equal. With `wrap`, a tall matrix's diagonal starts again after a row's gap."""
+    shape = input.shape
+    if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
+        raise RuntimeError(f"fill_diagonal_: got shape {list(shape)}; it takes a matrix, or more sizes that are equal")
+    for start in range(0, shape[0], shape[1] + 1) if wrap else [0]:
+        places = input[start:]
+        while places.ndim > 1:
+            places = diagonal(places)
+        places.fill_(fill_value)
+    return input
 
 
 @op(BOTH)
