@@ -48,6 +48,55 @@ def test_what_pytorch_refuses_is_refused(program):
     assert not agree(program)
 
 
+def attend(library, bias_k, bias_v, **options):
+    steps, weights = wave(library, 2, 1, 4), (wave(library, 12, 4), None)
+    return library.nn.functional.multi_head_attention_forward(
+        steps, steps, steps, 4, 2, *weights, bias_k, bias_v, False, 0.0, wave(library, 4, 4), None, **options
+    )
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda library, x: library.zeros(2, size=(3,)),
+        lambda library, x: library.rand(2, size=(3,)),
+        lambda library, x: x.view(4, dtype=library.int32),
+        lambda library, x: x.reshape(4, shape=(2, 2)),
+        lambda library, x: x.squeeze(0, dim=1),
+        lambda library, x: x.permute(0, 1, 2, dims=(2, 1, 0)),
+        lambda library, x: x.expand(2, 1, 4, size=(3, 1, 4)),
+        lambda library, x: x.flip(0, dims=[2]),
+        lambda library, x: x.repeat(1, 1, 1, repeats=[2, 1, 1]),
+        lambda library, x: x.split(1, split_size_or_sections=2),
+        lambda library, x: x.max(x, True),
+        lambda library, x: x.min(0, other=x),
+        lambda library, x: x.var(True, False),
+        lambda library, x: x.scatter(0, x.long() * 0, x, value=3),
+        lambda library, x: attend(library, x, None),
+        lambda library, x: attend(library, x, x, static_k=wave(library, 2, 2, 2)),
+    ],
+)
+def test_an_argument_is_refused_rather_than_ignored(call):
+    assert not agree(lambda library: call(library, wave(library, 1, 1, 4)))
+
+
+@pytest.mark.parametrize(("shape", "dilation"), [((2, 2), 3), ((2, 4, 2), 3), ((2, 1, 3), 2), ((1, 2, 5, 4), 3)])
+def test_a_window_wholly_in_the_padding_has_pytorchs_index(shape, dilation):
+    def program(library):
+        pool = getattr(library.nn.functional, f"max_pool{len(shape) - 1}d")
+        return pool(wave(library, *shape), 2, 1, 1, dilation, return_indices=True)
+
+    assert agree(program)
+
+
+def test_a_window_wholly_in_the_padding_passes_on_no_gradient(device):
+    # PyTorch adds it to an element outside the window, or outside the tensor.
+    input = evenflow.ones(1, 2, 2, device=device, requires_grad=True)
+    result = evenflow.max_pool1d(input, 2, 1, 1, 3)
+    result.backward(evenflow.ones_like(result))
+    assert (result.tolist(), input.grad.tolist()) == ([[[-np.inf], [-np.inf]]], [[[0, 0], [0, 0]]])
+
+
 def test_huge_counts_do_not_hang():
     ones = evenflow.ones(1, 1, 2)
     with pytest.raises(RuntimeError):

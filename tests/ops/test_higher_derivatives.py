@@ -33,6 +33,16 @@ def test_second_derivative(path, values, options):
     assert agree(program)
 
 
+@pytest.mark.parametrize("name", ["elu", "selu", "huber_loss", "smooth_l1_loss"])
+def test_second_derivative_where_two_pieces_meet(name):
+    def program(library):
+        input = library.tensor([-1.0, 0.0, 0.5, 1.0], requires_grad=True)
+        result = getattr(library.nn.functional, name)(*([input, library.zeros(4)] if "loss" in name else [input]))
+        return gradients(library, gradients(library, result, [input], create_graph=True), [input])
+
+    assert agree(program)
+
+
 @pytest.mark.parametrize("name", ["relu", "leaky_relu", "hardtanh", "elu", "selu", "celu"])
 def test_an_activation_in_place(name, device):
     def program(library):

@@ -10,6 +10,7 @@ def max_pool(rank):
         yield args(make(3, *[7] * rank, layout="gapped"), 2, 2, 1, 2, True)
         yield args(make(0, 2, *[6] * rank), 3)
         yield args(make(1, 2, *[2] * rank), 3)
+        yield args(make(1, 2, *[4] * (rank - 1), 2, grad=False), 2, 1, 1, 3)
         if rank == 2:
             yield args(make(2, 9, 5, 6, layout="channels_last"), (3, 2), padding=1)
         if make.dtype in FLOATS:

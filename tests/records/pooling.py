@@ -26,7 +26,12 @@ def adaptive(rank, **options):
 
 
 def lp_pool(rank):
-    return lambda make: [args(make(2, 3, *[5] * rank, low=1), 2, 3, 2), args(make(3, *[5] * rank, low=1), 1.5, 2)]
+    def samples(make):
+        yield args(make(2, 3, *[5] * rank, low=1), 2, 3, 2)
+        yield args(make(3, *[5] * rank, low=1), 1.5, 2)
+        yield from (args(make(3, *[5] * rank), order, 2, ceil_mode=True) for order in (float("inf"), -float("inf")))
+
+    return samples
 
 
 RECORDS = [

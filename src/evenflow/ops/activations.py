@@ -181,7 +181,7 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 @Fused
 def _elu_slope(grad: Tensor, input: Tensor, depth: float, rate: float, gain: float) -> Tensor:
     # The exponential is kept finite on the side that is not chosen, for the sake of the second derivative.
-    return grad * where(input > 0, gain, exp(where(input > 0, 0, input) * rate) * (depth * rate))
+    return grad * where(input > 0, gain, exp(where(input >= 0, 0, input) * rate) * (depth * rate))
 
 
 @_activation(coefficients=["depth", "rate", "gain"], derivative=_elu_slope)

@@ -43,5 +43,5 @@ def listed_or_named(op: str, listed: Sequence[T], keyword: str, named: T | None)
     if named is None:
         return listed
     if listed:
-        raise both_given(op, "positional sizes", f"`{keyword}`")
+        raise both_given(op, "positional arguments", f"`{keyword}`")
     return [named]

@@ -14,6 +14,7 @@ from evenflow.core.shapes import unpacked
 from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate
+from evenflow.ops.arguments import listed_or_named
 from evenflow.ops.copying import fill_, number_from, usable
 
 Sizes = int | Sequence[int]
@@ -70,21 +71,24 @@ def finished(tensor: Tensor, options: Options, fill: Number | None = None) -> Te
 
 
 @op(FUNCTION)
-def empty(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def empty(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor whose elements are whatever the memory held."""
-    return finished(unfilled("empty", sizes or [size], options), options)
+    shape = listed_or_named("empty", sizes, "size", size)
+    return finished(unfilled("empty", shape, options), options)
 
 
 @op(FUNCTION)
-def zeros(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def zeros(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of zeros."""
-    return finished(unfilled("zeros", sizes or [size], options), options, 0)
+    shape = listed_or_named("zeros", sizes, "size", size)
+    return finished(unfilled("zeros", shape, options), options, 0)
 
 
 @op(FUNCTION)
-def ones(*sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """A tensor of ones."""
-    return finished(unfilled("ones", sizes or [size], options), options, 1)
+    shape = listed_or_named("ones", sizes, "size", size)
+    return finished(unfilled("ones", shape, options), options, 1)
 
 
 @op(FUNCTION)
@@ -125,21 +129,24 @@ def full_like(input: Tensor, fill_value: Number, **options: Unpack[Options]) -> 
 
 
 @op(METHOD)
-def new_empty(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def new_empty(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`empty`, with this tensor's dtype and device."""
-    return finished(unfilled("new_empty", sizes or [size], options, input.dtype, input.device), options)
+    shape = listed_or_named("new_empty", sizes, "size", size)
+    return finished(unfilled("new_empty", shape, options, input.dtype, input.device), options)
 
 
 @op(METHOD)
-def new_zeros(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def new_zeros(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`zeros`, with this tensor's dtype and device."""
-    return finished(unfilled("new_zeros", sizes or [size], options, input.dtype, input.device), options, 0)
+    shape = listed_or_named("new_zeros", sizes, "size", size)
+    return finished(unfilled("new_zeros", shape, options, input.dtype, input.device), options, 0)
 
 
 @op(METHOD)
-def new_ones(input: Tensor, *sizes: Sizes, size: Sequence[int] = (), **options: Unpack[Options]) -> Tensor:
+def new_ones(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
     """`ones`, with this tensor's dtype and device."""
-    return finished(unfilled("new_ones", sizes or [size], options, input.dtype, input.device), options, 1)
+    shape = listed_or_named("new_ones", sizes, "size", size)
+    return finished(unfilled("new_ones", shape, options, input.dtype, input.device), options, 1)
 
 
 @op(METHOD)

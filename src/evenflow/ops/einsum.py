@@ -59,7 +59,8 @@ def _parsed(equation: str, ndims: Shape) -> _Equation:
     result = [*before, *sorted(label for label in uses if has_ellipsis and isinstance(label, int)), *after]
     if len(set(result)) < len(result) or not uses.keys() >= set(result):
         raise RuntimeError(f"einsum: in {equation!r}, each letter of the result must appear once, and in an operand")
-    numbers = {label: number for number, label in enumerate(dict.fromkeys([*result, *uses]))}
+    summed = sorted(uses.keys() - set(result), key=lambda label: (isinstance(label, str), label))
+    numbers = {label: number for number, label in enumerate([*result, *summed])}
     return _Equation(tuple(tuple(map(numbers.__getitem__, each)) for each in operands), len(result), len(numbers))
 
 
@@ -74,9 +75,11 @@ def _aligned(operand: Tensor, own: Sequence[int], total: int) -> Tensor:
                 raise RuntimeError(f"einsum: a repeated letter needs equal sizes, but got shape {list(operand.shape)}")
             operand = operand.diagonal(0, first, second)
             labels = [*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], label]
-    sizes = dict(zip(labels, operand._meta.shape, strict=True))
-    ordered = operand.permute(sorted(range(len(labels)), key=labels.__getitem__))
-    return ordered.view([sizes.get(label, 1) for label in range(total)])
+    # Even the stride of a dimension of size 1 has a say in a product's layout, and this way gives PyTorch's.
+    for label in range(total):
+        if label not in labels:
+            operand, labels = operand.unsqueeze(-1), [*labels, label]
+    return operand.permute(sorted(range(total), key=labels.__getitem__))
 
 
 def _summed_alone(operand: Tensor, other: Tensor, dims: Sequence[int]) -> Tensor:
@@ -88,19 +91,22 @@ def _multiplied(left: Tensor, right: Tensor, finished: Sequence[int]) -> Tensor:
     """The product of two aligned operands, summed over the `finished` dimensions, which stay with size 1."""
     left, right = _summed_alone(left, right, finished), _summed_alone(right, left, finished)
     a, b = left._meta.shape, right._meta.shape
-    if all(a[dim] == 1 for dim in finished):
+    shared = [dim for dim in finished if a[dim] != 1]
+    if not shared:
         return left * right
     left, right = cast(left, AUTOCAST.dtype), cast(right, AUTOCAST.dtype)
     require_one_dtype("einsum", left._meta, right._meta)
     labels = tuple(range(len(a)))
-    kept = [dim for dim in labels if dim not in finished]
+    kept = [dim for dim in labels if dim not in shared]
     batch = [dim for dim in kept if a[dim] != 1 and b[dim] != 1]
     rows = [dim for dim in kept if a[dim] != 1 and b[dim] == 1]
     columns = [dim for dim in kept if a[dim] == 1]
     # The result lies in memory as a batch of matrices, which are transposed if that is the order asked for.
-    order = batch + (columns + rows if rows and columns and columns[-1] < rows[0] else rows + columns)
-    sizes = tuple(b[dim] if a[dim] == 1 else a[dim] for dim in order)
-    return _aligned(product(left, labels, right, labels, sizes, tuple(order)), order, len(labels))
+    outer, inner = (columns, rows) if rows and columns and columns[-1] < rows[0] else (rows, columns)
+    sizes = [1 if dim in shared else b[dim] if a[dim] == 1 else a[dim] for dim in labels]
+    order, padded = (*batch, *outer, *inner), (*batch, *outer, *shared, *inner)
+    result = product(left, labels, right, labels, tuple(sizes[dim] for dim in order), order)
+    return _aligned(result.view([sizes[dim] for dim in padded]), padded, len(labels))
 
 
 def _term(sublist: Sequence[Any]) -> str:

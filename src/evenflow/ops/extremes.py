@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 from evenflow.core import dtypes, strides
 from evenflow.core.dtypes import NUMBERS, DType
@@ -17,6 +17,7 @@ from evenflow.engine.registry import BOTH, op, write_out
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import is_nan, maximum, minimum
+from evenflow.ops.arguments import both_given
 from evenflow.ops.reduction import reduced_count, restored
 
 
@@ -131,27 +132,32 @@ def _max(input: Tensor, dims: Shape, keepdim: bool, end: _End) -> Sequence[Tenso
     return end.located.reduce(dims, input, index, keepdim=keepdim)
 
 
-def _extreme(end: _End, input: Tensor, dim: int | None, keepdim: bool) -> Tensor | Selection:
+def _extreme(
+    end: _End, input: Tensor, dim: int | Tensor | None, keepdim: bool, other: Tensor | None
+) -> Tensor | Selection:
     name = end.value.name
-    if dim is None:
-        if keepdim:
-            raise TypeError(f"{name}: `keepdim` needs a `dim`; a{name} takes it without")
+    if dim is not None and other is not None:
+        raise both_given(name, "`dim`", "`other`")
+    if dim is not None and not isinstance(dim, Tensor):
+        return Selection(*_max(input, occupied_dims(name, input, operator.index(dim)), keepdim, end))
+    if keepdim:
+        raise TypeError(f"{name}: `keepdim` needs a `dim`; a{name} takes it without")
+    rival = other if dim is None else dim
+    if rival is None:
         return _max_of_all(input, occupied_dims(name, input, None), end)
-    return Selection(*_max(input, occupied_dims(name, input, operator.index(dim)), keepdim, end))
+    return input.maximum(rival) if end is _TOP else input.minimum(rival)
 
 
 @op(BOTH)
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the values and indices along it; with a second tensor, `maximum`."""
-    other = dim if isinstance(dim, Tensor) else other
-    return _extreme(_TOP, input, cast("int | None", dim), keepdim) if other is None else input.maximum(other)
+    return _extreme(_TOP, input, dim, keepdim, other)
 
 
 @op(BOTH)
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
-    other = dim if isinstance(dim, Tensor) else other
-    return _extreme(_BOTTOM, input, cast("int | None", dim), keepdim) if other is None else input.minimum(other)
+    return _extreme(_BOTTOM, input, dim, keepdim, other)
 
 
 def _place(name: str, end: _End, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:

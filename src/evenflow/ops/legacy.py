@@ -25,7 +25,7 @@ def _constructed(
 ) -> Tensor:
     """An empty vector, an uninitialised tensor of the given sizes, an alias of a tensor, or a tensor of data."""
     if len(given) != 1 or isinstance(given[0], (Size, int, np.integer)):
-        return empty(*given, size=(0,) if size is None else size, dtype=dtype, device=device)
+        return empty(*given, size=(0,) if size is None and not given else size, dtype=dtype, device=device)
     (data,) = given
     if isinstance(data, Tensor):
         if data.dtype is not dtype:

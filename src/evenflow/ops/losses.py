@@ -21,6 +21,7 @@ from evenflow.ops.activations import logsigmoid
 from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.clamping import floored
 from evenflow.ops.loss_reduction import chosen_reduction, reduced
+from evenflow.ops.masking import blend
 
 _LOWEST_LOG = -100.0  # so that a certain, wrong prediction has a finite loss
 _LOWEST_VARIANCE = 1e-12  # and a finite gradient
@@ -103,7 +104,9 @@ def l1_loss(
 
 
 def _huber_slope(grad: Tensor, input: Tensor, target: Tensor, delta: float, divisor: float) -> Tensor:
-    return (input - target).clamp(-delta, delta) * (grad / divisor)
+    # Not `clamp`, which would give the straight part a second derivative where it begins.
+    error = input - target
+    return blend(error >= delta, delta, blend(error <= -delta, -delta, error)) * (grad / divisor)
 
 
 @pointwise(
@@ -111,8 +114,8 @@ def _huber_slope(grad: Tensor, input: Tensor, target: Tensor, delta: float, divi
     accepts=FLOATS,
     coefficients=["delta", "divisor"],
     derivative={
-        "input": _huber_slope,
-        "target": lambda grad, input, target, delta, divisor: _huber_slope(grad, target, input, delta, divisor),
+        "input": Fused(_huber_slope),
+        "target": Fused(lambda grad, input, target, delta, divisor: _huber_slope(grad, target, input, delta, divisor)),
     },
 )
 def _huber(input: Expr, target: Expr, delta: Expr, divisor: Expr) -> Expr:

@@ -9,7 +9,7 @@ from typing import Any
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, NUMBERS, DType
-from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.meta import Meta, packed_meta, shape_cache
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat, contiguous
 from evenflow.engine import indexed, kernels
@@ -21,6 +21,7 @@ from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import is_nan, maximum
 from evenflow.ops.pooling import adaptive_arguments, adaptive_windows, as_batch, as_given, pooling_slides, pooling_steps
+from evenflow.ops.ranges import arange
 from evenflow.ops.windows import Ints, Slides, each_dim, framed, image_like, windows_of
 
 
@@ -76,7 +77,30 @@ def _gradient(grad: Tensor, second_result: Tensor, input_meta: Meta) -> Tensor:
     return _placed(grad, second_result, input_meta.shape, input_meta.memory_format, operator.add)
 
 
-@differentiable(input=_gradient)
+@shape_cache
+def _can_miss(slides: Slides, shape: Shape) -> bool:
+    """Whether a window's taps can lie so far apart that all fall in the padding, on either side of the image."""
+    return any(slide.before and slide.dilation > size for slide, size in zip(slides, shape[2:], strict=True))
+
+
+def _first_taps(images: Tensor, slides: Slides) -> Tensor:
+    """PyTorch's index for a window that misses the image: that of its first tap past the leading padding."""
+    indices = images.new_zeros((), dtype=dtypes.int64)
+    for slide, size in zip(slides, images.shape[2:], strict=True):
+        starts = arange(slide.places, device=images.device) * slide.stride - slide.before
+        indices = indices.unsqueeze(-1) * size + starts.where(starts >= 0, starts % slide.dilation)
+    return indices
+
+
+def _sliding_gradient(grad: Tensor, second_result: Tensor, input_meta: Meta, slides: Slides) -> Tensor:
+    indices = second_result
+    if _can_miss(slides, input_meta.shape):
+        is_inside = indices < math.prod(input_meta.shape[2:])
+        grad, indices = grad.where(is_inside, 0), indices.where(is_inside, 0)
+    return _gradient(grad, indices, input_meta)
+
+
+@differentiable(input=_sliding_gradient)
 def _pool(input: Tensor, slides: Slides, index_dtype: DType) -> list[Tensor]:
     # Padding loses every tie, as it has the highest index.
     plane = _plane_indices(input)
@@ -115,7 +139,10 @@ def _declare(rank: int) -> None:
         slides = pooling_slides(pool, images, kernel_size, stride, padding, dilation, ceil_mode)
         if return_indices or (MODE.enabled and input.requires_grad):
             is_small = not return_indices and images.shape[2:].numel() < 2**31
-            return _answer(input, _pool(images, slides, dtypes.int32 if is_small else dtypes.int64), return_indices)
+            values, indices = _pool(images, slides, dtypes.int32 if is_small else dtypes.int64)
+            if return_indices and _can_miss(slides, images._meta.shape):
+                indices = indices.where(indices < images.shape[2:].numel(), _first_taps(images, slides))
+            return _answer(input, (values, indices), return_indices)
         windows = windows_of(framed(images, slides, dtypes.lowest(input.dtype)), slides)
         (result,) = _reduced(_LARGEST, images, [input.dtype], windows)
         return result if images is input else result.squeeze(0)

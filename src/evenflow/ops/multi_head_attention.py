@@ -114,6 +114,10 @@ def multi_head_attention_forward(
         raise RuntimeError(f"{_NAME}: the query has a batch of {query.shape[1]}, and the key of {key.shape[1]}")
     if is_causal and attn_mask is None:
         raise RuntimeError(f"{_NAME}: `is_causal` describes `attn_mask`, so pass the mask too")
+    if (bias_k is None) != (bias_v is None) or (bias_k is not None and (static_k is not None or static_v is not None)):
+        raise AssertionError(
+            f"{_NAME}: pass both `bias_k` and `bias_v` or neither, and neither with static keys or values"
+        )
     batched, width = query.ndim == 3, embed_dim_to_check // num_heads
 
     def by_head(steps: Tensor) -> Tensor:

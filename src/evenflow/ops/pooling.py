@@ -11,7 +11,7 @@ from evenflow.core.dtypes import FLOATS
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.kernels import Map, Position
-from evenflow.engine.registry import FUNCTIONAL, op
+from evenflow.engine.registry import FUNCTIONAL, PUBLISHED, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.integers import floored_divmod
@@ -181,6 +181,10 @@ def _declare(rank: int) -> None:
         input: Tensor, norm_type: float, kernel_size: Ints, stride: Ints | None = None, ceil_mode: bool = False
     ) -> Tensor:
         """The p-norm of each window."""
+        if math.isinf(norm_type):
+            max_pool, sign = PUBLISHED[FUNCTIONAL][f"max_pool{rank}d"], math.copysign(1, norm_type)
+            largest: Tensor = max_pool(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode)
+            return largest * sign
         count = math.prod(each_dim(power, "kernel_size", kernel_size, rank, 1))
         total = avg_pool(input.pow(norm_type), kernel_size, stride, 0, ceil_mode) * count
         # The root is infinitely steep at 0, so a window of zeros passes no gradient on.

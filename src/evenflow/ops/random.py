@@ -16,6 +16,7 @@ from evenflow.engine.derivatives import differentiable
 from evenflow.engine.generator import Generator, generator_for, uploaded
 from evenflow.engine.registry import BOTH, FUNCTION, op, write_out
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.arguments import listed_or_named
 from evenflow.ops.creation import Options, Sizes, finished, unfilled, unfilled_like
 from evenflow.ops.sampling import bernoulli_, exact_integers, exponential_, normal_, random_, uniform_
 from evenflow.ops.searching import searchsorted
@@ -38,13 +39,13 @@ def _drawn(
 @op(FUNCTION)
 def rand(
     *sizes: Sizes,
-    size: Sequence[int] = (),
+    size: Sequence[int] | None = None,
     generator: Generator | None = None,
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Samples that are uniform in [0, 1)."""
-    return _drawn("rand", uniform_, sizes or [size], generator, out, options)
+    return _drawn("rand", uniform_, listed_or_named("rand", sizes, "size", size), generator, out, options)
 
 
 @op(FUNCTION)
@@ -56,13 +57,13 @@ def rand_like(input: Tensor, *, generator: Generator | None = None, **options: U
 @op(FUNCTION)
 def randn(
     *sizes: Sizes,
-    size: Sequence[int] = (),
+    size: Sequence[int] | None = None,
     generator: Generator | None = None,
     out: Tensor | None = None,
     **options: Unpack[Options],
 ) -> Tensor:
     """Samples of the standard normal distribution."""
-    return _drawn("randn", normal_, sizes or [size], generator, out, options)
+    return _drawn("randn", normal_, listed_or_named("randn", sizes, "size", size), generator, out, options)
 
 
 @op(FUNCTION)

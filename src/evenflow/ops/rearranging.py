@@ -14,7 +14,7 @@ from evenflow.engine import indexed, kernels
 from evenflow.engine.derivatives import differentiable
 from evenflow.engine.registry import BOTH, FUNCTION, FUNCTIONAL, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, restrided
-from evenflow.ops.arguments import require_ndim
+from evenflow.ops.arguments import listed_or_named, require_ndim
 from evenflow.ops.joining import cat, stack
 from evenflow.ops.reshaping import meshgrid
 
@@ -35,9 +35,9 @@ def _flip(input: Tensor, dims: Shape) -> Tensor:
 
 
 @op(BOTH)
-def flip(input: Tensor, *given: Dims, dims: Dims = ()) -> Tensor:
+def flip(input: Tensor, *given: Dims, dims: Dims | None = None) -> Tensor:
     """A copy with the order of the entries reversed along `dims`."""
-    return _flip(input, wrap_dims("flip", unpacked(given or [dims]), input.ndim))
+    return _flip(input, wrap_dims("flip", unpacked(listed_or_named("flip", given, "dims", dims)), input.ndim))
 
 
 @op(BOTH)
@@ -105,18 +105,18 @@ def _repeat(input: Tensor, shape: Shape, counts: Shape) -> Tensor:
 
 
 @op(METHOD)
-def repeat(input: Tensor, *sizes: Dims, repeats: Sequence[int] = ()) -> Tensor:
+def repeat(input: Tensor, *sizes: Dims, repeats: Sequence[int] | None = None) -> Tensor:
     """The whole tensor, repeated so many times along each dimension."""
-    counts = unpacked(sizes or [repeats])
+    counts = unpacked(listed_or_named("repeat", sizes, "repeats", repeats))
     if len(counts) < input.ndim or min(counts, default=0) < 0:
         raise RuntimeError(f"repeat: got counts {list(counts)}; each of {input.ndim} dimensions takes one that is >= 0")
     return _repeat(input, (1,) * (len(counts) - input.ndim) + input._meta.shape, counts)
 
 
 @op(BOTH)
-def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] = ()) -> Tensor:
+def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] | None = None) -> Tensor:
     """`repeat`, where missing counts for the first dimensions are 1."""
-    counts = unpacked(sizes or [dims])
+    counts = unpacked(listed_or_named("tile", sizes, "dims", dims))
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
 

@@ -11,7 +11,7 @@ from evenflow.engine.indexed import replace
 from evenflow.engine.overlap import require_distinct_elements
 from evenflow.engine.registry import BOTH, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.arguments import require_same_dtype
+from evenflow.ops.arguments import both_given, require_same_dtype
 from evenflow.ops.copying import fill_value
 from evenflow.ops.lookup import (
     Lookup,
@@ -59,6 +59,8 @@ def scatter_(
     """`scatter`, in place."""
     if reduce not in (None, "add", "multiply"):
         raise RuntimeError(f"scatter: got reduce={reduce!r}; it takes 'add' or 'multiply'")
+    if src is not None and value is not None:
+        raise both_given("scatter", "`src`", "`value`")
     lookup = _elements_to_write("scatter", input, dim, index)
     if isinstance(src, Tensor):
         values: Tensor | Number = _elements_of(src, input, lookup)

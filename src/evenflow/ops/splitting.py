@@ -14,7 +14,7 @@ from evenflow.core.shapes import Shape, replaced, unpacked, wrap_dim
 from evenflow.engine.derivatives import viewing
 from evenflow.engine.registry import BOTH, METHOD, op
 from evenflow.engine.tensor import Tensor, view_of
-from evenflow.ops.arguments import require_ndim
+from evenflow.ops.arguments import both_given, require_ndim
 from evenflow.ops.joining import cat, stack
 from evenflow.ops.views import sliced, sliced_meta
 
@@ -82,6 +82,8 @@ def split(
     split_size_or_sections: int | Sequence[int] | None = None,
 ) -> tuple[Tensor, ...]:
     """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+    if split_size is not None and split_size_or_sections is not None:
+        raise both_given("split", "`split_size`", "`split_size_or_sections`")
     wanted = split_size_or_sections if split_size is None else split_size
     if wanted is None:
         raise TypeError("split: it takes a length or a list of lengths")

@@ -72,6 +72,8 @@ def _dispersion(
 ) -> tuple[Tensor, Shape]:
     """The result of `name`, and the dimensions that it reduced."""
     if isinstance(dim, bool):
+        if unbiased is not None:
+            raise both_given(name, "a bool for `dim`", "`unbiased`")
         dim, unbiased = None, dim
     if correction is None:
         correction = 1 if unbiased is None else int(unbiased)

@@ -13,6 +13,7 @@ from evenflow.engine import kernels
 from evenflow.engine.derivatives import Rule, differentiable, viewing
 from evenflow.engine.registry import BOTH, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate, blank, view_of, window
+from evenflow.ops.arguments import both_given
 
 
 def _relayout(name: str, rule: Rule) -> Callable[..., Tensor]:
@@ -76,6 +77,8 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
 @op(METHOD)
 def view(input: Tensor, *shape: Dims | DType, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
     """The same memory in another shape, of which one size may be -1, or as another dtype."""
+    if shape and (size is not None or dtype is not None):
+        raise both_given("view", "positional arguments", "`size` or `dtype`")
     if shape and type(shape[0]) is int:
         sizes = tuple(map(operator.index, shape))  # type: ignore[arg-type]
     elif isinstance(first := shape[0] if len(shape) == 1 else dtype, DType):
@@ -103,6 +106,8 @@ def _unsafe_view(input: Tensor, shape: Shape) -> Tensor:
 @op(BOTH)
 def reshape(input: Tensor, *sizes: int | Sequence[int], shape: Sequence[int] | None = None) -> Tensor:
     """The same elements in another shape: a view if the strides allow it, and otherwise a copy."""
+    if sizes and shape is not None:
+        raise both_given("reshape", "positional arguments", "`shape`")
     wanted = unpacked(sizes or [shape])
     meta = _reshaped("reshape", input._meta, wanted)
     return _unsafe_view(input, inferred("reshape", wanted, input._meta.numel)) if meta is None else _view(input, meta)
@@ -140,6 +145,8 @@ def _picked(meta: Meta, dims: Shape) -> Meta:
 @op(BOTH)
 def squeeze(input: Tensor, *dims: Dims, dim: Dims | None = None) -> Tensor:
     """A view without the dimensions of size 1, or without those among `dim`."""
+    if dims and dim is not None:
+        raise both_given("squeeze", "positional arguments", "`dim`")
     dim = unpacked(dims) if dims else dim
     chosen = range(input.ndim) if dim is None else wrap_dims("squeeze", dim, input.ndim)
     kept = tuple(number for number, size in enumerate(input._meta.shape) if size != 1 or number not in chosen)
@@ -157,6 +164,8 @@ def _permuted(meta: Meta, dims: Shape) -> tuple[Meta, Shape]:
 @op(BOTH)
 def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | None = None) -> Tensor:
     """A view with the dimensions in another order."""
+    if order and dims is not None:
+        raise both_given("permute", "positional arguments", "`dims`")
     return _permute(input, *_permuted(input._meta, unpacked(order or [dims])))
 
 
@@ -199,6 +208,8 @@ def _expanded(meta: Meta, sizes: Shape) -> Meta:
 @op(METHOD)
 def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
     """A view in which dimensions of size 1 repeat. A size of -1 stays as it is."""
+    if sizes and size is not None:
+        raise both_given("expand", "positional arguments", "`size`")
     return _expand(input, _expanded(input._meta, unpacked(sizes or [size])))
 
 
