@@ -671,7 +671,7 @@ def einsum(*args: Any, out: Tensor | None = ...) -> Tensor:
     """Sum products as an equation such as "bij,bjk->bik" says. Or follow each operand by a list of ints for letters."""
 
 def empty(
-    *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
+    *sizes: Sizes, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
     """A tensor whose elements are whatever the memory held."""
 
@@ -756,7 +756,7 @@ def flatten(
 ) -> Tensor:
     """Merge the dimensions from `start_dim` to `end_dim`."""
 
-def flip(input: Tensor, *given: Dims, dims: Dims = ..., out: Tensor | None = ...) -> Tensor:
+def flip(input: Tensor, *given: Dims, dims: Dims | None = ..., out: Tensor | None = ...) -> Tensor:
     """A copy with the order of the entries reversed along `dims`."""
 
 def fliplr(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -1421,7 +1421,7 @@ def numel(input: Tensor) -> builtins.int:
     """The number of elements."""
 
 def ones(
-    *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
+    *sizes: Sizes, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of ones."""
 
@@ -1510,7 +1510,7 @@ def rad2deg_(input: Tensor | Number) -> Tensor:
 
 def rand(
     *sizes: Sizes,
-    size: Sequence[builtins.int] = ...,
+    size: Sequence[builtins.int] | None = ...,
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
@@ -1546,7 +1546,7 @@ def randint_like(
 
 def randn(
     *sizes: Sizes,
-    size: Sequence[builtins.int] = ...,
+    size: Sequence[builtins.int] | None = ...,
     generator: Generator | None = ...,
     out: Tensor | None = ...,
     **options: Unpack[Options],
@@ -1955,7 +1955,7 @@ def threshold(
 def threshold_(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
     """`value` in place of what is not above `threshold`."""
 
-def tile(input: Tensor, *sizes: Dims, dims: Sequence[builtins.int] = ..., out: Tensor | None = ...) -> Tensor:
+def tile(input: Tensor, *sizes: Dims, dims: Sequence[builtins.int] | None = ..., out: Tensor | None = ...) -> Tensor:
     """`repeat`, where missing counts for the first dimensions are 1."""
 
 def topk(
@@ -2141,7 +2141,7 @@ def zero_(input: Tensor) -> Tensor:
     """Set every element to 0."""
 
 def zeros(
-    *sizes: Sizes, size: Sequence[builtins.int] = ..., out: Tensor | None = ..., **options: Unpack[Options]
+    *sizes: Sizes, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
     """A tensor of zeros."""
 

@@ -462,7 +462,7 @@ class TensorMethods(Strided):
         """The nearest whole number toward 0."""
     def flatten(self, start_dim: builtins.int = ..., end_dim: builtins.int = ...) -> Tensor:
         """Merge the dimensions from `start_dim` to `end_dim`."""
-    def flip(self, *given: Dims, dims: Dims = ...) -> Tensor:
+    def flip(self, *given: Dims, dims: Dims | None = ...) -> Tensor:
         """A copy with the order of the entries reversed along `dims`."""
     def fliplr(self) -> Tensor:
         """A copy with the columns in reverse order."""
@@ -861,7 +861,7 @@ class TensorMethods(Strided):
         """The same as `numel`."""
     def new(self, *given: Any, size: Sequence[builtins.int] | None = ..., device: DeviceLike | None = ...) -> Tensor:
         """A tensor of this one's dtype and device, from sizes or from data."""
-    def new_empty(self, *sizes: Sizes, size: Sequence[builtins.int] = ..., **options: Unpack[Options]) -> Tensor:
+    def new_empty(self, *sizes: Sizes, size: Sequence[builtins.int] | None = ..., **options: Unpack[Options]) -> Tensor:
         """`empty`, with this tensor's dtype and device."""
     def new_empty_strided(
         self, size: Sequence[builtins.int], stride: Sequence[builtins.int], **options: Unpack[Options]
@@ -869,7 +869,7 @@ class TensorMethods(Strided):
         """`empty_strided`, with this tensor's dtype and device."""
     def new_full(self, size: Sequence[builtins.int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
         """`full`, with this tensor's dtype and device."""
-    def new_ones(self, *sizes: Sizes, size: Sequence[builtins.int] = ..., **options: Unpack[Options]) -> Tensor:
+    def new_ones(self, *sizes: Sizes, size: Sequence[builtins.int] | None = ..., **options: Unpack[Options]) -> Tensor:
         """`ones`, with this tensor's dtype and device."""
     def new_tensor(
         self,
@@ -880,7 +880,7 @@ class TensorMethods(Strided):
         requires_grad: builtins.bool = ...,
     ) -> Tensor:
         """`tensor(data)` with this tensor's dtype and device."""
-    def new_zeros(self, *sizes: Sizes, size: Sequence[builtins.int] = ..., **options: Unpack[Options]) -> Tensor:
+    def new_zeros(self, *sizes: Sizes, size: Sequence[builtins.int] | None = ..., **options: Unpack[Options]) -> Tensor:
         """`zeros`, with this tensor's dtype and device."""
     def nextafter(self, other: Tensor) -> Tensor:
         """The float next to `input` in the direction of `other`."""
@@ -976,7 +976,7 @@ class TensorMethods(Strided):
         """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
     def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
-    def repeat(self, *sizes: Dims, repeats: Sequence[builtins.int] = ...) -> Tensor:
+    def repeat(self, *sizes: Dims, repeats: Sequence[builtins.int] | None = ...) -> Tensor:
         """The whole tensor, repeated so many times along each dimension."""
     def repeat_interleave(
         self,
@@ -1194,7 +1194,7 @@ class TensorMethods(Strided):
         sections: builtins.int | None = ...,
     ) -> builtins.tuple[Tensor, ...]:
         """So many views of nearly equal length, or the views between the given indices."""
-    def tile(self, *sizes: Dims, dims: Sequence[builtins.int] = ...) -> Tensor:
+    def tile(self, *sizes: Dims, dims: Sequence[builtins.int] | None = ...) -> Tensor:
         """`repeat`, where missing counts for the first dimensions are 1."""
     def to(
         self,

@@ -152,6 +152,6 @@ def histogram(
     if weight is not None and (weight.dtype is not input.dtype or weight.numel() != input.numel()):
         raise RuntimeError(f"histogram: got weights of {weight._meta}; they must be like the input, {input._meta}")
     places, is_inside = bucketize(values, edges, right=True) - 1, (values >= edges[0]) & (values <= edges[-1])
-    counts = _tally(places, is_inside, len(edges) - 1, None if weight is None else weight.detach().flatten())
-    counts = counts.to(input.dtype)
+    weights = None if weight is None else weight.detach().flatten().to(dtypes.widened(input.dtype))
+    counts = _tally(places, is_inside, len(edges) - 1, weights).to(input.dtype)
     return Histogram(counts / counts.sum() / edges.diff() if density else counts, edges)

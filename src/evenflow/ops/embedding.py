@@ -10,6 +10,7 @@ from evenflow.core.meta import Meta
 from evenflow.engine.derivatives import differentiable
 from evenflow.engine.registry import FUNCTIONAL, op, require_dtype
 from evenflow.engine.tensor import Tensor
+from evenflow.ops.joining import cat
 from evenflow.ops.lookup import (
     INDEX_DTYPES,
     Lookup,
@@ -93,7 +94,7 @@ def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: boo
         raise ValueError("embedding_bag: it takes a matrix of indices, or a vector of indices and a vector of offsets")
     require_index("embedding_bag", offsets)
     count = len(offsets) - include_last_offset
-    if count < 0 or (offsets[:1] != 0).any() or (offsets[-1:] > len(input)).any() or (offsets[1:] < offsets[:-1]).any():
+    if count < 0 or cat([offsets[:1] != 0, offsets[1:] < offsets[:-1], offsets[-1:] > len(input)]).any():
         raise RuntimeError(f"embedding_bag: the offsets must rise from 0 to at most {len(input)}")
     starts = offsets.new_zeros(len(input) + 1).index_add_(0, offsets[1:], offsets.new_ones(offsets[1:].shape))
     return starts.cumsum(0)[:-1], count

@@ -11,6 +11,7 @@ from evenflow.core.promotion import promote_types
 from evenflow.core.shapes import broadcast
 from evenflow.engine.fusion import Fused
 from evenflow.engine.grad_mode import MODE
+from evenflow.engine.kernels import Map
 from evenflow.engine.pointwise_forms import pointwise
 from evenflow.engine.registry import FUNCTIONAL, op, require_castable, require_dtype
 from evenflow.engine.tensor import Tensor
@@ -165,6 +166,9 @@ def _binary_cross_entropy(input: Expr, target: Expr) -> Expr:
     return (target - 1) * maximum(log1p(-input), _LOWEST_LOG) - target * maximum(log(input), _LOWEST_LOG)
 
 
+_are_probabilities = Map(lambda a, b: (a >= 0) & (a <= 1) & (b >= 0) & (b <= 1))
+
+
 @op(FUNCTIONAL)
 def binary_cross_entropy(
     input: Tensor,
@@ -180,11 +184,8 @@ def binary_cross_entropy(
     _require_same_shape(name, input, "target", target)
     require_same_dtype(name, input._meta, target._meta)
     losses = _binary_cross_entropy(input, target)
-    for role, values in (("input", input), ("target", target)):
-        if not ((values >= 0) & (values <= 1)).all():
-            raise RuntimeError(
-                f"{name}: all elements of the {role} must lie in [0, 1]; for logits use {name}_with_logits"
-            )
+    if not _are_probabilities(input, target).all():
+        raise RuntimeError(f"{name}: the input and the target must lie in [0, 1]; for logits use {name}_with_logits")
     return reduced(_scaled(name, losses, weight), reduction)
 
 
@@ -280,8 +281,8 @@ def gaussian_nll_loss(
     name = "gaussian_nll_loss"
     reduction = chosen_reduction(name, None, None, reduction)
     variance = var if isinstance(var, Tensor) else input.new_ones(input.shape) * var
-    if (variance < 0).any():
-        raise ValueError(f"{name}: `var` has a negative element")
+    if (var < 0).any() if isinstance(var, Tensor) else var < 0:
+        raise ValueError(f"{name}: `var` must not be negative")
     if variance.shape != input.shape and variance.shape == input.shape[:-1]:
         variance = variance.unsqueeze(-1)
     differing = [own for own, wanted in zip(variance.shape, input.shape, strict=False) if own != wanted]

@@ -170,7 +170,7 @@ def multinomial(
             f"multinomial: cannot draw {num_samples} of {input.shape[-1]} categories with replacement={replacement}"
         )
     weights = input.detach()
-    if not (((weights >= 0) & (weights < math.inf)).all() and (weights > 0).any(-1).all()):
+    if not (((weights >= 0) & (weights < math.inf)).all() & (weights > 0).any(-1).all()):
         raise RuntimeError("multinomial: weights must be finite and >= 0, and each row needs one that is > 0")
     if replacement and num_samples > 1:
         totals = weights.to(dtypes.widened(weights.dtype)).cumsum(-1)

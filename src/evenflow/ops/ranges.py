@@ -48,8 +48,9 @@ def arange(
     if not count < 2**63:
         raise RuntimeError(f"arange: the number of steps of {stride} from {first} to {last} overflows 64 bits")
     result = unfilled("arange", [math.ceil(count)], options, dtype, device)
-    carrier = dtypes.float64 if dtype.is_floating_point else dtypes.int64
-    kind = float if dtype.is_floating_point else int
+    # Whole numbers that float64 would hold exactly come out the same in integers, which every device has.
+    in_integers = not dtype.is_floating_point or (is_integral and max(map(abs, numbers)) < 2**53)
+    kind, carrier = (int, dtypes.int64) if in_integers else (float, dtypes.float64)
     first, stride = (kind(scalars.fitted("arange", each, carrier)) for each in (first, stride))
     _stepped(Position(result._meta.shape, (1,)), first, stride, out=result.data)
     return finished(result, options)

@@ -45,11 +45,15 @@ def _words(generator: Generator, like: Meta, precision: DType) -> Tensor:
     return uploaded(generator._words(like.numel, word.bits), meta_like(like, word))
 
 
+def _steps(precision: DType) -> int:
+    """How many values a `_fraction` of this precision can have."""
+    return 2 << precision.fraction_bits
+
+
 def _fraction(word: Expr) -> Expr:
     """Uniform in [0, 1)."""
     dtype = float64 if word.dtype is int64 else float32
-    steps = 2 << dtype.fraction_bits
-    return (word & (steps - 1)).to(dtype) * (1 / steps)
+    return (word & (_steps(dtype) - 1)).to(dtype) * (1 / _steps(dtype))
 
 
 @Map
@@ -145,21 +149,25 @@ def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | No
     )
 
 
-@Map
-def _bernoulli(word: Expr, p: Expr) -> Expr:
-    return _fraction(word) < p
+_is_below = Map(lambda word, p: _fraction(word) < p)
+_is_among_first = Map(lambda word, count: (word & (_steps(float64) - 1)) < count)
 
 
 @op(METHOD)
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Fill with 1 at probability `p`, and otherwise 0."""
-    source, precision = generator_for("bernoulli_", generator), float64
-    if isinstance(p, Tensor):
-        require_dtype("bernoulli_", p.dtype, FLOATS)
-        p, precision = pointwise_source("bernoulli_", input, p.detach().to(input.device)), p.dtype
-    if not (((p >= 0) & (p <= 1)).all() if isinstance(p, Tensor) else 0 <= (p := float(p)) <= 1):
+    source, meta = generator_for("bernoulli_", generator), input._meta
+    if not isinstance(p, Tensor):
+        if not 0 <= float(p) <= 1:
+            raise RuntimeError(f"bernoulli_: got the probability {p}; it must lie in [0, 1]")
+        # The same as comparing a float64 fraction, but in integers, which every device has.
+        count = math.ceil(float(p) * _steps(float64))
+        return _filled("bernoulli_", input, lambda: _is_among_first(_words(source, meta, float64), count, out=input))
+    require_dtype("bernoulli_", p.dtype, FLOATS)
+    chances = pointwise_source("bernoulli_", input, p.detach().to(input.device))
+    if not ((chances >= 0) & (chances <= 1)).all():
         raise RuntimeError("bernoulli_: a probability lies outside [0, 1]")
-    return _filled("bernoulli_", input, lambda: _bernoulli(_words(source, input._meta, precision), p, out=input))
+    return _filled("bernoulli_", input, lambda: _is_below(_words(source, meta, p.dtype), chances, out=input))
 
 
 def exact_integers(dtype: DType) -> range:

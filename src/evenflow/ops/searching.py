@@ -9,7 +9,7 @@ from evenflow.core import dtypes
 from evenflow.core.dtypes import NUMBERS, DType
 from evenflow.core.meta import packed_meta
 from evenflow.core.promotion import common_dtype
-from evenflow.core.scalars import CARRIERS, Number, as_number
+from evenflow.core.scalars import Number, as_number
 from evenflow.engine.kernels import Map
 from evenflow.engine.registry import FUNCTION, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, restrided
@@ -49,8 +49,14 @@ def _in_one_dtype(name: str, first: Tensor | Number, second: Tensor | Number) ->
             f"{name}: got {type(first).__name__} and {type(second).__name__}; it takes tensors or one number"
         )
     dtype = common_dtype(each._meta if isinstance(each, Tensor) else type(each) for each in given)
-    a, b = (x.detach() if isinstance(x, Tensor) else model.new_tensor(x, dtype=CARRIERS[type(x)]) for x in given)
-    return a.to(dtype), b.to(dtype)
+
+    def converted(each: Tensor | Number | None) -> Tensor:
+        if isinstance(each, Tensor):
+            return each.detach().to(dtype)
+        # An int that does not fit wraps around.
+        return model.new_tensor(each, dtype=dtype if dtype.is_floating_point else dtypes.int64).to(dtype)
+
+    return converted(given[0]), converted(given[1])
 
 
 def _is_not_above(entry: Expr, value: Expr) -> Expr:

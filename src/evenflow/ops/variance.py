@@ -3,42 +3,39 @@
 from __future__ import annotations
 
 import math
-import operator
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, INTEGERS, NUMBERS, DTypes
 from evenflow.core.shapes import Dims, Shape, reduced_dims
 from evenflow.engine.derivatives import differentiable
-from evenflow.engine.kernels import Map, Reduction
+from evenflow.engine.kernels import Reduction
 from evenflow.engine.registry import BOTH, FUNCTION, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import maximum, sqrt
 from evenflow.ops.arguments import both_given
-from evenflow.ops.reduction import reduced_count, restored
+from evenflow.ops.reduction import MEAN, averaged, reduced_count, restored
 
 
-def _deviation(value: Expr, mean: Expr) -> tuple[Expr, Expr]:
-    difference = value.to(dtypes.float64) - mean
-    return difference, difference * difference
+def _deviation(value: Expr, mean: Expr, degrees: Expr) -> tuple[Expr, Expr, Expr]:
+    """In float64, where no square of a float32 overflows. The state carries `degrees` along to the end."""
+    difference = value.to(dtypes.float64) - mean.to(dtypes.float64)
+    return difference, difference * difference, degrees.to(dtypes.float64)
 
 
-_CENTRE = Reduction(
-    "var", lambda value: value.to(dtypes.float64), operator.add, [0], lambda total, count: total / count.to(total.dtype)
-)
-# The deviations would add up to 0 but for the rounding of the mean, and their sum takes that out again.
-_SQUARED_DEVIATIONS = Reduction(
-    "var",
-    _deviation,
-    lambda total, squares, more, more_squares: (total + more, squares + more_squares),
-    [0, 0],
-    lambda total, squares, count: maximum(squares - total * total / count.to(total.dtype), 0),
-)
+def _add_deviations(
+    total: Expr, squares: Expr, degrees: Expr, more: Expr, more_squares: Expr, same_degrees: Expr
+) -> tuple[Expr, Expr, Expr]:
+    return total + more, squares + more_squares, maximum(degrees, same_degrees)
 
 
-@Map
-def _per_degree(squares: Expr, degrees: Expr, *, root: bool) -> Expr:
-    return sqrt(squares / degrees) if root else squares / degrees
+def _per_degree(total: Expr, squares: Expr, degrees: Expr, count: Expr) -> Expr:
+    # The deviations would add up to 0 but for the rounding of the mean, and their sum takes that out again.
+    return maximum(squares - averaged(total * total, count), 0) / degrees
+
+
+_VAR = Reduction("var", _deviation, _add_deviations, [0, 0, 0], _per_degree)
+_STD = Reduction("std", _deviation, _add_deviations, [0, 0, 0], lambda *state: sqrt(_per_degree(*state)))
 
 
 def _var_gradient(grad: Tensor, input: Tensor, dims: Shape, degrees: float) -> Tensor:
@@ -51,20 +48,19 @@ def _std_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degr
     return _var_gradient(grad / (2 * result.where(result != 0, math.inf)), input, dims, degrees)
 
 
-def _spread(input: Tensor, dims: Shape, keepdim: bool, degrees: float, root: bool) -> Tensor:
-    (mean,) = _CENTRE.reduce(dims, input, keepdim=True, dtype=dtypes.float64)
-    (squares,) = _SQUARED_DEVIATIONS.reduce(dims, input, mean, keepdim=keepdim, dtype=dtypes.float64)
-    return _per_degree(squares, degrees, dtype=input.dtype, root=root)
+def _about_mean(fold: Reduction, input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
+    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=dtypes.float64)
+    return fold.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype)[0]
 
 
 @differentiable(input=_var_gradient)
 def _var(input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
-    return _spread(input, dims, keepdim, degrees, root=False)
+    return _about_mean(_VAR, input, dims, keepdim, degrees)
 
 
 @differentiable(input=_std_gradient)
 def _std(input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
-    return _spread(input, dims, keepdim, degrees, root=True)
+    return _about_mean(_STD, input, dims, keepdim, degrees)
 
 
 def _dispersion(

@@ -17,7 +17,7 @@ def _cosine_window(name: str, length: int, periodic: bool, weights: list[float],
     """The sum of `weights[k] * cos(k * angle)`, as the angle goes once round."""
     dtype, device = resolved(name, options)
     require_dtype(name, dtype, dtypes.FLOATS, RuntimeError)
-    angles = arange(operator.index(length), dtype=dtypes.float64, device=device)
+    angles = arange(operator.index(length), dtype=dtypes.widened(dtype), device=device)
     if length < 2:
         return finished(angles.to(dtype), options, 1)
     angles = angles * (2 * math.pi / (length if periodic else length - 1))
