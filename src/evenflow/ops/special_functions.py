@@ -42,7 +42,11 @@ def erfcx(input: Expr) -> Expr:
     return elementary.erfcx(input)
 
 
-@floating(USUAL | SPECIAL, derivative=Fused(lambda grad, input: exp(erfinv(input) * erfinv(input)) / _ERF_SLOPE * grad))
+def _erfinv_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return exp(erfinv(input) * erfinv(input)) / _ERF_SLOPE * grad
+
+
+@floating(USUAL | SPECIAL, derivative=Fused(_erfinv_gradient))
 def erfinv(input: Expr) -> Expr:
     """The inverse of `erf`."""
     return inverses.erfinv(input)

@@ -115,10 +115,11 @@ def atanh(input: Expr) -> Expr:
     return inverses.atanh(input)
 
 
-@floating(
-    EVERY_FORM | SPECIAL,
-    derivative=Fused(lambda grad, input: where(input == 0, 0, grad * (cos(math.pi * input) - sinc(input)) / input)),
-)
+def _sinc_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return where(input == 0, 0, grad * (cos(math.pi * input) - sinc(input)) / input)
+
+
+@floating(EVERY_FORM | SPECIAL, derivative=Fused(_sinc_gradient))
 def sinc(input: Expr) -> Expr:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
     return expr.where(input == 0, 1, elementary.sin(math.pi * input) / (math.pi * input))
