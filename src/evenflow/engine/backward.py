@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -32,6 +33,19 @@ class _Anomalies:
 ANOMALIES = _Anomalies()
 
 
+class _Running(threading.local):
+    epilogue: list[Callable[[], None]] | None = None
+
+
+_RUNNING = _Running()
+
+
+def epilogue() -> list[Callable[[], None]]:
+    """What this thread's outermost `backward` will call as it ends, unless it raises. Hooks may add to it."""
+    assert _RUNNING.epilogue is not None
+    return _RUNNING.epilogue
+
+
 def backward(
     tensors: Tensors,
     grad_tensors: Seeds = None,
@@ -42,12 +56,21 @@ def backward(
 ) -> None:
     """Add the gradients of `tensors` to the `grad` of every leaf, or of `inputs` alone."""
     chosen = None if inputs is None else list({id(each): each for each in _listed(inputs)}.values())
-    found = _run("backward", tensors, grad_tensors, chosen, retain_graph, create_graph)
-    with GradMode(create_graph):
-        for tensor, gradient in zip(chosen or (), found, strict=True):
-            if gradient is not None:
-                accumulate(tensor, [gradient])
-                announce(tensor)
+    outer = _RUNNING.epilogue
+    own: list[Callable[[], None]] = []
+    _RUNNING.epilogue = own if outer is None else outer
+    try:
+        found = _run("backward", tensors, grad_tensors, chosen, retain_graph, create_graph)
+        with GradMode(create_graph):
+            for tensor, gradient in zip(chosen or (), found, strict=True):
+                if gradient is not None:
+                    accumulate(tensor, [gradient])
+                    announce(tensor)
+    finally:
+        _RUNNING.epilogue = outer
+    for callback in own:
+        with GradMode(False), checked(False):
+            callback()
 
 
 def grad(
