@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from multiprocessing import *  # noqa: F403
-from typing import NoReturn
 
 from evenflow.core.namespaces import serve_lazily
-
-
-def spawn(*args: object, **kwargs: object) -> NoReturn:
-    """Raise NotImplementedError."""
-    raise NotImplementedError("multiprocessing.spawn: evenflow trains in one process; call the function directly")
-
+from evenflow.distributed.spawning import (
+    ProcessExitedException as ProcessExitedException,
+    ProcessRaisedException as ProcessRaisedException,
+    spawn as spawn,
+)
 
 serve_lazily(__name__)

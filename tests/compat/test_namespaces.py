@@ -1,4 +1,4 @@
-"""The small namespaces: `compile`, `cuda`, `distributed`, `hub` and TensorBoard logs."""
+"""The small namespaces: `compile`, `cuda`, `hub` and TensorBoard logs."""
 
 import hashlib
 import importlib
@@ -26,13 +26,6 @@ def test_there_is_no_accelerator():
     assert not (evenflow.cuda.is_available() or evenflow.accelerator.is_available() or evenflow.cuda.device_count())
     with pytest.raises(AssertionError, match="not available"):
         evenflow.cuda.synchronize()
-
-
-def test_distributed_names_import_and_refuse():
-    assert not evenflow.distributed.is_available()
-    for name in (evenflow.distributed.init_process_group, evenflow.nn.parallel.DistributedDataParallel):
-        with pytest.raises(NotImplementedError, match="one process"):
-            name("anything")
 
 
 def test_a_download_is_checked_and_kept(tmp_path, monkeypatch):

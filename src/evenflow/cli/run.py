@@ -10,17 +10,20 @@ import runpy
 import sys
 from pathlib import Path
 from types import ModuleType, TracebackType
+from typing import NoReturn
 
 from evenflow.backends import NAMES
 from evenflow.compat import redirect
 from evenflow.core.namespaces import lacks
+from evenflow.distributed import job
 from evenflow.engine.tensor import Tensor
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--checked] [--device DEVICE] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.usage = "%(prog)s [--checked] [--device DEVICE] [--nproc N] (SCRIPT | -m MODULE) [ARGS ...]"
     parser.add_argument("--checked", action="store_true", help="run in checked mode")
     parser.add_argument("--device", choices=NAMES, help="the default device of new tensors")
+    parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, as `torchrun` does")
     parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
     parser.set_defaults(refuse=parser.error)
@@ -35,6 +38,8 @@ def execute(arguments: argparse.Namespace) -> int:
         sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(target))
     if not (importlib.util.find_spec(target.partition(".")[0]) if arguments.is_module else os.path.isfile(target)):
         arguments.refuse(f"there is no {'module' if arguments.is_module else 'file'} named {target!r}")
+    if arguments.nproc is not None:
+        _launch_ranks(arguments)
     redirect(checked=arguments.checked, device=arguments.device)
     try:
         if arguments.is_module:
@@ -46,8 +51,24 @@ def execute(arguments: argparse.Namespace) -> int:
             error.add_note(lacks(missing))
         error.__traceback__ = _from_program(error.__traceback__)
         sys.excepthook(type(error), error, error.__traceback__)
+        job.fail(1)  # the program may have replaced the hook that does so
         return 1
+    except SystemExit as leaving:
+        job.exit_with(leaving)
     return 0
+
+
+def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
+    """Become `mpiexec`, which so gets this process's signals and gives its status."""
+    options = ["--checked"] * arguments.checked + ["-m"] * arguments.is_module
+    options += ["--device", arguments.device] if arguments.device else []
+    try:
+        command, environment = job.launch_command(
+            "--nproc", arguments.nproc, ["-m", "evenflow", "run", *options, *arguments.program]
+        )
+    except (RuntimeError, ValueError) as error:
+        arguments.refuse(str(error))
+    os.execve(command[0], command, environment)
 
 
 def _run_script(path: Path) -> None:

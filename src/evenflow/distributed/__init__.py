@@ -1,40 +1,56 @@
-"""Training in several processes, which evenflow does not do. Programs can import these names, and ask."""
+"""Training in several processes, on MPI. It needs the `mpi` extra, which `init_process_group` alone imports."""
 
-from __future__ import annotations
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
+from evenflow.distributed import job as _job
+from evenflow.distributed.collectives import (
+    all_gather as all_gather,
+    all_gather_into_tensor as all_gather_into_tensor,
+    all_gather_single as all_gather_single,
+    barrier as barrier,
+    broadcast as broadcast,
+    gather as gather,
+    scatter as scatter,
+)
+from evenflow.distributed.groups import (
+    GroupMember as GroupMember,
+    ProcessGroup as ProcessGroup,
+    get_backend as get_backend,
+    get_global_rank as get_global_rank,
+    get_group_rank as get_group_rank,
+    get_process_group_ranks as get_process_group_ranks,
+    get_rank as get_rank,
+    get_world_size as get_world_size,
+    is_initialized as is_initialized,
+)
+from evenflow.distributed.membership import (
+    Backend as Backend,
+    destroy_process_group as destroy_process_group,
+    get_default_backend_for_device as get_default_backend_for_device,
+    init_process_group as init_process_group,
+    is_available as is_available,
+    new_group as new_group,
+)
+from evenflow.distributed.messages import irecv as irecv, isend as isend, recv as recv, send as send
+from evenflow.distributed.objects import (
+    all_gather_object as all_gather_object,
+    broadcast_object_list as broadcast_object_list,
+    gather_object as gather_object,
+    scatter_object_list as scatter_object_list,
+)
+from evenflow.distributed.reductions import (
+    ReduceOp as ReduceOp,
+    all_reduce as all_reduce,
+    reduce as reduce,
+    reduce_scatter as reduce_scatter,
+    reduce_scatter_single as reduce_scatter_single,
+    reduce_scatter_tensor as reduce_scatter_tensor,
+)
+from evenflow.distributed.work import Work as Work
 
-import enum
-from collections.abc import Callable
-from typing import NoReturn
+group = GroupMember
+is_gloo_available = is_mpi_available = is_nccl_available = is_available
 
-from evenflow.core.namespaces import serve_lazily
+_serve_lazily(__name__)
 
-ReduceOp = enum.Enum("ReduceOp", "SUM AVG PRODUCT MIN MAX")
-
-
-def is_available() -> bool:
-    """Always False."""
-    return False
-
-
-def is_initialized() -> bool:
-    """Always False."""
-    return False
-
-
-def _unavailable(name: str) -> Callable[..., NoReturn]:
-    def refuse(*args: object, **kwargs: object) -> NoReturn:
-        """Raise NotImplementedError."""
-        raise NotImplementedError(f"distributed.{name}: evenflow trains in one process; run without a launcher")
-
-    return refuse
-
-
-all_reduce = _unavailable("all_reduce")
-barrier = _unavailable("barrier")
-broadcast = _unavailable("broadcast")
-destroy_process_group = _unavailable("destroy_process_group")
-get_rank = _unavailable("get_rank")
-get_world_size = _unavailable("get_world_size")
-init_process_group = _unavailable("init_process_group")
-
-serve_lazily(__name__)
+# Programs read RANK before they call anything here, and may fail before then too.
+_job.follow_launcher()

@@ -1,10 +1,14 @@
-"""Wrappers that spread a model over several devices. With no accelerator, there is only ever one."""
+"""Wrappers that spread training over several devices or processes."""
 
 from __future__ import annotations
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from evenflow.core.namespaces import serve_lazily
 from evenflow.nn.modules.module import Module
+
+if TYPE_CHECKING:
+    from evenflow.nn.parallel.distributed import DistributedDataParallel as DistributedDataParallel
 
 
 class DataParallel(Module):
@@ -18,13 +22,9 @@ class DataParallel(Module):
         return self.module(*args, **kwargs)
 
 
-class DistributedDataParallel(Module):
-    """Raises NotImplementedError when it is made."""
-
-    def __init__(self, *args: object, **kwargs: object) -> None:
-        raise NotImplementedError("DistributedDataParallel: evenflow trains in one process; use the module itself")
-
-
 def data_parallel(*args: object, **kwargs: object) -> Any:
     """Raise, because it needs an accelerator."""
     raise RuntimeError("data_parallel: there is no accelerator; call the module itself")
+
+
+serve_lazily(__name__, distributed=["DistributedDataParallel"])
