@@ -1,33 +1,59 @@
-"""Which accelerator there is: none, as every backend computes on the host."""
+"""The GPU that a program gets when it names none: CUDA's if there is one, and else OpenCL's."""
 
 from __future__ import annotations
 
-from typing import NoReturn
+import functools
 
-from evenflow.core.devices import Device
+from evenflow.backends import backend_of, gpu_count, gpus, usable
+from evenflow.core import devices
+from evenflow.core.devices import GPU_TYPES, Device, DeviceLike
 from evenflow.core.namespaces import serve_lazily
+
+
+@functools.cache
+def _kind() -> str | None:
+    # An OpenCL driver for the host's processor is slower than `cpu`, so it has to be asked for by name.
+    return next((kind for kind in GPU_TYPES if gpu_count(kind) and not gpus(kind)[0].is_emulated), None)
+
+
+def _chosen(device: DeviceLike | None) -> Device:
+    if device is not None and not isinstance(device, int):
+        return usable(device)
+    if (kind := _kind()) is None:
+        raise RuntimeError("there is no accelerator; check accelerator.is_available() first")
+    return usable(Device(kind, device))
 
 
 def device_count() -> int:
     """The number of accelerators."""
-    return 0
+    return sum(not gpu.is_emulated for gpu in gpus(kind)) if (kind := _kind()) else 0
 
 
 def is_available() -> bool:
     """Whether there is an accelerator."""
-    return False
+    return _kind() is not None
 
 
 def current_accelerator(check_available: bool = False) -> Device | None:
-    """The accelerator, or None."""
-    return None
+    """The kind of accelerator, or None."""
+    return Device(kind) if (kind := _kind()) else None
 
 
-def _refuse(device: object = None) -> NoReturn:
-    """Raise, because it needs an accelerator."""
-    raise RuntimeError("there is no accelerator; check accelerator.is_available() first")
+def current_device_index() -> int:
+    """The index of the accelerator that this thread uses."""
+    return _chosen(None).index or 0
 
 
-current_device_index = set_device_index = synchronize = _refuse
+def set_device_index(device: DeviceLike, /) -> None:
+    """Choose the GPU that a name without an index stands for, in this thread."""
+    if (chosen := _chosen(device)).type not in GPU_TYPES:
+        raise ValueError(f"set_device_index: got {str(chosen)!r}; it takes a GPU")
+    devices.set_current_gpu(chosen)
+
+
+def synchronize(device: DeviceLike | None = None, /) -> None:
+    """Wait until the accelerator, or any device that is named, has run all that it was given."""
+    backend_of(_chosen(device)).synchronize()
+
 
 serve_lazily(__name__)

@@ -7,7 +7,7 @@ import functools
 import warnings
 from typing import Self
 
-from evenflow.backends import backend_of
+from evenflow.backends import usable
 from evenflow.core import dtypes
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
@@ -19,7 +19,7 @@ def is_present(device: str) -> bool:
     """Whether this machine has the device. Programs ask for mixed precision on "cuda" before they know."""
     named = Device(device)
     try:
-        backend_of(Device(named.type))
+        usable(named.type)
     except RuntimeError:
         return False
     return True

@@ -52,6 +52,12 @@ class HostBackend(Backend):
             return np.ndarray(meta.shape, numpy_dtype(meta.dtype), tensor._buffer, tensor._offset * meta.dtype.itemsize)
         return array_view(tensor, meta.shape, meta.strides)
 
+    def address(self, buffer: Buffer) -> int:
+        return int(buffer.ctypes.data)
+
+    def synchronize(self) -> None:
+        """Nothing is ever pending."""
+
     def is_borrowed(self, buffer: Buffer) -> bool:
         return type(buffer) is _Borrowed
 

@@ -79,17 +79,29 @@ class Contraction(NamedTuple):
 
 
 class Backend(abc.ABC):
+    # Whether buffers are host memory, and a launch has run when it returns. Otherwise launches are queued, and one
+    # that can fail waits for the queue.
+    is_host = True
+
     @abc.abstractmethod
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:
         """A function that returns a new, uninitialised buffer on each call."""
 
     @abc.abstractmethod
     def from_host(self, memory: Array) -> Buffer:
-        """A buffer with these bytes. It shares them if it can."""
+        """A buffer with these bytes. It shares them if `is_host`."""
 
     @abc.abstractmethod
     def to_host(self, tensor: Strided) -> Array:
-        """An array with the tensor's elements. It shares them if it can."""
+        """An array with the tensor's elements. It shares them if `is_host`."""
+
+    @abc.abstractmethod
+    def address(self, buffer: Buffer) -> int:
+        """Where the buffer begins."""
+
+    @abc.abstractmethod
+    def synchronize(self) -> None:
+        """Wait until every launch has run."""
 
     @abc.abstractmethod
     def distance(self, first: Buffer, second: Buffer) -> int | None:

@@ -5,20 +5,24 @@ from __future__ import annotations
 import re
 import threading
 
+GPU_TYPES = ("cuda", "opencl")
 # Programs name a GPU before they know that there is one, so naming is allowed and only use is refused.
-_TYPES = ("cpu", "numpy", "opencl", "cuda", "mps", "xpu", "meta")
+_TYPES = ("cpu", "numpy", *GPU_TYPES, "mps", "xpu", "meta")
 
 
 class Device:
-    """A backend, and optionally which of its processors: `device("cpu")`, `device("cuda:1")`."""
+    """A backend, and optionally which of its processors: `device("cpu")`, `device("cuda:1")`.
+
+    A number alone names a CUDA device.
+    """
 
     __slots__ = ("index", "type")
     type: str
     index: int | None
 
     def __new__(cls, type: str | int | Device, index: int | None = None) -> Device:
-        if isinstance(type, int):
-            raise RuntimeError(f"device: {type} would name an accelerator, and there is none; use a name such as 'cpu'")
+        if isinstance(type, int) and index is None:
+            type, index = "cuda", type
         if not isinstance(type, (str, Device)):
             raise TypeError(f"device: got {type!r}; it takes a name such as 'cpu'")
         text = str(type) if index is None else f"{type}:{index}"
@@ -50,13 +54,14 @@ class Device:
 
 
 _INTERNED: dict[str, Device] = {}
-DeviceLike = Device | str
+DeviceLike = Device | str | int
 CPU = Device("cpu")
 
 
 class _Choice(threading.local):
     default = CPU  # set on the class, so that it holds in every thread
     entered: tuple[Device, ...] = ()
+    gpu: Device | None = None
 
 
 _CHOICE = _Choice()
@@ -66,6 +71,15 @@ def current() -> Device:
     """The device of a new tensor for which none is named."""
     entered = _CHOICE.entered
     return entered[-1] if entered else _Choice.default
+
+
+def current_gpu(kind: str) -> Device:
+    """The device that a name such as "cuda" stands for, in this thread."""
+    return _CHOICE.gpu if _CHOICE.gpu and _CHOICE.gpu.type == kind else Device(kind, 0)
+
+
+def set_current_gpu(device: Device) -> None:
+    _CHOICE.gpu = device
 
 
 def set_default(device: Device) -> None:

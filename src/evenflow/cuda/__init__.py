@@ -1,38 +1,145 @@
-"""What programs ask about CUDA. There is no such backend: questions get true answers, and commands raise."""
+"""What programs ask about CUDA. Where there is none, questions get true answers, and commands raise."""
 
 from __future__ import annotations
 
-from typing import NoReturn
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple, cast
 
-from evenflow.accelerator import device_count as device_count, is_available as is_available
+from evenflow import random
+from evenflow.backends import backend_of, gpu_count, usable
+from evenflow.core import devices
+from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.namespaces import serve_lazily
+
+if TYPE_CHECKING:
+    from evenflow.backends.gpu.backend import GpuBackend
+    from evenflow.backends.gpu.cuda import DeviceRuntime
+
+
+class _DeviceProperties(NamedTuple):
+    name: str
+    major: int
+    minor: int
+    total_memory: int
+    multi_processor_count: int
+
+
+def _chosen(device: DeviceLike | None) -> Device:
+    named = Device("cuda" if device is None else device)
+    if named.type != "cuda":
+        raise ValueError(f"got device {str(named)!r}; it takes a CUDA device")
+    try:
+        usable("cuda:0")
+    except RuntimeError as error:
+        raise AssertionError(str(error)) from None  # the class that PyTorch's CPU build raises
+    return usable(named)
+
+
+def _runtime(device: DeviceLike | None) -> DeviceRuntime:
+    return cast("DeviceRuntime", cast("GpuBackend", backend_of(_chosen(device))).runtime)
+
+
+def device_count() -> int:
+    """The number of CUDA devices."""
+    return gpu_count("cuda")
+
+
+def is_available() -> bool:
+    """Whether CuPy is installed and finds a GPU. `evenflow info` says why not."""
+    return device_count() > 0
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether a CUDA device computes in bfloat16."""
-    return False
+    """Whether a CUDA device has bfloat16 tensors. All do, and none has them without emulation."""
+    return including_emulation and is_available()
+
+
+def current_device() -> int:
+    """The index that "cuda" stands for, in this thread."""
+    return _chosen(None).index or 0
+
+
+def set_device(device: DeviceLike) -> None:
+    """Choose the device that "cuda" stands for, in this thread."""
+    devices.set_current_gpu(_chosen(device))
+
+
+@contextlib.contextmanager
+def device(device: DeviceLike | None) -> Iterator[None]:
+    """`set_device`, for a block. None and negative indices change nothing."""
+    if device is None or (isinstance(device, int) and device < 0):
+        yield
+        return
+    previous = current_device()
+    set_device(device)
+    try:
+        yield
+    finally:
+        set_device(previous)
+
+
+def synchronize(device: DeviceLike | None = None) -> None:
+    """Wait until the device has run all that it was given."""
+    backend_of(_chosen(device)).synchronize()
+
+
+def get_device_properties(device: DeviceLike | None = None) -> _DeviceProperties:
+    """The device's `name`, `major`, `minor`, `total_memory` and `multi_processor_count`."""
+    runtime = _runtime(device)
+    major, minor, processors = (runtime.properties[key] for key in ("major", "minor", "multiProcessorCount"))
+    return _DeviceProperties(runtime.gpu.name, major, minor, runtime.gpu.total_memory, processors)
+
+
+def get_device_name(device: DeviceLike | None = None) -> str:
+    """The device's name."""
+    return get_device_properties(device).name
+
+
+def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
+    """The major and minor number of the device's compute capability."""
+    return get_device_properties(device)[1:3]
 
 
 def manual_seed(seed: int) -> None:
-    """Seed the generator of each CUDA device, of which there are none."""
-
-
-def empty_cache() -> None:
-    """Release the idle memory of each CUDA device, of which there are none."""
-
-
-def memory_allocated(device: object = None) -> int:
-    """The bytes held on CUDA devices."""
-    return 0
-
-
-def _refuse(device: object = None) -> NoReturn:
-    """Raise, in the class that PyTorch's CPU build does, because it needs a CUDA device."""
-    raise AssertionError("CUDA is not available; check cuda.is_available() first")
+    """Seed the generator that all devices share, if one of them is a CUDA device."""
+    if is_available():
+        random.manual_seed(seed)
 
 
 manual_seed_all = manual_seed
-max_memory_allocated = max_memory_reserved = memory_reserved = memory_allocated
-current_device = get_device_capability = get_device_name = get_device_properties = set_device = synchronize = _refuse
+
+
+def empty_cache() -> None:
+    """Give the current device's idle memory back to the driver."""
+    if is_available():
+        _runtime(None).release_idle()
+
+
+def memory_allocated(device: DeviceLike | None = None) -> int:
+    """The bytes in use on the device."""
+    return _runtime(device).usage()[0] if is_available() else 0
+
+
+def memory_reserved(device: DeviceLike | None = None) -> int:
+    """The bytes that the pool holds on the device, in use or idle."""
+    return _runtime(device).usage()[1] if is_available() else 0
+
+
+def max_memory_allocated(device: DeviceLike | None = None) -> int:
+    """The peak of `memory_allocated`."""
+    return _runtime(device).peak_used if is_available() else 0
+
+
+def max_memory_reserved(device: DeviceLike | None = None) -> int:
+    """The peak of `memory_reserved`."""
+    return _runtime(device).peak_held if is_available() else 0
+
+
+def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
+    """Start both peaks again from the present."""
+    runtime = _runtime(device)
+    runtime.peak_used, runtime.peak_held = runtime.usage()
+
 
 serve_lazily(__name__)

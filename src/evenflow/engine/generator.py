@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from evenflow.backends import backend_of
+from evenflow.backends import backend_of, usable
 from evenflow.backends.interface import Array
 from evenflow.backends.ranking import first_in_order
 from evenflow.core import dtypes
 from evenflow.core.devices import CPU, Device, DeviceLike
-from evenflow.core.meta import Meta, packed_meta
-from evenflow.engine.tensor import Tensor, over
+from evenflow.core.meta import packed_meta
+from evenflow.engine.tensor import Tensor, uploaded
 
 _DEFAULT_SEED = 67280421310721
 _WORDS = 624  # in the twister's state
@@ -25,18 +25,13 @@ _WORDS = 624  # in the twister's state
 _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 
 
-def uploaded(elements: Array, meta: Meta) -> Tensor:
-    """A tensor whose memory holds a flat host array."""
-    return over(backend_of(meta.device).from_host(elements.view(np.uint8)), meta, 0)
-
-
 class Generator:
     """A stream of random numbers. It gives the same ones on every device, and serves any."""
 
     def __init__(self, device: DeviceLike = CPU) -> None:
         self.device = Device(device)
         if self.device is not CPU:  # the default generator must not load LLVM on import
-            backend_of(self.device)
+            usable(self.device)
         self.manual_seed(_DEFAULT_SEED)
 
     def manual_seed(self, seed: int) -> Self:

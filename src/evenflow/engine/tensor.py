@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from evenflow.backends import backend_of
+from evenflow.backends.interface import Array
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, shape_cache
@@ -210,6 +211,11 @@ def over(buffer: object, meta: Meta, offset: int) -> Tensor:
     tensor = blank(Tensor)
     tensor._buffer, tensor._meta, tensor._offset, tensor._tracked = buffer, meta, offset, False
     return tensor
+
+
+def uploaded(elements: Array, meta: Meta) -> Tensor:
+    """A tensor whose memory holds a flat host array."""
+    return over(backend_of(meta.device).from_host(elements.view("u1")), meta, 0)
 
 
 def window(source: Tensor, meta: Meta, offset: int) -> Tensor:

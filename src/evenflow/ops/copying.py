@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from typing import Any
 
-import numpy as np
-
-from evenflow.backends import backend_of
+from evenflow.backends import backend_of, usable
 from evenflow.core import scalars
 from evenflow.core.checking import CHECKING
 from evenflow.core.devices import Device, DeviceLike
@@ -21,29 +18,25 @@ from evenflow.engine.audit import require_castable_values
 from evenflow.engine.derivatives import differentiable, mutating
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.registry import BOTH, FUNCTION, METHOD, op
-from evenflow.engine.tensor import Tensor, allocate, over
+from evenflow.engine.tensor import Tensor, allocate, restrided, uploaded
 
 
-@functools.cache
-def usable(device: DeviceLike) -> Device:
-    """The device as a tensor reports it. One that is not here is refused."""
-    named = Device(device)
-    backend_of(named)
-    return Device(named.type)
-
-
-def _moved(input: Tensor, device: Device) -> Tensor:
-    """The same elements on `device`, through host memory."""
-    if input.device is device:
-        return input
-    elements = np.array(backend_of(input.device).to_host(input), order="C")
-    buffer = backend_of(device).from_host(elements.reshape(-1).view(np.uint8))
-    return over(buffer, packed_meta(input.dtype, input._meta.shape, device), 0)
+def _moved(input: Tensor, meta: Meta) -> Tensor:
+    """A copy on another device. It is converted and laid out where it is, and then its bytes go through the host."""
+    staged, source, target = input, backend_of(input.device), backend_of(meta.device)
+    if not meta.numel:
+        return allocate(meta)
+    # Between two host devices this is the one copy.
+    if input.dtype is not meta.dtype or input._meta.strides != meta.strides or (source.is_host and target.is_host):
+        staged = _copied(input, meta_like(meta, device=input.device))
+    return uploaded(source.to_host(restrided(staged, [meta.numel], [1])), meta)
 
 
 def _copied(input: Tensor, meta: Meta) -> Tensor:
+    if input._meta.device is not meta.device:
+        return _moved(input, meta)
     result = allocate(meta)
-    kernels.copy(_moved(input, meta.device), out=result.data)
+    kernels.copy(input, out=result.data)
     return result
 
 
@@ -112,12 +105,12 @@ def cpu(input: Tensor, memory_format: MemoryFormat = MemoryFormat.preserve_forma
 @op(METHOD)
 def cuda(
     input: Tensor,
-    device: DeviceLike | int | None = None,
+    device: DeviceLike | None = None,
     non_blocking: bool = False,
     memory_format: MemoryFormat = MemoryFormat.preserve_format,
 ) -> Tensor:
     """The tensor on a CUDA device. Where there is none, that is an error."""
-    place = Device("cuda", device) if device is None or isinstance(device, int) else Device(device)
+    place = Device("cuda" if device is None else device)
     if place.type != "cuda":
         raise RuntimeError(f"cuda: got device {str(place)!r}; it takes a CUDA device, and to() any")
     return to(input, place, memory_format=memory_format)
@@ -135,7 +128,9 @@ def _no_gradient(grad: Tensor) -> Tensor:
 
 @mutating(input=_no_gradient, src=lambda grad: grad)
 def _copy(input: Tensor, src: Tensor) -> Tensor:
-    return kernels.copy(pointwise_source("copy_", input, _moved(src, input.device)), out=input)
+    if src.device is not input.device:
+        src = _moved(src, meta_like(src._meta, input.dtype, input.device))
+    return kernels.copy(pointwise_source("copy_", input, src), out=input)
 
 
 @op(METHOD)

@@ -12,7 +12,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from evenflow.core.dtypes import DType
+from evenflow.backends import backend_of
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Shape, replaced
 from evenflow.core.strides import MemoryFormat
@@ -48,13 +48,16 @@ def _labels(rank: int, is_grouped: bool, *templates: str) -> list[str]:
 
 
 @shape_cache
-def _suits_winograd(geometry: Geometry, dtype: DType) -> bool:
+def _suits_winograd(geometry: Geometry, operand: Meta) -> bool:
+    # Its results are checked to be finite, and off the host that would be a wait at each convolution.
+    if not (operand.dtype.is_floating_point and backend_of(operand.device).is_host):
+        return False
     input, weight, slides, groups, _ = geometry
     is_plain = all(
         s.stride == s.dilation == 1 and s.before < s.taps and s.after(size) < s.taps
         for s, size in zip(slides, input[2:], strict=True)
     )
-    if not (is_plain and dtype.is_floating_point and groups == 1 and len(slides) == 2 and weight[2] == winograd.TAPS):
+    if not (is_plain and groups == 1 and len(slides) == 2 and weight[2] == winograd.TAPS):
         return False
     return winograd.pays(input, weight, *geometry.output[2:])
 
@@ -81,7 +84,7 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
 @differentiable(input=_for_input, weight=_for_weight)
 def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The output."""
-    if _suits_winograd(geometry, input.dtype):
+    if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
             return winograd.correlate(input, weight, geometry.before, geometry.output, geometry.memory_format)
     groups, output = geometry.groups, image_like(input, geometry.output, geometry.memory_format)
@@ -96,7 +99,7 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     output=lambda grad, input, geometry: correlate(input, grad, geometry),
 )
 def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor:
-    if _suits_winograd(geometry, input.dtype):
+    if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
             return winograd.weight_gradient(input, output, geometry.before, geometry.weight, geometry.memory_format)
     groups, weight = geometry.groups, image_like(input, geometry.weight, geometry.memory_format)
@@ -113,7 +116,7 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The input's gradient, which is also the transposed convolution."""
     shape, _, slides, groups, memory_format = geometry
-    if _suits_winograd(geometry, output.dtype):
+    if _suits_winograd(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
             return winograd.correlate(output, _mirrored(weight), before, shape, memory_format)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypedDict, Unpack
 
+from evenflow.backends import usable
 from evenflow.core import devices, dtypes, scalars
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.dtypes import DType
@@ -15,7 +16,7 @@ from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.ops.arguments import listed_or_named
-from evenflow.ops.copying import fill_, number_from, usable
+from evenflow.ops.copying import fill_, number_from
 
 Sizes = int | Sequence[int]
 

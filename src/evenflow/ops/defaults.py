@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from evenflow.backends import usable
 from evenflow.core import devices, dtypes
 from evenflow.core.devices import CPU, Device, DeviceLike
 from evenflow.core.dtypes import FLOATS, DType
 from evenflow.engine import plans
 from evenflow.engine.registry import FUNCTION, op, require_dtype
 from evenflow.ops.casts import dtype_of_type
-from evenflow.ops.copying import usable
 
 
 @op(FUNCTION)

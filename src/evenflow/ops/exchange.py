@@ -109,6 +109,8 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
         raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
     if input.dtype is dtypes.bfloat16:
         raise BufferError("__dlpack__: bfloat16 cannot be exported; export tensor.view(int16) or tensor.float()")
+    if not backend_of(input.device).is_host:
+        raise BufferError(f"__dlpack__: a tensor on {input.device} cannot be exported; export tensor.cpu()")
     return host_array(input).__dlpack__(**options)
 
 
@@ -119,9 +121,11 @@ def __dlpack_device__(input: Tensor) -> tuple[int, int]:
 
 @op(METHOD)
 def numpy(input: Tensor, *, force: bool = False) -> Array:
-    """A NumPy array that shares the tensor's memory. `force` detaches the tensor first."""
+    """A NumPy array that shares the tensor's memory. `force` first detaches it, and copies it off a GPU."""
     if input.requires_grad and MODE.enabled and not force:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    if not (force or backend_of(input.device).is_host):
+        raise TypeError(f"numpy: the tensor is on {input.device}; use tensor.cpu().numpy()")
     if input.dtype is dtypes.bfloat16:
         raise TypeError("numpy: NumPy has no bfloat16; use tensor.float().numpy()")
     return host_array(input)

@@ -7,13 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from evenflow.backends import backend_of
 from evenflow.backends.interface import Array
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
 from evenflow.engine.registry import METHOD, op
-from evenflow.engine.tensor import Tensor, over, restrided
+from evenflow.engine.tensor import Tensor, over, restrided, uploaded
 from evenflow.ops.exchange import host_array
 
 
@@ -30,8 +29,7 @@ def _recast(plain: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
 def _unpickled(
     memory: Array, layout: tuple[DType, tuple[int, ...], tuple[int, ...], Device], kind: type[Tensor], grad: bool
 ) -> Tensor:
-    buffer = backend_of(layout[-1]).from_host(np.require(memory, requirements="W"))
-    return _recast(over(buffer, meta_of(*layout), 0), kind, grad)
+    return _recast(uploaded(np.require(memory, requirements="W"), meta_of(*layout)), kind, grad)
 
 
 @op(METHOD)

@@ -13,9 +13,9 @@ from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import broadcast
 from evenflow.engine import kernels
 from evenflow.engine.derivatives import differentiable
-from evenflow.engine.generator import Generator, generator_for, uploaded
+from evenflow.engine.generator import Generator, generator_for
 from evenflow.engine.registry import BOTH, FUNCTION, op, write_out
-from evenflow.engine.tensor import Tensor
+from evenflow.engine.tensor import Tensor, uploaded
 from evenflow.ops.arguments import listed_or_named
 from evenflow.ops.creation import Options, Sizes, finished, unfilled, unfilled_like
 from evenflow.ops.sampling import bernoulli_, exact_integers, exponential_, normal_, random_, uniform_

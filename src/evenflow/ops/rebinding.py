@@ -135,9 +135,12 @@ def is_shared(input: Tensor) -> bool:
 
 @op(METHOD)
 def share_memory_(input: Tensor) -> Tensor:
-    """Move the tensor, and its base, to memory that forked processes share. Other views of it stay behind."""
+    """Move the tensor, and its base, to memory that forked processes share. Other views of it stay behind.
+
+    A tensor on a GPU stays as it is.
+    """
     old = input._buffer
-    if not is_shared(input):
+    if backend_of(input.device).is_host and not is_shared(input):
         memory = np.frombuffer(mmap.mmap(-1, max(old.nbytes, 1)), np.uint8, old.nbytes)
         memory[:] = host_array(input.untyped_storage()._bytes)
         new = backend_of(input.device).from_host(memory)
@@ -150,7 +153,7 @@ def share_memory_(input: Tensor) -> Tensor:
 
 @op(METHOD)
 def pin_memory(input: Tensor) -> Tensor:
-    """The tensor itself: no device here gains from pinned memory."""
+    """The tensor itself: memory is never pinned."""
     return input
 
 

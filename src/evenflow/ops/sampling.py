@@ -14,11 +14,11 @@ from evenflow.core.dtypes import FLOATS, DType, float32, float64, int32, int64
 from evenflow.core.meta import Meta, meta_like, packed_meta
 from evenflow.engine import kernels
 from evenflow.engine.derivatives import mutating
-from evenflow.engine.generator import Generator, generator_for, uploaded
+from evenflow.engine.generator import Generator, generator_for
 from evenflow.engine.kernels import Map
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.registry import METHOD, op, require_dtype
-from evenflow.engine.tensor import Tensor, allocate, restrided, window
+from evenflow.engine.tensor import Tensor, allocate, restrided, uploaded, window
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt

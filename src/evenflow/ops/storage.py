@@ -6,6 +6,7 @@ import os
 
 import numpy as np
 
+from evenflow.backends import backend_of
 from evenflow.core import dtypes
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.meta import packed_meta
@@ -62,9 +63,9 @@ class UntypedStorage:
         return self.to(device="cpu")
 
     def __getitem__(self, index: int | slice) -> int | UntypedStorage:
-        part = host_array(self._bytes)[index]
         if isinstance(index, slice) and index.step not in (None, 1):
             raise RuntimeError(f"UntypedStorage: got a step of {index.step}; a slice of a storage takes every byte")
+        part = host_array(self._bytes)[index]
         return self._holding(from_numpy(part)).to(device=self.device) if isinstance(index, slice) else int(part)
 
 
@@ -77,4 +78,5 @@ def untyped_storage(input: Tensor) -> UntypedStorage:
 @op(METHOD)
 def data_ptr(input: Tensor) -> int:
     """The address of the first element, or 0 if there is none."""
-    return host_array(input).ctypes.data if input._meta.numel else 0
+    start = backend_of(input.device).address(input._buffer) + input._offset * input.dtype.itemsize
+    return start if input._meta.numel else 0

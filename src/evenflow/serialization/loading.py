@@ -14,12 +14,12 @@ from typing import IO, Any
 
 import numpy as np
 
+from evenflow.backends import usable
 from evenflow.backends.interface import Array
 from evenflow.core import dtypes
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.namespaces import lacks
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.copying import usable
 from evenflow.ops.exchange import from_numpy
 from evenflow.ops.storage import UntypedStorage
 from evenflow.serialization.unpickling import RestrictedUnpickler, Unpickler

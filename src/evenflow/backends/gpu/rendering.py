@@ -1,0 +1,112 @@
+"""Formulas as C statements. Nothing here is left undefined by C: integers compute unsigned, so that they wrap."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from evenflow.core import dtypes
+from evenflow.core.dtypes import HALVES, DType, bool_, float32, int16
+from evenflow.core.scalars import Number
+from evenflow.formula import halves
+from evenflow.formula.expr import Expr
+from evenflow.formula.program import Evaluator
+
+_WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
+_OPERATORS = _WRAPPING | {"div": "/", "near_quotient": "/", "shr": ">>", "and": "&", "or": "|", "xor": "^"}
+_OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
+_FUNCTIONS = {"abs": "fabs", "round_even": "rint", "multiply_add": "fma"}  # the other kinds have C's names
+
+Reader = Callable[[int, str], str]  # (input's index, displacement) to its value
+
+
+def held_as(dtype: DType) -> DType:
+    """A half is held as its bits, and a bool as 0 or 1."""
+    return int16 if dtype in HALVES else dtypes.uint8 if dtype is bool_ else dtype
+
+
+def c_type(dtype: DType) -> str:
+    dtype = held_as(dtype)
+    return f"{'f' if dtype.is_floating_point else 'i' if dtype.is_signed else 'u'}{dtype.bits}"
+
+
+def literal(value: Number, dtype: DType) -> str:
+    if not dtype.is_floating_point:
+        # C has no negative literals, and the magnitude of the lowest int64 is not an int64.
+        return f"({c_type(dtype)})({int(value) + 1} - 1)" if value == -(2**63) else f"({c_type(dtype)}){int(value)}"
+    with np.errstate(over="ignore"):
+        rounded = np.array(value, dtype.name)
+    if math.isfinite(rounded):
+        return f"({float(rounded)!r}{'f' * (dtype is float32)})"
+    return f"as_{c_type(dtype)}({literal(rounded.view(f'i{dtype.itemsize}').item(), dtypes.named(f'int{dtype.bits}'))})"
+
+
+class Rendering(Evaluator[str]):
+    """Writes the statements of one function. A value is the name of a variable, or a literal."""
+
+    def __init__(self, read: Reader, known: dict[Expr, str] | None = None) -> None:
+        super().__init__(known)
+        self.read = read
+        self.lines: list[str] = []
+        self._dtypes: dict[str, DType] = {}
+
+    def value(self, node: Expr) -> str:
+        text = super().value(node)
+        if node.kind != "loop":  # which has several values
+            self._dtypes[text] = node.dtype
+        return text
+
+    def apply(self, node: Expr, *operands: str) -> str:
+        match node.kind:
+            case "constant":
+                return literal(node.detail, node.dtype)
+            case "guard":
+                self.lines.append(f"if ({operands[1]}) atomic_or(faults, {node.detail});")
+                return operands[0]
+            case "convert" if node.operands[0].dtype is node.dtype:
+                return operands[0]
+            case "convert" if node.dtype in HALVES:
+                return self.value(halves.narrow(node.operands[0], node.dtype))
+            case "convert" if (half := node.operands[0].dtype) in HALVES:
+                return self.value(halves.widen(node.operands[0].bitcast(int16), half))
+        return self._declared(node.dtype, self._expression(node, operands))
+
+    def _expression(self, node: Expr, operands: Sequence[str]) -> str:
+        result = c_type(node.dtype)
+        match node.kind:
+            case "input" | "displaced":
+                return self.read(node.detail, operands[0] if operands else "0")
+            case "bitcast" if held_as(node.dtype).category != held_as(node.operands[0].dtype).category:
+                return f"as_{result}({operands[0]})"
+            case "bitcast" | "convert":
+                return f"({result}){operands[0]}"
+            case "select":
+                return "{} ? {} : {}".format(*operands)
+            case "neg":
+                return f"-{operands[0]}"
+            case kind if kind in _WRAPPING and not node.dtype.is_floating_point:
+                unsigned = f"(u{max(node.dtype.bits, 32)})"  # anything narrower would be promoted to a signed int
+                return f"({result})({unsigned}{operands[0]} {_WRAPPING[kind]} {unsigned}{operands[1]})"
+            case kind if kind in _OPERATORS:
+                return f" {_OPERATORS[kind]} ".join(operands)
+        return f"{node.detail or _FUNCTIONS.get(node.kind, node.kind)}({', '.join(operands)})"
+
+    def loop(
+        self, state: list[str], proceed: Callable[[Sequence[str]], str], step: Callable[[Sequence[str]], list[str]]
+    ) -> list[str]:
+        types = [self._dtypes[initial] for initial in state]
+        variables = list(map(self._declared, types, state))
+        self.lines.append("while (1) {")
+        self.lines.append(f"if (!{proceed(variables)}) break;")
+        # A step may hand one variable's value to another, so all are read before any is written.
+        following = list(map(self._declared, types, step(variables)))
+        self.lines += [f"{variable} = {value};" for variable, value in zip(variables, following, strict=True)]
+        self.lines.append("}")
+        return variables
+
+    def _declared(self, dtype: DType, expression: str) -> str:
+        name = f"v{len(self.lines)}"
+        self.lines.append(f"{c_type(dtype)} {name} = {expression};")
+        return name
