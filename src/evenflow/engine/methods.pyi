@@ -346,10 +346,7 @@ class TensorMethods(Strided):
     def cross(self, other: Tensor, dim: builtins.int | None = ...) -> Tensor:
         """`linalg.cross`, by default along the first dimension of size 3."""
     def cuda(
-        self,
-        device: DeviceLike | builtins.int | None = ...,
-        non_blocking: builtins.bool = ...,
-        memory_format: MemoryFormat = ...,
+        self, device: DeviceLike | None = ..., non_blocking: builtins.bool = ..., memory_format: MemoryFormat = ...
     ) -> Tensor:
         """The tensor on a CUDA device. Where there is none, that is an error."""
     def cummax(self, dim: builtins.int) -> Selection:
@@ -909,7 +906,7 @@ class TensorMethods(Strided):
     def numel(self) -> builtins.int:
         """The number of elements."""
     def numpy(self, *, force: builtins.bool = ...) -> Array:
-        """A NumPy array that shares the tensor's memory. `force` detaches the tensor first."""
+        """A NumPy array that shares the tensor's memory. `force` first detaches it, and copies it off a GPU."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of the products of two vectors' elements."""
     def permute(
@@ -917,7 +914,7 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """A view with the dimensions in another order."""
     def pin_memory(self) -> Tensor:
-        """The tensor itself: no device here gains from pinned memory."""
+        """The tensor itself: memory is never pinned."""
     def positive(self) -> Tensor:
         """The tensor itself."""
     def pow(self, exponent: TensorOrNumber) -> Tensor:

@@ -15,7 +15,7 @@ def run_apart():
         command = [sys.executable, "-c", textwrap.dedent(code)]
         done = subprocess.run(
             command,
-            cwd=Path(__file__).parent,
+            cwd=Path(__file__).parents[2],
             env=os.environ | environment,
             capture_output=True,
             text=True,
