@@ -7,8 +7,10 @@ from typing import Any, ClassVar
 from evenflow.core import dtypes
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
+from evenflow.distributed.groups import Group
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
+from evenflow.nn.modules._across_ranks import batch_norm_across_ranks, has_other_ranks
 from evenflow.nn.modules._layer import blank_parameter, fill_affine
 from evenflow.nn.modules.module import Module
 from evenflow.ops.creation import empty
@@ -86,8 +88,11 @@ class _BatchNorm(_NormBase):
             batches.add_(1)
             if momentum is None:  # every batch weighs the same
                 momentum = 1 / batches.item()
+        return self._normalised(input, mean, var, momentum or 0.0)
+
+    def _normalised(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
         from_batch = self.training or (mean is None and var is None)
-        return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum or 0.0, self.eps)
+        return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps)
 
 
 class BatchNorm1d(_BatchNorm):
@@ -109,7 +114,7 @@ class BatchNorm3d(_BatchNorm):
 
 
 class SyncBatchNorm(_BatchNorm):
-    """Batch norm over the batches of all processes. There is one, so it is batch norm for inputs of any rank."""
+    """Batch norm of `(batch, channels, ...)` that in training takes its statistics from all ranks of a group."""
 
     def __init__(
         self,
@@ -118,7 +123,7 @@ class SyncBatchNorm(_BatchNorm):
         momentum: float | None = 0.1,
         affine: bool = True,
         track_running_stats: bool = True,
-        process_group: object = None,
+        process_group: Group = None,
         device: DeviceLike | None = None,
         dtype: DType | None = None,
         *,
@@ -126,3 +131,27 @@ class SyncBatchNorm(_BatchNorm):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
         self.process_group = process_group
+
+    def _check_input_dim(self, input: Tensor) -> None:
+        if input.ndim < 2 or not input.shape[1]:
+            raise ValueError(f"SyncBatchNorm: got shape {list(input.shape)}; it takes [batch, channels, ...]")
+
+    def _normalised(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+        if not (self.training and has_other_ranks(self.process_group)):
+            return super()._normalised(input, mean, var, momentum)
+        if input.shape[1] != self.num_features or not input.is_floating_point():
+            raise RuntimeError(f"SyncBatchNorm: got {input._meta}; it takes floats in {self.num_features} channels")
+        return batch_norm_across_ranks(input, mean, var, self.weight, self.bias, momentum, self.eps, self.process_group)
+
+    @classmethod
+    def convert_sync_batchnorm(cls, module: Module, process_group: Group = None) -> Module:
+        """The module, with each batch norm replaced by a `SyncBatchNorm` that has the very same tensors."""
+        converted = module
+        if isinstance(module, _BatchNorm):
+            settings = module.eps, module.momentum, module.affine, module.track_running_stats
+            converted = cls(module.num_features, *settings, process_group).train(module.training)
+            for name in ("weight", "bias", "running_mean", "running_var", "num_batches_tracked"):
+                setattr(converted, name, getattr(module, name))
+        for name, child in module.named_children():
+            converted.add_module(name, cls.convert_sync_batchnorm(child, process_group))
+        return converted
