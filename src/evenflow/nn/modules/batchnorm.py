@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from evenflow.core import dtypes
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
-from evenflow.distributed.groups import Group
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._across_ranks import batch_norm_across_ranks, has_other_ranks
 from evenflow.nn.modules._layer import blank_parameter, fill_affine
 from evenflow.nn.modules.module import Module
 from evenflow.ops.creation import empty
+
+if TYPE_CHECKING:
+    from evenflow.distributed.groups import Group
 
 
 class _NormBase(Module):
@@ -137,6 +138,9 @@ class SyncBatchNorm(_BatchNorm):
             raise ValueError(f"SyncBatchNorm: got shape {list(input.shape)}; it takes [batch, channels, ...]")
 
     def _normalised(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+        # Imported here, as few programs that use `nn` need `distributed`.
+        from evenflow.nn.modules._across_ranks import batch_norm_across_ranks, has_other_ranks
+
         if not (self.training and has_other_ranks(self.process_group)):
             return super()._normalised(input, mean, var, momentum)
         if input.shape[1] != self.num_features or not input.is_floating_point():
