@@ -1,6 +1,7 @@
 """Runs one call in evenflow and in PyTorch, and compares the whole answer."""
 
 import functools
+import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable
@@ -12,6 +13,9 @@ import torch
 import evenflow
 
 DEVICES = ["cpu", "numpy"]
+# Naming a GPU makes its absence a failure. A GPU's kernels are slow to compile, so it gets a share of the op tests.
+GPU = os.environ.get("TEST_GPU", "opencl")
+GPU_SHARE = float(os.environ.get("TEST_GPU_SHARE", "0.015"))
 INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
@@ -103,6 +107,10 @@ class Record:
 
     def function(self, library):
         return self.call or find(library, self.path)
+
+
+def is_drawn_for_gpu(*names):
+    return zlib.crc32(repr(names).encode()) < GPU_SHARE * 2**32
 
 
 def unary(**options):

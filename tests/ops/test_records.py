@@ -5,12 +5,17 @@ import itertools
 
 import pytest
 import torch
-from harness import DEVICES, Input, Maker, agree, built, gradients, tensors_in
+from harness import DEVICES, Input, Maker, agree, built, gradients, is_drawn_for_gpu, tensors_in
 from records import RECORDS
 
 from evenflow.engine.registry import DECLARATIONS, Form
 
 DIFFERENTIABLE_ONCE = {"digamma", "special.psi"}  # their second derivative raises NotImplementedError
+# These answer otherwise on a GPU than on the CPU, in PyTorch too.
+TELL_THE_DEVICE = {
+    f"Tensor.{name}"
+    for name in ("__array__", "__dlpack__", "device", "is_cpu", "is_cuda", "numpy", "share_memory_", "type")
+} | {"get_device"}
 
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.path)
 
@@ -48,28 +53,26 @@ def test_every_declared_op_has_a_record():
     assert set(DECLARATIONS) == {record.path for record in RECORDS}
 
 
-@each_record
-def test_answers(record, device):
+def compare_answers(record, dtype, device):
+    """Returns how many samples PyTorch answered."""
     answered = 0
-    for dtype in record.dtypes:
-        for sample in samples_of(record, dtype):
+    for sample in samples_of(record, dtype):
 
-            def program(library, sample=sample, dtype=dtype):
-                positional, keywords = built(sample, library, device)
-                function = record.function(library)
-                if record.widen_halves and library is torch and dtype in ("float16", "bfloat16"):
-                    function = in_float32(function)
-                result = record.observe(function(*positional, **keywords))
-                first = tensors_in(positional, library)[:1]
-                return result, [shares_memory(each, *first) for each in tensors_in(result, library) if first]
+        def program(library, sample=sample):
+            positional, keywords = built(sample, library, device)
+            function = record.function(library)
+            if record.widen_halves and library is torch and dtype in ("float16", "bfloat16"):
+                function = in_float32(function)
+            result = record.observe(function(*positional, **keywords))
+            first = tensors_in(positional, library)[:1]
+            return result, [shares_memory(each, *first) for each in tensors_in(result, library) if first]
 
-            with noting(dtype, sample):
-                answered += agree(program, record.slack, record.strides)
-    assert answered or not record.answered, "PyTorch refused every sample"
+        with noting(dtype, sample):
+            answered += agree(program, record.slack, record.strides)
+    return answered
 
 
-@each_record
-def test_gradients(record, device):
+def compare_gradients(record, device):
     for sample in samples_of(record, floating_dtype(record)):
 
         def program(library, sample=sample):
@@ -80,6 +83,35 @@ def test_gradients(record, device):
 
         with noting(sample):
             agree(program, record.slack, strides=False)
+
+
+@each_record
+@pytest.mark.parametrize("device", DEVICES)
+def test_answers(record, device):
+    answered = sum(compare_answers(record, dtype, device) for dtype in record.dtypes)
+    assert answered or not record.answered, "PyTorch refused every sample"
+
+
+@each_record
+@pytest.mark.parametrize("device", DEVICES)
+def test_gradients(record, device):
+    compare_gradients(record, device)
+
+
+@pytest.mark.parametrize(
+    ("record", "dtype"),
+    [
+        pytest.param(record, dtype, id=f"{record.path}-{dtype}")
+        for record in RECORDS
+        for dtype in [*record.dtypes, "gradients"]
+        if record.path not in TELL_THE_DEVICE and is_drawn_for_gpu(record.path, dtype)
+    ],
+)
+def test_on_a_gpu(record, dtype, gpu):
+    if dtype == "gradients":
+        compare_gradients(record, gpu)
+    else:
+        compare_answers(record, dtype, gpu)
 
 
 @pytest.mark.parametrize(

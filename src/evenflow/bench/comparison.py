@@ -28,6 +28,7 @@ class Timing:
     worst: float
     threads: int | None
     peak_bytes: int | None
+    device: str = "cpu"
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,8 @@ def compare(suite: str, numbers: Sequence[int], device: str, rounds: int) -> Ite
 def _entries(case: Case, device: str) -> list[tuple[str, str, bool]]:
     entries = [("evenflow", device, False)]
     if has_pytorch():
-        entries += [("torch", "cpu", channels_last) for channels_last in {False, case.tries_channels_last}]
+        theirs = "cuda" if device == "cuda" else "cpu"
+        entries += [("torch", theirs, channels_last) for channels_last in {False, case.tries_channels_last}]
     return entries + [("numpy", "cpu", False)] * (case.in_numpy is not None)
 
 
@@ -87,7 +89,8 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
     for contestant, record in sorted(zip(contestants, times, strict=True), key=lambda pair: -min(pair[1])):
         threads = None if contestant.library == "numpy" else contestant.ask("threads")
         peak = None if case.in_numpy else contestant.ask("peak_bytes")
-        fastest[contestant.library] = Timing(min(record), statistics.median(record), max(record), threads, peak)
+        spread = min(record), statistics.median(record), max(record)
+        fastest[contestant.library] = Timing(*spread, threads, peak, contestant.ask("device"))
     return Row(case.name, case.shape, case.backward, fastest["evenflow"], fastest.get("torch"), fastest.get("numpy"))
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from evenflow.bench.cases import SUITES
 from evenflow.core import system
+from evenflow.core.devices import GPU_TYPES
 
 _ROUND_SECONDS = 0.05
 
@@ -45,6 +46,9 @@ class Contestant:
 class _Runner:
     def __init__(self, library: str, device: str, channels_last: bool) -> None:
         self._library, self._device, self._channels_last = importlib.import_module(library), device, channels_last
+        if library == "torch" and device == "cuda":
+            self._library.backends.cudnn.allow_tf32 = False  # both compute in float32
+            self._device = "cuda" if self._library.cuda.is_available() else "cpu"
 
     def prepare(self, suite: str, number: int) -> list[Any]:
         """Set a case up, and return what its first two calls give. In training, the second shows the gradients."""
@@ -62,10 +66,15 @@ class _Runner:
         step, start = self._step, time.perf_counter()
         for _ in range(self._calls):
             step()
+        if self._device in GPU_TYPES:
+            self._library.accelerator.synchronize(self._device)
         return (time.perf_counter() - start) / self._calls
 
     def peak_bytes(self) -> int | None:
-        return system.peak_memory()
+        return None if self._device in GPU_TYPES else system.peak_memory()
+
+    def device(self) -> str:
+        return self._device
 
     def threads(self) -> int:
         return int(self._library.get_num_threads())

@@ -10,7 +10,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from evenflow.backends import gpus
 from evenflow.bench.comparison import Row, Timing
+from evenflow.core.devices import GPU_TYPES
 from evenflow.core.system import processor_name
 
 ALONE = "PyTorch is not installed, so these are evenflow's times alone."
@@ -25,7 +27,11 @@ def _duration(timing: Timing) -> str:
 
 def _machine(row: Row) -> str:
     theirs = f" (PyTorch: {row.pytorch.threads})" if row.pytorch and row.pytorch.threads != row.evenflow.threads else ""
-    return f"{processor_name()}, {row.evenflow.threads} threads{theirs}"
+    host = f"{processor_name()}, {row.evenflow.threads} threads{theirs}"
+    if (device := row.evenflow.device) not in GPU_TYPES:
+        return host
+    beside = f", with PyTorch on {row.pytorch.device}" if row.pytorch else ""
+    return f"{device} ({gpus(device)[0].name}){beside}; {host}"
 
 
 def _timings(row: Row) -> dict[str, Timing]:

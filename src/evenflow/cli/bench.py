@@ -5,12 +5,12 @@ from __future__ import annotations
 import argparse
 import sys
 
-from evenflow.backends import NAMES
+from evenflow.backends import NAMES, usable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("suite", choices=["resnet50", "models", "ops"])
-    parser.add_argument("--device", choices=NAMES, default="cpu", help="evenflow's device")
+    parser.add_argument("--device", choices=NAMES, default="cpu", help="evenflow's device, and PyTorch's if cuda")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose name and shape contain this")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each library (default: 5)")
     parser.add_argument("--min-ratio", type=float, metavar="R", help="exit with 1 if any relative speed is below R")
@@ -29,6 +29,10 @@ def execute(arguments: argparse.Namespace) -> int:
         arguments.refuse(f"no case of {arguments.suite} contains {arguments.only!r}")
     if arguments.rounds < 1:
         arguments.refuse("--rounds must be at least 1")
+    try:
+        usable(arguments.device)
+    except RuntimeError as error:
+        arguments.refuse(str(error))
     if not comparison.has_pytorch():
         if arguments.min_ratio is not None:
             arguments.refuse("--min-ratio needs PyTorch to compare with, and it is not installed")

@@ -1,0 +1,55 @@
+"""List the backends and the devices that they find, the threads, the vector width and the kernel cache."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+
+from evenflow.backends import backend_of, disk_cache, gpus
+from evenflow.backends.threads import get_num_threads
+from evenflow.core.devices import CPU, GPU_TYPES, Device
+from evenflow.core.system import processor_name
+from evenflow.version import __version__
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    """It takes no options."""
+
+
+def execute(arguments: argparse.Namespace) -> int:
+    print(f"evenflow {__version__}")
+    for name, description in _entries():
+        print(f"{name:10}{description}")
+    return 0
+
+
+def _entries() -> Iterator[tuple[str, str]]:
+    import numpy as np
+
+    yield "cpu", f"{processor_name()}, {_code_generation()}"
+    yield "numpy", f"NumPy {np.__version__}"
+    for kind in GPU_TYPES:
+        try:
+            for index, gpu in enumerate(gpus(kind)):
+                notes = ", no float64" * (not gpu.has_float64) + ", on the host's processor" * gpu.is_emulated
+                yield f"{kind}:{index}", f"{gpu.name}, {gpu.total_memory / 2**30:.1f} GiB{notes}"
+        except RuntimeError as error:
+            yield kind, str(error)
+    yield "cache", f"{disk_cache.folder()}, {_cache_size() / 2**20:.1f} of at most {disk_cache.SIZE_LIMIT >> 20} MiB"
+
+
+def _code_generation() -> str:
+    if backend_of(CPU) is backend_of(Device("numpy")):
+        return "computing with NumPy"
+    from evenflow.backends.cpu.target import host
+
+    return f"{get_num_threads()} threads, {8 * host().vector_bytes}-bit vectors"
+
+
+def _cache_size() -> int:
+    size = 0
+    for entry in disk_cache.folder().glob("evenflow_*"):
+        with contextlib.suppress(OSError):  # another process may be trimming it
+            size += entry.stat().st_size
+    return size
