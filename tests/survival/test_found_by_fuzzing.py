@@ -39,11 +39,12 @@ def test_an_in_place_activation_may_follow_max_pooling():
     assert agree(program)
 
 
-@pytest.mark.parametrize("shape", [(5,), (1, 5)])
-def test_one_element_may_be_assigned_to_a_stretch_that_holds_it(shape):
+@pytest.mark.parametrize("part", [1, slice(1, 2), slice(None)])
+@pytest.mark.parametrize("shape", [(6,), (6, 1), (3, 2)])
+def test_assignment_broadcasts_a_part_of_its_own_target(shape, part):
     def program(torch):
-        x = torch.arange(5).view(shape)
-        x[...] = x[..., 1:2]
+        x = torch.arange(6).view(shape)
+        x[...] = x[part]
         return x
 
     assert agree(program)

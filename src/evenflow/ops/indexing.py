@@ -163,7 +163,8 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Number) -> None:
         _put(view, selectors, value, accumulate=False)
     else:
         require_distinct_elements("index assignment", view)
-        view.copy_(apart_from(view, value) if isinstance(value, Tensor) and value.numel() == 1 else value)
+        # Unlike `copy_`, assignment may broadcast a part of its own target, as in `x[:] = x[0]`.
+        view.copy_(apart_from(view, value) if isinstance(value, Tensor) and value.numel() != view.numel() else value)
 
 
 def _assigned_number(input: Tensor, value: object) -> Tensor | Number:
