@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from evenflow.core.meta import Meta
 from evenflow.engine.check_mode import checked
-from evenflow.engine.grad_mode import GradMode
+from evenflow.engine.grad_mode import call_in_mode
 from evenflow.engine.graph import Edge, Grads, Node, accumulate, announce, edge_of
 
 if TYPE_CHECKING:
@@ -58,19 +58,18 @@ def backward(
     chosen = None if inputs is None else list({id(each): each for each in _listed(inputs)}.values())
     outer = _RUNNING.epilogue
     own: list[Callable[[], None]] = []
-    _RUNNING.epilogue = own if outer is None else outer
     try:
+        _RUNNING.epilogue = own if outer is None else outer
         found = _run("backward", tensors, grad_tensors, chosen, retain_graph, create_graph)
-        with GradMode(create_graph):
-            for tensor, gradient in zip(chosen or (), found, strict=True):
-                if gradient is not None:
-                    accumulate(tensor, [gradient])
-                    announce(tensor)
+        for tensor, gradient in zip(chosen or (), found, strict=True):
+            if gradient is not None:
+                call_in_mode(create_graph, accumulate, tensor, [gradient])
+                call_in_mode(create_graph, announce, tensor)
     finally:
         _RUNNING.epilogue = outer
     for callback in own:
-        with GradMode(False), checked(False):
-            callback()
+        with checked(False):
+            call_in_mode(False, callback)
 
 
 def grad(
@@ -120,10 +119,14 @@ def _run(
     start = Node(op, [_required_edge(op, "output", index, root) for index, root in enumerate(roots)])
     wanted = [_required_edge(op, "input", index, each) for index, each in enumerate(inputs or ())]
     walk = _Pass(start, wanted, create_graph if retain_graph is None else retain_graph)
-    with GradMode(create_graph), checked(False):
+
+    def finish() -> None:
         walk.deliver(start, [_seed(op, root, seed) for root, seed in zip(roots, given, strict=True)])
         while walk.ready:
             walk.step()
+
+    with checked(False):
+        call_in_mode(create_graph, finish)
     return [walk.captured.get(edge) for edge in wanted]
 
 

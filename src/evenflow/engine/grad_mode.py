@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator
 from typing import Any, TypeVar, cast
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 
 class _Mode(threading.local):
@@ -27,6 +28,16 @@ def is_grad_enabled() -> bool:
     return MODE.enabled
 
 
+def call_in_mode(enabled: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+    """Like `with GradMode(enabled)`, which Ctrl-C can stop on its way out, and so leave recording off for good."""
+    before = MODE.enabled
+    try:
+        MODE.enabled = enabled
+        return function(*args, **kwargs)
+    finally:
+        MODE.enabled = before
+
+
 class GradMode:
     """A context manager and decorator that turns recording on or off."""
 
@@ -41,11 +52,10 @@ class GradMode:
         MODE.enabled = MODE.outer.pop()
 
     def __call__(self, function: F) -> F:
-        mode = GradMode(self._enabled)
+        enabled = self._enabled
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            with mode:
-                return function(*args, **kwargs)
+            return call_in_mode(enabled, function, *args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             # The mode holds while the generator runs, and not while it is suspended.
@@ -53,8 +63,7 @@ class GradMode:
             resume, message = generator.send, None
             while True:
                 try:
-                    with mode:
-                        item = resume(message)
+                    item = call_in_mode(enabled, resume, message)
                 except StopIteration as stop:
                     return stop.value
                 try:
