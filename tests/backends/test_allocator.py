@@ -1,6 +1,10 @@
+import gc
+import sys
+
 import pytest
 
 from evenflow.backends.allocator import Pool
+from evenflow.core import system
 
 MB = 1 << 20
 
@@ -26,3 +30,29 @@ def test_idle_memory_is_bounded():
 def test_an_impossible_size_is_refused():
     with pytest.raises(RuntimeError, match="not enough memory"):
         Pool().allocate(1 << 60)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux grants memory that it does not have")
+def test_a_size_that_linux_would_grant_and_then_kill_for_is_refused():
+    pool, left = Pool(), system.memory_left()
+    (filled := pool.allocate(200 * MB)).fill(1)
+    assert system.memory_left() < left - 150 * MB
+    with pytest.raises(RuntimeError, match="not enough memory"):
+        pool.allocate(left - 100 * MB)  # never touched, so that a failure of this test harms nothing
+    assert filled[-1] == 1
+
+
+def test_idle_blocks_make_way_before_a_size_is_refused(monkeypatch):
+    pool = Pool()
+    monkeypatch.setattr(system, "memory_left", lambda: 100 * MB - pool.held)
+    pool.allocate(64 * MB)
+    assert len(pool.allocate(80 * MB)) == 80 * MB == pool.held
+
+
+def test_a_block_comes_back_from_a_cycle():
+    pool, cycle = Pool(), []
+    cycle += [cycle, pool.allocate(MB)]
+    del cycle
+    gc.collect()
+    pool.allocate(MB)
+    assert pool.held == MB

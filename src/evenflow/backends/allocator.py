@@ -3,37 +3,38 @@
 from __future__ import annotations
 
 import functools
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from evenflow.backends.interface import Array
+from evenflow.core import system
 
 _BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 64
 _SMALLEST_POOLED = 32 << 10
 _IDLE_ALLOWANCE = 64 << 20
+_SMALLEST_CHECKED = 16 << 20  # beside filling this much, asking what is left costs nothing
 
 
 class _Block:
     __slots__ = ("address", "memory")
 
     def __init__(self, nbytes: int) -> None:
-        try:
-            self.memory = np.empty(nbytes + _ALIGNMENT, _BYTE)
-        except (MemoryError, ValueError):
-            raise RuntimeError(f"cannot allocate {nbytes:,} bytes: there is not enough memory") from None
+        self.memory = np.empty(nbytes + _ALIGNMENT, _BYTE)
         self.address = -(-self.memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
 
 
 class _Lease:
-    """The base of the array that is handed out. It dies with the last view of it, and gives the block back."""
+    """The base of the array that is handed out. It dies with the last view of it."""
 
-    __slots__ = ("__array_interface__", "block", "idle")
+    __slots__ = ("__array_interface__", "__weakref__", "receipt")
 
-    def __init__(self, block: _Block, nbytes: int, idle: list[_Block]) -> None:
-        self.block, self.idle = block, idle
+    def __init__(self, block: _Block, nbytes: int, idle: list[_Receipt]) -> None:
+        self.receipt = _Receipt(self, idle.append)
+        self.receipt.block = block
         self.__array_interface__: dict[str, Any] = {
             "data": (block.address, False),
             "shape": (nbytes,),
@@ -41,8 +42,12 @@ class _Lease:
             "version": 3,
         }
 
-    def __del__(self) -> None:
-        self.idle.append(self.block)
+
+class _Receipt(weakref.ref[_Lease]):
+    """Brings a block back when its lease dies. That runs no Python code, where a `__del__` would swallow Ctrl-C."""
+
+    __slots__ = ("block",)
+    block: _Block
 
 
 class Pool:
@@ -52,7 +57,7 @@ class Pool:
     """
 
     def __init__(self) -> None:
-        self._idle: dict[int, list[_Block]] = {}
+        self._idle: dict[int, list[_Receipt]] = {}
         self._peak = 0
         self.held = 0
 
@@ -62,21 +67,37 @@ class Pool:
         size = -(-nbytes // step) * step
         idle = self._idle.setdefault(size, [])
         try:
-            block = idle.pop()
+            block = idle.pop().block
         except IndexError:
-            block = self._grow(size)
+            block = self._grow(size, nbytes)
         return np.asarray(_Lease(block, nbytes, idle))
 
-    def _grow(self, size: int) -> _Block:
-        block = _Block(size)
+    def _grow(self, size: int, wanted: int) -> _Block:
+        block = _new_block(size, wanted)
+        if block is None:
+            self._shrink_to(0)
+            if (block := _new_block(size, wanted)) is None:
+                raise RuntimeError(f"cannot allocate {wanted:,} bytes: there is not enough memory")
         self.held += size
-        sizes = sorted(self._idle.copy().items(), reverse=True)
-        self._peak = max(self._peak, self.held - sum(each * len(idle) for each, idle in sizes))
-        for each, idle in sizes:
-            while idle and self.held > self._peak + max(self._peak // 4, _IDLE_ALLOWANCE):
-                del idle[-1:]
-                self.held -= each
+        self._peak = max(self._peak, self.held - sum(each * len(idle) for each, idle in self._idle.copy().items()))
+        self._shrink_to(self._peak + max(self._peak // 4, _IDLE_ALLOWANCE))
         return block
+
+    def _shrink_to(self, limit: int) -> None:
+        for size, idle in sorted(self._idle.copy().items(), reverse=True):
+            while idle and self.held > limit:
+                del idle[-1:]
+                self.held -= size
+
+
+def _new_block(size: int, wanted: int) -> _Block | None:
+    """A block of `size` bytes, if the `wanted` ones of them can be filled."""
+    if wanted >= _SMALLEST_CHECKED and wanted > system.memory_left():
+        return None
+    try:
+        return _Block(size)
+    except (MemoryError, ValueError):
+        return None
 
 
 POOL = Pool()

@@ -53,6 +53,23 @@ def peak_memory() -> int | None:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def memory_left() -> float:
+    """The most bytes that this process could still fill, were it alone. Linux grants more, and kills on first use."""
+    if sys.platform != "linux":
+        return math.inf
+    try:
+        text = Path("/proc/meminfo").read_text() + Path("/proc/self/status").read_text(errors="replace")
+        sizes = {name: int(count) << 10 for name, count in re.findall(r"(\w+):\s+(\d+) kB", text)}
+        limit, swap, used = sizes["MemTotal"], sizes["SwapTotal"], sizes["RssAnon"] + sizes["VmSwap"]
+    except (OSError, KeyError):
+        return math.inf
+    # A container's limit, in either version of control groups. It reads "max" where there is none.
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with contextlib.suppress(OSError, ValueError):
+            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
+    return limit + swap - used
+
+
 def at_fork(**hooks: Callable[[], object]) -> None:
     """`os.register_at_fork`, where there is a `fork`."""
     if sys.platform != "win32":
@@ -71,10 +88,13 @@ def kill_session(leader: Popen[bytes]) -> None:
 
 
 def others_can_write(status: os.stat_result) -> bool:
-    """Whether a user other than this one and root can change a file. On Windows, the user's profile guards it."""
+    """Whether anyone can change a file but this user, root and the owner of evenflow's own code.
+
+    On Windows, the user's profile guards it.
+    """
     if sys.platform == "win32":
         return False
-    return status.st_uid not in (0, os.getuid()) or bool(status.st_mode & 0o022)
+    return status.st_uid not in (0, os.getuid(), os.stat(__file__).st_uid) or bool(status.st_mode & 0o022)
 
 
 def function_address(name: str) -> int:
