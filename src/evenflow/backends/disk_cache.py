@@ -12,6 +12,7 @@ from pathlib import Path
 from evenflow.core import system
 
 SIZE_LIMIT = 256 << 20
+_PREFIX = "evenflow_"
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
@@ -39,9 +40,18 @@ def write(name: str, code: bytes) -> None:
         # Names are hashes, so this looks at the folder's size on one write in 256.
         if name.endswith("00"):
             _trim(place)
-        with tempfile.NamedTemporaryFile(dir=place, prefix="evenflow_", delete=False) as draft:
-            draft.write(_digest(name, code) + code)
-        os.replace(draft.name, place / name)
+        descriptor, draft = tempfile.mkstemp(dir=place, prefix=_PREFIX)
+        try:
+            with open(descriptor, "wb") as file:
+                file.write(_digest(name, code) + code)
+            os.replace(draft, place / name)
+        finally:
+            Path(draft).unlink(missing_ok=True)
+
+
+def entries(place: Path) -> list[Path]:
+    """Ours alone: the user may have chosen a folder that holds other files."""
+    return list(place.glob(f"{_PREFIX}*"))
 
 
 def _digest(name: str, code: bytes) -> bytes:
@@ -59,9 +69,12 @@ def _private_folder() -> Path:
 
 def _trim(place: Path) -> None:
     """Delete the oldest entries beyond the limit."""
-    entries = [(entry.stat(), entry) for entry in place.glob("evenflow_*")]
+    found = []
+    for entry in entries(place):
+        with contextlib.suppress(FileNotFoundError):  # another process has just renamed or deleted it
+            found.append((entry.stat(), entry))
     total = 0
-    for status, entry in sorted(entries, key=lambda pair: -pair[0].st_mtime):
+    for status, entry in sorted(found, key=lambda pair: -pair[0].st_mtime):
         total += status.st_size
         if total > SIZE_LIMIT:
             entry.unlink(missing_ok=True)
