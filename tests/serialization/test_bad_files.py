@@ -4,6 +4,8 @@ import contextlib
 import io
 import pickle
 import random
+import struct
+import tracemalloc
 import zipfile
 
 import pytest
@@ -63,6 +65,18 @@ def test_an_archive_that_expands_too_far():
         evenflow.load(archive(b"N", bytes(1 << 20), zipfile.ZIP_DEFLATED))
 
 
+def test_an_entry_is_not_inflated_past_its_declared_size():
+    whole = bytearray(archive(b"N" * (1 << 25), compression=zipfile.ZIP_DEFLATED).getvalue())
+    struct.pack_into("<I", whole, whole.index(b"PK\1\2") + 24, 10)
+    tracemalloc.start()
+    try:
+        with pytest.raises(RuntimeError, match="CRC"):
+            evenflow.load(io.BytesIO(whole))
+        assert tracemalloc.get_traced_memory()[1] < 1 << 24
+    finally:
+        tracemalloc.stop()
+
+
 @pytest.mark.parametrize(
     ("contents", "cause"),
     [
@@ -71,6 +85,7 @@ def test_an_archive_that_expands_too_far():
         (b"\n<!DOCTYPE html>", "HTML"),
         (pickle.dumps([1]), "plain pickle"),
         (b"hello", "no known format"),
+        (archive(tensor(), compression=zipfile.ZIP_BZIP2).getvalue(), "deflate"),
         (archive(tensor()).getvalue()[:-30], "cut short"),
         (archive(tensor(), b"A" * 16).getvalue().replace(b"AAAA", b"BBBB"), "CRC"),
         (archive(tensor()).getvalue().replace(b"data.pkl", b"note.txt"), "no data.pkl"),

@@ -10,7 +10,7 @@ import re
 import struct
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any
+from typing import IO, Any, cast
 
 import numpy as np
 
@@ -31,6 +31,7 @@ MapLocation = DeviceLike | Mapping[str, str] | Callable[[UntypedStorage, str], U
 MAX_EXPANSION = 100  # of a compressed archive, over the file's size
 _CHUNK = 1 << 20
 _ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the padding that follow it
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile sets no bound on what the others expand to
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"\s*<": "HTML or XML, perhaps the error page of a failed download",
@@ -162,10 +163,17 @@ class _ZipReader(_Reader):
                 raise RuntimeError("load: the file is a zip archive but not a checkpoint, as it has no data.pkl")
             if sum(entry.file_size for entry in self.entries.values()) > MAX_EXPANSION * self.size:
                 raise RuntimeError(f"load: the archive would expand to over {MAX_EXPANSION} times its size")
-            if "byteorder" in self.entries and self.archive.read(self.entries["byteorder"]) != b"little":
+            if any(entry.compress_type not in _ZIP_METHODS for entry in self.entries.values()):
+                raise RuntimeError("load: the archive is damaged, or compressed with another method than deflate")
+            if "byteorder" in self.entries and self._contents("byteorder") != b"little":
                 raise NotImplementedError("load: the file is from a big-endian machine")
             self.mapped = np.memmap(self.file, mode="c") if self.mmap else None
-            return unpickle(io.BytesIO(self.archive.read(self.entries["data.pkl"])))
+            return unpickle(io.BytesIO(self._contents("data.pkl")))
+
+    def _contents(self, name: str) -> bytes:
+        # Without a count, zipfile inflates all that is there before it cuts that to the declared size.
+        with self.archive.open(self.entries[name]) as source:
+            return source.read(self.entries[name].file_size)
 
     def memory(self, key: str, count: int, itemsize: int) -> Array:
         entry, nbytes = self.entries.get(f"data/{key}"), count * itemsize
@@ -180,6 +188,16 @@ class _ZipReader(_Reader):
             return _fill(np.empty(nbytes, np.uint8), source)
 
 
+class _Bounded:
+    """A file for pickle, which passes on any length that it finds, and a real file would reserve that much."""
+
+    def __init__(self, file: IO[bytes], size: int) -> None:
+        self._file, self._size, self.readline = file, size, file.readline
+
+    def read(self, count: int) -> bytes:
+        return self._file.read(min(count, self._size))
+
+
 class _LegacyReader(_Reader):
     """Five pickles (a magic number, a version, the machine, the object, the keys), and then the storages."""
 
@@ -188,7 +206,8 @@ class _LegacyReader(_Reader):
             raise RuntimeError("load: `mmap` needs the zip format; load the file without it, and save it again")
         self.unread: dict[str, tuple[int, Array]] = {}
         self.promised = 0
-        _, version, _, result, keys = (unpickle(self.file) for _ in range(5))
+        source = cast("IO[bytes]", _Bounded(self.file, self.size))
+        _, version, _, result, keys = (unpickle(source) for _ in range(5))
         if version != LEGACY_VERSION or type(keys) is not list or sorted(keys) != sorted(self.unread):
             raise RuntimeError("the version or the list of storages is wrong")
         for key in keys:
