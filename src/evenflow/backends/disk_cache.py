@@ -21,7 +21,10 @@ def folder() -> Path:
         return Path(chosen)
     import platformdirs
 
-    return platformdirs.user_cache_path("evenflow") / "kernels"
+    try:
+        return platformdirs.user_cache_path("evenflow") / "kernels"
+    except RuntimeError:  # as in a container that runs under a user id with no account
+        raise FileNotFoundError("this user has no home folder; set EVENFLOW_CACHE_DIR") from None
 
 
 def read(name: str) -> bytes | None:

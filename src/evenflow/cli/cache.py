@@ -40,8 +40,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(arguments: argparse.Namespace) -> int:
-    folder = disk_cache.folder()
     try:
+        folder = disk_cache.folder()
         print(_ACTIONS[arguments.action](folder, disk_cache.entries(folder)))
     except OSError as error:
         sys.exit(f"evenflow cache: {error}")

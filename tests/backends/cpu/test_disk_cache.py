@@ -85,6 +85,17 @@ def test_a_read_only_folder_costs_a_recompile(run_apart, tmp_path):
 
 
 @posix_only
+def test_a_user_with_no_home_does_without(run_apart, tmp_path, monkeypatch):
+    for name in ("HOME", "XDG_CACHE_HOME", "EVENFLOW_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    homeless = f"""
+    import os, pwd
+    os.chdir({str(tmp_path)!r})
+    pwd.getpwuid = lambda number: {{}}[number]{COMPUTE}"""
+    assert int(run_apart(homeless)) > 0
+
+
+@posix_only
 def test_a_full_disk_costs_a_recompile_and_leaves_no_litter(run_apart, tmp_path):
     full = f"""
     import resource, sys
