@@ -132,6 +132,7 @@ class Backend(abc.ABC):
         """At each point `program` gives (offset, value); the target, that far on, becomes `combine(old, value)`.
 
         Points meet only along dimensions where the target's stride is 0. Those are applied in row-major order.
+        Neither program has a guard.
         """
 
     @abc.abstractmethod

@@ -22,7 +22,7 @@ class Device:
 
     def __new__(cls, type: str | int | Device, index: int | None = None) -> Device:
         if isinstance(type, int) and index is None:
-            type, index = "cuda", type
+            return Device("cuda", type)
         if not isinstance(type, (str, Device)):
             raise TypeError(f"device: got {type!r}; it takes a name such as 'cpu'")
         text = str(type) if index is None else f"{type}:{index}"

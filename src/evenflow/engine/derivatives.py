@@ -50,6 +50,11 @@ def undefined(op: str) -> Rule:
     return refuse
 
 
+def flat(grad: Tensor) -> Tensor:
+    """The rule of a result that does not move with its operand."""
+    return grad.new_zeros(grad.shape)
+
+
 class _BoundRule(NamedTuple):
     function: Rule
     targets: tuple[int, ...]  # the positions of the parameters that it differentiates

@@ -61,17 +61,18 @@ def scatter(
     combine: Combine = replace,
     *,
     wrap: bool = False,
-    error: type[Exception] = IndexError,
+    error: type[Exception] | None = IndexError,
 ) -> Tensor:
     """The reverse of `gather`: each element that it would read becomes `combine(old, values[p])`, in row-major order.
 
-    The indices and values must not overlap the target. A bad index is found before anything is written.
+    The indices and values must not overlap the target. A bad index is found before anything is written. For indices
+    that an op has made itself, `error=None` saves that pass.
     """
-    key = (target._meta, kinds_of([values, *indices]), combine, wrap)
+    key = (target._meta, kinds_of([values, *indices]), combine, wrap, error is not None)
     launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(op, *key))
     target._write_counter()[0] += 1
     if launch(target, values, *indices, *_extents(target._meta, len(indices))):
-        raise error(_complaint(op, target, indices, wrap))
+        raise (error or IndexError)(_complaint(op, target, indices, wrap))
     return target
 
 
@@ -97,10 +98,10 @@ def _extents(indexed: Meta, count: int) -> tuple[int, ...]:
     return indexed.shape[:count] + indexed.strides[:count]
 
 
-def _offset(wrap: bool, *indices_and_extents: Expr) -> Expr:
+def _offset(wrap: bool, *indices_and_extents: Expr, reports: bool = True) -> Expr:
     count = len(indices_and_extents) // 3
     terms = zip(*(indices_and_extents[part * count :][:count] for part in range(3)), strict=True)
-    offsets: list[Expr] = [bounded_index(index, size, wrap=wrap) * stride for index, size, stride in terms]
+    offsets: list[Expr] = [bounded_index(index, size, wrap=wrap, reports=reports) * stride for index, size, stride in terms]
     return sum(offsets[1:], offsets[0])
 
 
@@ -124,17 +125,19 @@ def _plan_gather(
     return backend_of(result.device).map(program, result.shape, outputs, inputs), result
 
 
-def _plan_scatter(op: str, target: Meta, given: Sequence[Kind], combine: Combine, wrap: bool) -> Launch:
+def _plan_scatter(op: str, target: Meta, given: Sequence[Kind], combine: Combine, wrap: bool, checks: bool) -> Launch:
     count, dtype = len(given) - 1, target.dtype
     rest = target.restrided(target.shape[count:], target.strides[count:])
     kinds = [*given, *[int] * (2 * count)]
     shape, backend = shape_of(op, [rest, *kinds]), backend_of(device_of(op, [rest, *kinds]))
     if 0 in shape or not target.numel:
         return skip if 0 in shape else _refuse
-    program = traced(lambda value, *rest: (_offset(wrap, *rest), value.to(dtype)), kinds)
+    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.to(dtype)), kinds)
     wide = dtypes.widened(dtype)
     merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(dtype), (dtype, dtype))
     write = backend.scatter(program, merge, shape, access(rest, shape), [access(kind, shape) for kind in kinds])
+    if not checks:
+        return write
 
     # A first pass over the indices alone, whose results all go to one place.
     span = shape_of(op, kinds[1:])

@@ -14,7 +14,7 @@ from evenflow.core.meta import Meta, pointwise_meta
 from evenflow.core.promotion import Promotion
 from evenflow.core.scalars import Number, as_number, carried, fitted
 from evenflow.engine import plans
-from evenflow.engine.derivatives import Derivative, Rule, Rules
+from evenflow.engine.derivatives import Derivative, Rule, Rules, flat
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.kernels import access, device_of, kinds_of, raise_fault, shape_of, skip
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
@@ -239,4 +239,4 @@ def _key(operands: Sequence[Any]) -> tuple[Any, ...]:
 
 
 # A tensor that requires grad and is overwritten by, say, a comparison no longer depends on its past.
-_CONSTANT = Derivative("constant", ("input",), {"input": lambda grad: grad.new_zeros(grad.shape)})
+_CONSTANT = Derivative("constant", ("input",), {"input": flat})

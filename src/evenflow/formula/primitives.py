@@ -78,13 +78,14 @@ def repeat(
     return tuple(Expr("loop_result", value.dtype, loop, detail=index) for index, value in enumerate(state))
 
 
-def bounded_index(index: Expr, size: Expr, *, wrap: bool) -> Expr:
+def bounded_index(index: Expr, size: Expr, *, wrap: bool, reports: bool = True) -> Expr:
     """`index` if it lies in [0, size), else 0 and a fault. With `wrap`, negative indices count from the end."""
     index = index.to(dtypes.int64)
     if wrap:
         index = where(index < 0, index + size, index)
     outside = (index < 0) | (index >= size)
-    return guarded(where(outside, 0, index), outside, Fault.INDEX_OUT_OF_RANGE)
+    harmless = where(outside, 0, index)
+    return guarded(harmless, outside, Fault.INDEX_OUT_OF_RANGE) if reports else harmless
 
 
 def displaced(operand: Expr, offset: Expr) -> Expr:

@@ -13,7 +13,8 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import integers
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add
-from evenflow.ops.declaring import EVERY_FORM, flat
+from evenflow.ops.declaring import EVERY_FORM
+from evenflow.engine.derivatives import flat
 
 
 @pointwise(operator="add", overflows=True, derivative={"input": lambda grad: grad, "other": lambda grad: grad})

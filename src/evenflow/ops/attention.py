@@ -24,7 +24,7 @@ from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.elementary import exp
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.ops.dropout import dropout
-from evenflow.ops.softmax import higher, softmax_gradient
+from evenflow.ops.softmax import DOT, higher, softmax_gradient
 
 _NAME = "scaled_dot_product_attention"
 _BLOCK_SCORES = 1 << 20  # elements; the passes over a block should stay in the cache
@@ -46,7 +46,6 @@ def _logit(score: Expr, scale: Expr, ahead: Expr, start: Expr, *masks: Expr, is_
 # A query that sees no key has a peak of minus infinity and a total of 0. Its weights are 0.
 _PEAK = Reduction("attention", _logit, higher, [dtypes.lowest], lambda peak, _: where(peak == -math.inf, 0, peak))
 _RECIPROCAL = Reduction("attention", lambda x: x, operator.add, [0], lambda total, _: where(total == 0, 0, 1 / total))
-_DOT = Reduction("attention", lambda a, b: a * b, operator.add, [0])
 
 _exponential = Map(lambda peak, *operands, is_causal: exp(_logit(*operands, is_causal=is_causal) - peak))
 _score_slope = Map(lambda grad, weight, dot, scale: weight * (grad - dot) * scale)
@@ -153,7 +152,7 @@ def _gradients(
         if for_value is not None:
             block.mix_queries(for_value, weights, grad, block is blocks[0])
         slopes = block.dots(grad, value)
-        (dot,) = _DOT.reduce((slopes.ndim - 1,), slopes, weights, keepdim=True)
+        (dot,) = DOT.reduce((slopes.ndim - 1,), slopes, weights, keepdim=True)
         _score_slope(slopes, weights, dot, scale, out=slopes)
         if for_query is not None:
             block.mix_keys(for_query, slopes, key)

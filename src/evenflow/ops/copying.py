@@ -15,7 +15,7 @@ from evenflow.core.shapes import broadcast
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
 from evenflow.engine.audit import require_castable_values
-from evenflow.engine.derivatives import differentiable, mutating
+from evenflow.engine.derivatives import differentiable, flat, mutating
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.registry import BOTH, FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate, restrided, uploaded
@@ -122,11 +122,7 @@ def detach(input: Tensor) -> Tensor:
     return input._alias()
 
 
-def _no_gradient(grad: Tensor) -> Tensor:
-    return grad.new_zeros(grad.shape)
-
-
-@mutating(input=_no_gradient, src=lambda grad: grad)
+@mutating(input=flat, src=lambda grad: grad)
 def _copy(input: Tensor, src: Tensor) -> Tensor:
     if src.device is not input.device:
         src = _moved(src, meta_like(src._meta, input.dtype, input.device))
@@ -146,7 +142,7 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     return _copy(input, src if input.dtype.is_floating_point else src._alias())
 
 
-@mutating(input=_no_gradient)
+@mutating(input=flat)
 def _fill(input: Tensor, value: Number) -> Tensor:
     return kernels.copy(value, out=input)
 

@@ -18,8 +18,3 @@ EVERY_FORM: Form = USUAL | IN_PLACE_FUNCTION
 floating: Callable[..., Callable[[Callable[..., Expr]], Pointwise]] = functools.partial(
     pointwise, promote=Promotion.TO_FLOAT
 )
-
-
-def flat(grad: Tensor) -> Tensor:
-    """The derivative rule of a result that does not move with its operand."""
-    return grad.new_zeros(grad.shape)

@@ -13,7 +13,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.integers import floored_divmod, truncated_divmod
 from evenflow.formula.primitives import copysign, floor, libm, repeat, stored_dtype, trunc
-from evenflow.ops.declaring import flat
+from evenflow.engine.derivatives import flat
 
 _FLAT = {"input": flat, "other": flat}
 

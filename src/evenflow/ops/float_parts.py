@@ -16,7 +16,8 @@ from evenflow.engine.registry import BOTH, op, require_dtype, require_tensor
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, floats, primitives
 from evenflow.formula.expr import Expr
-from evenflow.ops.declaring import EVERY_FORM, flat, floating
+from evenflow.ops.declaring import EVERY_FORM, floating
+from evenflow.engine.derivatives import flat
 
 
 @floating(

@@ -26,7 +26,7 @@ from evenflow.engine.registry import (
     require_tensor,
 )
 from evenflow.engine.tensor import Tensor, allocate
-from evenflow.ops.copying import fill_value
+from evenflow.ops.arguments import number_in, require_same_dtype
 
 
 class _Pattern(NamedTuple):
@@ -73,8 +73,7 @@ def product(
 
 
 def require_one_dtype(name: str, first: Meta, second: Meta) -> None:
-    if first.dtype is not second.dtype:
-        raise RuntimeError(f"{name}: got {first.dtype.name} and {second.dtype.name}; both must have one dtype")
+    require_same_dtype(name, first, second)
     require_dtype(name, first.dtype, NUMBERS)
 
 
@@ -193,8 +192,7 @@ def _added(
 
 def scaled(name: str, term: Tensor, factor: Number) -> Tensor:
     """`factor * term` in the term's dtype. A factor of 0 drops the term, with any NaN in it."""
-    factor = fill_value(name, factor, term.dtype)
-    factor = factor if term.dtype.is_floating_point else bool(factor) if term.dtype is dtypes.bool_ else int(factor)
+    factor = number_in(name, factor, term.dtype)
     if factor == 0:
         return term.where(term.new_zeros((), dtype=dtypes.bool_), factor)
     return term if factor == 1 else term * factor

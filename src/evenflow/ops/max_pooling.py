@@ -65,16 +65,16 @@ def _picked(grad: Tensor, indices: Tensor) -> Tensor:
 
 
 @differentiable(values=_picked)
-def _placed(
-    values: Tensor, indices: Tensor, shape: Shape, memory_format: MemoryFormat, combine: indexed.Combine
-) -> Tensor:
+def _placed(values: Tensor, indices: Tensor, shape: Shape, memory_format: MemoryFormat, is_gradient: bool) -> Tensor:
+    """A gradient adds up where windows overlap, and its indices are the pooling's own."""
     result = image_like(values, shape, memory_format).zero_()
-    indexed.scatter("max_unpool", _by_index(result, values.ndim - 2), [indices], values, combine, error=RuntimeError)
+    combine, error = (operator.add, None) if is_gradient else (indexed.replace, RuntimeError)
+    indexed.scatter("max_unpool", _by_index(result, values.ndim - 2), [indices], values, combine, error=error)
     return result
 
 
 def _gradient(grad: Tensor, second_result: Tensor, input_meta: Meta) -> Tensor:
-    return _placed(grad, second_result, input_meta.shape, input_meta.memory_format, operator.add)
+    return _placed(grad, second_result, input_meta.shape, input_meta.memory_format, True)
 
 
 @shape_cache
@@ -173,7 +173,7 @@ def _declare(rank: int) -> None:
         if len(sizes) != rank or any(abs(a - b) >= step for a, b, step in zip(sizes, usual, steps, strict=True)):
             raise ValueError(f"{unpool}: got output_size {sizes}; it must lie within one stride of {usual}")
         shape = (*images.shape[:2], *sizes)
-        result = _placed(images, indices.reshape(images.shape), shape, images._meta.memory_format, indexed.replace)
+        result = _placed(images, indices.reshape(images.shape), shape, images._meta.memory_format, False)
         return as_given(result, input)
 
 

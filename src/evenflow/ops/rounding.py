@@ -14,7 +14,8 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import expr, primitives
 from evenflow.formula.expr import Expr
 from evenflow.ops.arguments import require_same_dtype
-from evenflow.ops.declaring import EVERY_FORM, flat
+from evenflow.ops.declaring import EVERY_FORM
+from evenflow.engine.derivatives import flat
 
 _step = functools.partial(pointwise, EVERY_FORM, accepts=NUMBERS, derivative=flat)
 

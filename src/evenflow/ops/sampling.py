@@ -22,7 +22,7 @@ from evenflow.engine.tensor import Tensor, allocate, restrided, uploaded, window
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
-from evenflow.ops.declaring import flat
+from evenflow.engine.derivatives import flat
 
 _BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in such blocks
 _WIDE_SPAN = 1 << 28  # from here on, an integer is the remainder of 64 bits rather than 32

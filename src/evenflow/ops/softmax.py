@@ -29,7 +29,7 @@ _TOTAL = Reduction(
     "softmax", lambda x, peak: exp(x - peak), operator.add, [0], lambda total, _: (1 / total, log(total))
 )
 _SUM = Reduction("softmax", lambda grad: grad, operator.add, [0])
-_DOT = Reduction("softmax", lambda grad, result: grad * result, operator.add, [0])
+DOT = Reduction("softmax", lambda grad, result: grad * result, operator.add, [0])
 
 _probability = Map(lambda x, peak, reciprocal: exp(x - peak) * reciprocal)
 _log_probability = Map(lambda x, peak, log_total: x - peak - log_total)
@@ -52,7 +52,7 @@ def _contiguous_like(input: Tensor) -> Tensor:
 def softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
     if MODE.enabled:
         return result * (grad - (grad * result).sum(dims, keepdim=True))
-    (dot,) = _DOT.reduce(dims, grad, result, keepdim=True, dtype=dtypes.widened(grad.dtype))
+    (dot,) = DOT.reduce(dims, grad, result, keepdim=True, dtype=dtypes.widened(grad.dtype))
     return _probability_slope(grad, result, dot)
 
 

@@ -129,4 +129,4 @@ class DeviceRuntime(Runtime):
     def _built(self, *contents: Any) -> Any:
         # Some drivers write to the log even when all is well, and PyOpenCL warns of that.
         with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return cl.Program(self._context, *contents).build(self._options, cache_dir=False)
+            return cl.Program(self._context, *contents).build(self._options)

@@ -90,7 +90,8 @@ class Operands:
         return self._runtime.kernel("".join([self._macros(), _INDEXING, self._load(), *sources]))
 
     def _macros(self) -> str:
-        declared, origin = {}, []
+        declared: dict[str, str] = {}
+        origin = []
         for place, access in enumerate(self.strided):
             origin.append(f"start{place}" if access.source is Source.MEMORY else "0")
             if access.source is Source.MEMORY:
@@ -152,7 +153,7 @@ class Operands:
         return Bound(self._runtime, values, faults, self._can_fail)
 
     @np.errstate(all="ignore")
-    def _scalars(self, arguments: Sequence[Any]) -> tuple[list[object], int]:
+    def _scalars(self, arguments: Sequence[Any]) -> tuple[Sequence[object], int]:
         given = zip(self._inputs, arguments, strict=True)
         host = ArrayEvaluator(
             [np.asarray(a if i.source is Source.SCALAR else 0, numpy_dtype(i.dtype)) for i, a in given]
