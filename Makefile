@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+CUDA ?= cuda13
 
-.PHONY: demo test lint generate
+.PHONY: demo test test-cuda lint generate
 
 demo: .venv/has-library
 	$(BIN)/python examples/integer_division.py
@@ -9,6 +10,11 @@ demo: .venv/has-library
 
 test: .venv/has-tests
 	$(BIN)/pytest -q -n auto --dist worksteal
+
+test-cuda: .venv/has-tests
+	$(BIN)/pip install --quiet --editable ".[$(CUDA)]"
+	TEST_GPU=cuda TEST_GPU_SHARE=1 $(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/evenflow bench resnet50 --device cuda
 
 lint: .venv/has-linters
 	$(BIN)/ruff check .

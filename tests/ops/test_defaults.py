@@ -46,6 +46,7 @@ def test_the_default_device_holds_for_every_thread():
         evenflow.set_default_device(None)
 
 
+@pytest.mark.skipif(evenflow.cuda.is_available(), reason="this machine has the device")
 @pytest.mark.parametrize("use", [evenflow.set_default_device, evenflow.ones(1).to, lambda _: evenflow.ones(1).cuda()])
 def test_a_device_that_is_not_here_is_refused(use):
     with pytest.raises(RuntimeError, match="not available"):

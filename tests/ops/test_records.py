@@ -14,7 +14,17 @@ DIFFERENTIABLE_ONCE = {"digamma", "special.psi"}  # their second derivative rais
 # These answer otherwise on a GPU than on the CPU, in PyTorch too.
 TELL_THE_DEVICE = {
     f"Tensor.{name}"
-    for name in ("__array__", "__dlpack__", "device", "is_cpu", "is_cuda", "numpy", "share_memory_", "type")
+    for name in (
+        "__array__",
+        "__dlpack__",
+        "__dlpack_device__",
+        "device",
+        "is_cpu",
+        "is_cuda",
+        "numpy",
+        "share_memory_",
+        "type",
+    )
 } | {"get_device"}
 
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.path)

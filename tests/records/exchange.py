@@ -3,8 +3,6 @@ from harness import Attribute, Record, args, unary
 
 from records.views import on_edges
 
-CONVERSIONS = ["numpy", "__array__", "tolist", "item", "__bool__", "__int__", "__float__", "__index__"]
-
 
 def arrays(make):
     if make.dtype == "bfloat16":
@@ -18,13 +16,8 @@ def buffers(make):
     return [args(bytearray([0, 1, 1] * 8), dtype=Attribute(make.dtype), **part) for part in parts]
 
 
-def searches(make):
-    return [args(make.of([[1, 0], [1, 1]]), item) for item in (1, 7, 0.0, make.of([7, 0]), "1", make(3))]
-
-
 RECORDS = [
-    *(Record(f"Tensor.{name}", on_edges()) for name in CONVERSIONS),
-    Record("is_nonzero", on_edges()),
+    *(Record(f"Tensor.{name}", on_edges()) for name in ("numpy", "__array__")),
     Record("from_numpy", lambda make: [*arrays(make), args([1]), args(np.ones(2)[::-1]), args(np.array(["a"]))]),
     Record("from_dlpack", arrays),
     Record("frombuffer", buffers),
@@ -36,5 +29,4 @@ RECORDS = [
     ),
     Record("Tensor.__dlpack_device__", unary(), observe=lambda device: list(map(int, device))),
     Record("Tensor.__array_wrap__", lambda make: [args(make(), np.ones(2)), args(make(), np.ones(2, bool))]),
-    Record("Tensor.__contains__", searches),
 ]

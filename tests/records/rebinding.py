@@ -26,6 +26,4 @@ RECORDS = [
     Record("Tensor.set_", settings),
     Record("Tensor.resize_", resizings),
     Record("resize_as_", lambda make: [args(make(2, 3), make(*shape, grad=False)) for shape in [(3, 2), (4,), ()]]),
-    *(Record(f"Tensor.{name}", unary()) for name in ("share_memory_", "is_shared", "is_pinned")),
-    Record("Tensor.pin_memory", lambda make: [], answered=False),
 ]

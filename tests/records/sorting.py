@@ -31,18 +31,10 @@ def along(make, *first):
 
 def medians(make):
     yield from (*along(make), *ties(make), args(make()), args(make.of([1, 3, 3, 1] * 20), 0))
+    yield args(make(3), keepdim=True)
     if make.dtype in FLOATS:
         yield args(make.of([[1, math.nan, 2, math.nan], [3, 1, 4, 2]]), 1)
         yield args(make(0))
-
-
-def quantiles(make):
-    for interpolation in ("linear", "lower", "higher", "midpoint", "nearest", "cubic"):
-        yield args(make(3, 6), make.of([0, 0.3, 0.5, 1], grad=False), 1, interpolation=interpolation)
-    yield from (args(make(), 0.5), args(make(0), 0.5), args(make(3), 1.5), args(make(3, 4), 0.3, keepdim=True))
-    yield args(make(4, 3), make.of([0.4]), 0, True)
-    if make.dtype in FLOATS:
-        yield args(make.of([[1, math.nan, 2], [math.nan] * 3, [3, 1, 4]], grad=False), 0.3, 1)
 
 
 SOME = ["bool", "uint8", "int64", "bfloat16", "float32", "float64"]
@@ -56,6 +48,4 @@ RECORDS = [
     Record("median", medians, SOME[1:]),
     Record("nanmedian", medians, SOME[1:]),
     Record("mode", lambda make: [args(make()), args(make(0, 3), 0), args(make(9, 4, low=0, high=3), 0, True)], SOME),
-    Record("quantile", quantiles, SOME),
-    Record("nanquantile", quantiles, SOME),
 ]

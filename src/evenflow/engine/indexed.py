@@ -101,7 +101,9 @@ def _extents(indexed: Meta, count: int) -> tuple[int, ...]:
 def _offset(wrap: bool, *indices_and_extents: Expr, reports: bool = True) -> Expr:
     count = len(indices_and_extents) // 3
     terms = zip(*(indices_and_extents[part * count :][:count] for part in range(3)), strict=True)
-    offsets: list[Expr] = [bounded_index(index, size, wrap=wrap, reports=reports) * stride for index, size, stride in terms]
+    offsets: list[Expr] = [
+        bounded_index(index, size, wrap=wrap, reports=reports) * stride for index, size, stride in terms
+    ]
     return sum(offsets[1:], offsets[0])
 
 

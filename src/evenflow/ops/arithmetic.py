@@ -6,6 +6,7 @@ from evenflow.core.dtypes import FLOATS, INTEGERS, NUMBERS, DType, bool_, float6
 from evenflow.core.meta import Meta
 from evenflow.core.promotion import common_dtype, dtype_of
 from evenflow.core.scalars import Number, as_number
+from evenflow.engine.derivatives import flat
 from evenflow.engine.pointwise import Call, TensorOrNumber
 from evenflow.engine.pointwise_forms import choice, pointwise
 from evenflow.engine.registry import BOTH, FUNCTION, METHOD, PUBLISHED, op, publish, require_dtype
@@ -14,7 +15,6 @@ from evenflow.formula import integers
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add
 from evenflow.ops.declaring import EVERY_FORM
-from evenflow.engine.derivatives import flat
 
 
 @pointwise(operator="add", overflows=True, derivative={"input": lambda grad: grad, "other": lambda grad: grad})

@@ -21,7 +21,8 @@ from evenflow.core.shapes import Shape
 from evenflow.engine.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.ops.creation import placement
-from evenflow.ops.exchange import borrowed, dtype_of, from_dlpack, frombuffer, host_array, only_element, shared
+from evenflow.ops.exchange import borrowed, dtype_of, from_dlpack, frombuffer, host_array, shared
+from evenflow.ops.python_numbers import only_element
 
 _PLAIN = frozenset({bool, int, float})
 

@@ -19,10 +19,9 @@ from evenflow.formula.elementary import exp
 from evenflow.formula.expr import Expr, where
 from evenflow.ops.loss_reduction import chosen_reduction, reduced
 from evenflow.ops.matmul import linear
-from evenflow.ops.softmax import log_softmax, normalisers, softmax
+from evenflow.ops.softmax import log_probability, log_softmax, normalisers, softmax
 
 _at_class = Map(lambda value, chosen, position: where(position == chosen, value, 0))
-_log_probability = Map(lambda logit, peak, log_total: logit - peak - log_total)
 
 
 @Map
@@ -80,7 +79,7 @@ def _picked_log_softmax(logits: Tensor, classes: Tensor, statistics: tuple[Tenso
     """`_picked` of `log_softmax`, which is never stored."""
     dim, (peak, _, log_total) = _class_dim(logits.ndim), statistics
     picked = _picked(logits, classes, "cross_entropy")
-    return _log_probability(picked, peak.squeeze(dim), log_total.squeeze(dim), dtype=peak.dtype)
+    return log_probability(picked, peak.squeeze(dim), log_total.squeeze(dim), dtype=peak.dtype)
 
 
 def _require_class_weight(name: str, input: Tensor, weight: Tensor | None) -> None:

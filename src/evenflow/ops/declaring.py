@@ -9,7 +9,6 @@ from evenflow.core.promotion import Promotion
 from evenflow.engine.pointwise import Pointwise
 from evenflow.engine.pointwise_forms import USUAL, pointwise
 from evenflow.engine.registry import IN_PLACE_FUNCTION, Form
-from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 
 EVERY_FORM: Form = USUAL | IN_PLACE_FUNCTION

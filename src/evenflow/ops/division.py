@@ -5,7 +5,7 @@ from __future__ import annotations
 from evenflow.core.dtypes import HALVES, NUMBERS, float64
 from evenflow.core.promotion import Promotion, common_dtype
 from evenflow.core.scalars import as_number
-from evenflow.engine.derivatives import undefined
+from evenflow.engine.derivatives import flat, undefined
 from evenflow.engine.pointwise import Call, TensorOrNumber
 from evenflow.engine.pointwise_forms import choice, pointwise
 from evenflow.engine.registry import METHOD, PUBLISHED, publish
@@ -13,7 +13,6 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.integers import floored_divmod, truncated_divmod
 from evenflow.formula.primitives import copysign, floor, libm, repeat, stored_dtype, trunc
-from evenflow.engine.derivatives import flat
 
 _FLAT = {"input": flat, "other": flat}
 

@@ -1,4 +1,4 @@
-"""Memory shared with NumPy and other libraries, and elements read back as Python numbers."""
+"""Memory shared with NumPy and other libraries."""
 
 from __future__ import annotations
 
@@ -13,16 +13,16 @@ from numpy.lib.stride_tricks import as_strided
 from evenflow.backends import backend_of
 from evenflow.backends.host import numpy_dtype
 from evenflow.backends.interface import Array
-from evenflow.core import dtypes, scalars
+from evenflow.core import dtypes
 from evenflow.core.devices import CPU, DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
-from evenflow.core.scalars import Number
 from evenflow.engine.grad_mode import MODE
-from evenflow.engine.registry import BOTH, FUNCTION, METHOD, op
+from evenflow.engine.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, over
 
 _DLPACK_HOST = (1, 0)  # DLPack's device type and index for host memory
+_DLPACK_GPUS = {"cuda": 2, "opencl": 4}
 
 
 def host_array(input: Tensor) -> Array:
@@ -116,7 +116,8 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 
 @op(METHOD)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    return _DLPACK_HOST
+    kind = _DLPACK_GPUS.get(input.device.type)
+    return (kind, input.device.index or 0) if kind else _DLPACK_HOST
 
 
 @op(METHOD)
@@ -140,62 +141,3 @@ def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
 def __array_wrap__(input: Tensor, array: Array, context: object = None, return_scalar: bool = False) -> Tensor:
     # What a NumPy function makes of a tensor is a tensor, and PyTorch gives its truth values as uint8.
     return from_numpy(array.astype(np.uint8) if array.dtype == bool else array)
-
-
-@op(METHOD)
-def tolist(input: Tensor) -> Any:
-    """The elements as nested lists of Python numbers."""
-    if input._meta.repeats_elements:
-        input = input.data.contiguous()  # refused at once if it is vast, where lists would fill memory bit by bit
-    return host_array(input).astype(numpy_dtype(dtypes.widened(input.dtype)), copy=False).tolist()
-
-
-@op(METHOD)
-def item(input: Tensor) -> Any:
-    """The one element, as a Python number."""
-    if input._meta.numel != 1:
-        raise RuntimeError(f"item: a tensor with {input.numel()} elements cannot be converted to a Python number")
-    return host_array(input).item()
-
-
-@op(BOTH)
-def is_nonzero(input: Tensor) -> bool:
-    """Whether the one element differs from 0."""
-    if input._meta.numel != 1:
-        raise RuntimeError(f"the truth of a tensor with {input.numel()} elements is ambiguous; use any() or all()")
-    return bool(host_array(input).item())
-
-
-@op(METHOD)
-def __bool__(input: Tensor) -> bool:
-    return is_nonzero(input)
-
-
-@op(METHOD)
-def __contains__(input: Tensor, element: Tensor | Number) -> bool:
-    if not isinstance(element, Tensor) and scalars.as_number(element) is None:
-        raise RuntimeError(f"in: got {type(element).__name__}; a tensor can be searched for a number or a tensor")
-    return bool((input == element).any())
-
-
-def only_element(input: Tensor) -> Any:
-    if input._meta.numel != 1:
-        raise ValueError(f"a tensor with {input.numel()} elements cannot be converted to a Python number")
-    return item(input)
-
-
-@op(METHOD)
-def __int__(input: Tensor) -> int:
-    return int(only_element(input))
-
-
-@op(METHOD)
-def __float__(input: Tensor) -> float:
-    return float(only_element(input))
-
-
-@op(METHOD)
-def __index__(input: Tensor) -> int:
-    if input._meta.numel != 1 or input.dtype.is_floating_point:
-        raise TypeError(f"only an integer tensor of one element can be an index; got {input._meta}")
-    return int(item(input))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, DType, int16, int32, int64
 from evenflow.core.promotion import common_dtype
-from evenflow.engine.derivatives import differentiable
+from evenflow.engine.derivatives import differentiable, flat
 from evenflow.engine.kernels import Map
 from evenflow.engine.pointwise import Call
 from evenflow.engine.pointwise_forms import USUAL, choice
@@ -17,7 +17,6 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, floats, primitives
 from evenflow.formula.expr import Expr
 from evenflow.ops.declaring import EVERY_FORM, floating
-from evenflow.engine.derivatives import flat
 
 
 @floating(

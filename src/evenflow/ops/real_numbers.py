@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 
+from evenflow.engine.derivatives import flat
 from evenflow.engine.registry import BOTH, FUNCTION, PROPERTY, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.primitives import is_nan
 from evenflow.ops.declaring import floating
-from evenflow.engine.derivatives import flat
 
 
 @op(FUNCTION | PROPERTY)

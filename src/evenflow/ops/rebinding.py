@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import functools
-import mmap
 import operator
-import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
-from evenflow.backends import backend_of
 from evenflow.core import strides
 from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import unpacked
@@ -20,7 +15,6 @@ from evenflow.engine import graph, kernels
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.registry import BOTH, METHOD, Form, op, require_tensor
 from evenflow.engine.tensor import Tensor, allocate, window
-from evenflow.ops.exchange import host_array
 from evenflow.ops.reshaping import swapaxes
 from evenflow.ops.storage import UntypedStorage
 from evenflow.ops.striding import as_strided, strided_meta
@@ -122,42 +116,3 @@ def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryForm
     if memory_format is MemoryFormat.preserve_format:
         memory_format = the_template._meta.memory_format
     return resize_(input, the_template.shape, memory_format=memory_format)
-
-
-_SHARED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # buffers, by their id
-
-
-@op(METHOD)
-def is_shared(input: Tensor) -> bool:
-    """Whether `share_memory_` has moved the tensor's storage."""
-    return id(input._buffer) in _SHARED
-
-
-@op(METHOD)
-def share_memory_(input: Tensor) -> Tensor:
-    """Move the tensor, and its base, to memory that forked processes share. Other views of it stay behind.
-
-    A tensor on a GPU stays as it is.
-    """
-    old = input._buffer
-    if backend_of(input.device).is_host and not is_shared(input):
-        memory = np.frombuffer(mmap.mmap(-1, max(old.nbytes, 1)), np.uint8, old.nbytes)
-        memory[:] = host_array(input.untyped_storage()._bytes)
-        new = backend_of(input.device).from_host(memory)
-        _SHARED[id(new)] = new
-        for each in (input, input._base):
-            if each is not None and each._buffer is old:
-                each._buffer = new
-    return input
-
-
-@op(METHOD)
-def pin_memory(input: Tensor) -> Tensor:
-    """The tensor itself: memory is never pinned."""
-    return input
-
-
-@op(METHOD)
-def is_pinned(input: Tensor) -> bool:
-    """False: memory is never pinned."""
-    return False

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable
 
 from evenflow.core.dtypes import FLOATS, NUMBERS
-from evenflow.engine.derivatives import undefined
+from evenflow.engine.derivatives import flat, undefined
 from evenflow.engine.pointwise import Call
 from evenflow.engine.pointwise_forms import choice, pointwise
 from evenflow.engine.registry import SPECIAL
@@ -15,7 +15,6 @@ from evenflow.formula import expr, primitives
 from evenflow.formula.expr import Expr
 from evenflow.ops.arguments import require_same_dtype
 from evenflow.ops.declaring import EVERY_FORM
-from evenflow.engine.derivatives import flat
 
 _step = functools.partial(pointwise, EVERY_FORM, accepts=NUMBERS, derivative=flat)
 

@@ -13,7 +13,7 @@ from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, DType, float32, float64, int32, int64
 from evenflow.core.meta import Meta, meta_like, packed_meta
 from evenflow.engine import kernels
-from evenflow.engine.derivatives import mutating
+from evenflow.engine.derivatives import flat, mutating
 from evenflow.engine.generator import Generator, generator_for
 from evenflow.engine.kernels import Map
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
@@ -22,7 +22,6 @@ from evenflow.engine.tensor import Tensor, allocate, restrided, uploaded, window
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
-from evenflow.engine.derivatives import flat
 
 _BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in such blocks
 _WIDE_SPAN = 1 << 28  # from here on, an integer is the remainder of 64 bits rather than 32

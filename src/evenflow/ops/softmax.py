@@ -32,7 +32,7 @@ _SUM = Reduction("softmax", lambda grad: grad, operator.add, [0])
 DOT = Reduction("softmax", lambda grad, result: grad * result, operator.add, [0])
 
 _probability = Map(lambda x, peak, reciprocal: exp(x - peak) * reciprocal)
-_log_probability = Map(lambda x, peak, log_total: x - peak - log_total)
+log_probability = Map(lambda x, peak, log_total: x - peak - log_total)
 _probability_slope = Map(lambda grad, result, dot: result * (grad - dot))
 _log_probability_slope = Map(lambda grad, result, total: grad - exp(result) * total)
 
@@ -72,7 +72,7 @@ def _log_softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
 @differentiable(input=_log_softmax_gradient)
 def _log_softmax(input: Tensor, dims: Shape) -> Tensor:
     peak, _, log_total = normalisers(input, dims)
-    return _log_probability(input, peak, log_total, out=_contiguous_like(input))
+    return log_probability(input, peak, log_total, out=_contiguous_like(input))
 
 
 def _applied(primitive: Callable[[Tensor, Shape], Tensor], input: Tensor, dim: int, dtype: DType | None) -> Tensor:

@@ -82,17 +82,17 @@ def kthvalue(input: Tensor, k: int, dim: int = -1, keepdim: bool = False) -> Sel
     return _ranked("kthvalue", input, dim, keepdim, rank)
 
 
-def _numbers_in(lines: Tensor, dim: int) -> Tensor:
+def numbers_in(lines: Tensor, dim: int) -> Tensor:
     return (lines == lines).sum(dim, keepdim=True)
 
 
 def _middle_or_first_nan(ordered: Tensor, dim: int) -> Tensor:
-    numbers, length = _numbers_in(ordered, dim), ordered.shape[dim]
+    numbers, length = numbers_in(ordered, dim), ordered.shape[dim]
     return numbers.where(numbers < length, (length - 1) // 2)
 
 
 def _middle_of_numbers(ordered: Tensor, dim: int) -> Tensor:
-    return (_numbers_in(ordered, dim) - 1).clamp_min(0) // 2
+    return (numbers_in(ordered, dim) - 1).clamp_min(0) // 2
 
 
 @differentiable(input=shared_among_equals)
@@ -103,18 +103,22 @@ def _median(input: Tensor, rank: Callable[[Tensor, int], Tensor]) -> Tensor:
     return _ranked("median", input.flatten(), 0, False, rank).values.data
 
 
+def _middle(name: str, input: Tensor, dim: int | None, keepdim: bool, rank: Callable[[Tensor, int], Tensor]) -> Any:
+    if dim is None and keepdim:
+        raise TypeError(f"{name}: `keepdim` needs a `dim`")
+    return _median(input, rank) if dim is None else _ranked(name, input, dim, keepdim, rank)
+
+
 @op(BOTH, accepts=NUMBERS)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """The middle element, or the lower of two, or NaN if there is one. With `dim`, values and indices."""
-    rank = _middle_or_first_nan
-    return _median(input, rank) if dim is None else _ranked("median", input, dim, keepdim, rank)
+    return _middle("median", input, dim, keepdim, _middle_or_first_nan)
 
 
 @op(BOTH, accepts=NUMBERS)
 def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
     """`median` of the elements that are not NaN."""
-    rank = _middle_of_numbers
-    return _median(input, rank) if dim is None else _ranked("nanmedian", input, dim, keepdim, rank)
+    return _middle("nanmedian", input, dim, keepdim, _middle_of_numbers)
 
 
 def _end_of_longest_run(ordered: Tensor, dim: int) -> Tensor:
@@ -128,59 +132,3 @@ def _end_of_longest_run(ordered: Tensor, dim: int) -> Tensor:
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
     """The most frequent value along a dimension, or the smallest of several, and the last index that holds it."""
     return _ranked("mode", input, dim, keepdim, _end_of_longest_run)
-
-
-_ROUNDINGS = {"linear": "floor", "midpoint": "floor", "lower": "floor", "higher": "ceil", "nearest": "round"}
-_QUANTILE_DTYPES = (dtypes.float32, dtypes.float64)
-
-
-def _fractions(name: str, input: Tensor, q: Tensor | float) -> Tensor:
-    if isinstance(q, Tensor) and (q.ndim > 1 or q.dtype is not input.dtype):
-        raise RuntimeError(f"{name}: got a `q` of {q._meta}; it takes a number, or a vector of {input.dtype.name}")
-    fractions = q if isinstance(q, Tensor) else input.new_tensor(float(q))
-    if not ((fractions >= 0) & (fractions <= 1)).all():
-        raise RuntimeError(f"{name}: `q` must lie in [0, 1]")
-    return fractions
-
-
-def _quantile(
-    name: str, input: Tensor, q: Tensor | float, dim: int | None, keepdim: bool, interpolation: str
-) -> Tensor:
-    if interpolation not in _ROUNDINGS:
-        raise RuntimeError(f"{name}: got interpolation {interpolation!r}; it takes {', '.join(_ROUNDINGS)}")
-    gone = range(input.ndim) if dim is None else [wrap_dim(name, dim, input.ndim)]
-    if not input.numel():
-        raise RuntimeError(f"{name}: a tensor of shape {list(input.shape)} has no element to choose")
-    fractions = _fractions(name, input, q)
-    ordered = sort(input.flatten() if dim is None or not input.ndim else input.movedim(dim, -1)).values
-    numbers, length = _numbers_in(ordered, -1), ordered.shape[-1]
-    ranks = fractions * (numbers - 1).clamp_min(0).to(input.dtype)
-    if name == "quantile":
-        ranks = ranks.where(numbers == length, length - 1)
-
-    def at(places: Tensor) -> Tensor:
-        # A long line's last rank can round up past its end.
-        return ordered.gather(-1, places.to(dtypes.int64).clamp_max(length - 1))
-
-    rounded = getattr(ranks.detach(), _ROUNDINGS[interpolation])()
-    found = at(rounded)
-    if interpolation in ("linear", "midpoint"):
-        found = found.lerp(at(ranks.ceil()), ranks - rounded if interpolation == "linear" else 0.5)
-    shape = [1 if d in gone else size for d, size in enumerate(input.shape) if keepdim or d not in gone]
-    return found.view(*shape, len(fractions)).movedim(-1, 0) if fractions.ndim else found.view(shape)
-
-
-@op(BOTH, accepts=_QUANTILE_DTYPES, refusal=RuntimeError)
-def quantile(
-    input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
-) -> Tensor:
-    """The value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension."""
-    return _quantile("quantile", input, q, dim, keepdim, interpolation)
-
-
-@op(BOTH, accepts=_QUANTILE_DTYPES, refusal=RuntimeError)
-def nanquantile(
-    input: Tensor, q: Tensor | float, dim: int | None = None, keepdim: bool = False, *, interpolation: str = "linear"
-) -> Tensor:
-    """`quantile` of the elements that are not NaN."""
-    return _quantile("nanquantile", input, q, dim, keepdim, interpolation)

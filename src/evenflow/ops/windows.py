@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import math
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from evenflow.core import dtypes
 from evenflow.core.meta import Meta, packed_meta, shape_cache
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
 from evenflow.engine.derivatives import differentiable
-from evenflow.engine.registry import FUNCTIONAL, op
 from evenflow.engine.tensor import Tensor, allocate, restrided, window
 
 Ints = int | Sequence[int]
@@ -157,39 +154,3 @@ def overlap_add(windows: Tensor, shape: Shape, slides: Slides, memory_format: Me
         taps = (..., *(slice(start, start + step) for start, step in zip(starts, steps, strict=True)))
         targets[taps].add_(windows[taps])
     return cropped(frame, shape, slides, memory_format)
-
-
-def _block_slides(name: str, sizes: Sequence[int], size: Ints, dilation: Ints, padding: Ints, stride: Ints) -> Slides:
-    given = (("kernel_size", size, 1), ("stride", stride, 1), ("dilation", dilation, 1), ("padding", padding, 0))
-    taps, steps, gaps, pads = (each_dim(name, parameter, value, 2, least) for parameter, value, least in given)
-    return slides_over(name, sizes, taps, steps, gaps, pads)
-
-
-@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS))
-def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
-    """Each window of an image as a column: [batch, channels * taps, places]."""
-    if input.ndim not in (3, 4) or 0 in input.shape[-3:]:
-        raise RuntimeError(f"unfold: got shape {list(input.shape)}; it takes [batch,] channels, height, width")
-    if input.ndim == 3:
-        return unfold(input.unsqueeze(0), kernel_size, dilation, padding, stride).squeeze(0)
-    blocks = sliding(input, _block_slides("unfold", input.shape[2:], kernel_size, dilation, padding, stride))
-    return blocks.permute(0, 1, 4, 5, 2, 3).clone(memory_format=MemoryFormat.contiguous_format).flatten(4).flatten(1, 3)
-
-
-@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS))
-def fold(
-    input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
-) -> Tensor:
-    """The transpose of `unfold`: the image that the columns add up to."""
-    if input.ndim == 2:
-        return fold(input.unsqueeze(0), output_size, kernel_size, dilation, padding, stride).squeeze(0)
-    sizes = each_dim("fold", "output_size", output_size, 2, 1)
-    slides = _block_slides("fold", sizes, kernel_size, dilation, padding, stride)
-    taps, places = [slide.taps for slide in slides], [slide.places for slide in slides]
-    if input.ndim != 3 or input.shape[1] % math.prod(taps) or input.shape[2] != math.prod(places):
-        raise RuntimeError(
-            f"fold: got shape {list(input.shape)}; it takes [batch,] channels * {math.prod(taps)}, {math.prod(places)}"
-        )
-    leading = (input.shape[0], input.shape[1] // math.prod(taps))
-    blocks = input.reshape(*leading, *taps, *places).permute(0, 1, 4, 5, 2, 3)
-    return overlap_add(blocks, (*leading, *sizes), slides, MemoryFormat.contiguous_format)
