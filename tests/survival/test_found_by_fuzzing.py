@@ -53,3 +53,11 @@ def test_assignment_broadcasts_a_part_of_its_own_target(shape, part):
 @pytest.mark.parametrize("shape", [(0,), (0, 3)])
 def test_selecting_from_nothing(shape):
     assert not agree(lambda torch: torch.zeros(shape).index_select(0, torch.tensor([0])))
+
+
+def test_an_expanded_tensor_may_be_copied_to_itself(device):
+    def program(torch):
+        x = Maker("float32")(3).build(torch, device if torch.__name__ == "evenflow" else "cpu").expand(2, 3)
+        return x.copy_(x)
+
+    assert agree(program)

@@ -134,7 +134,8 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
     """Overwrite the tensor with `src`, broadcast and converted."""
     if not isinstance(src, Tensor):
         return fill_(input, src)
-    require_distinct_elements("copy_", input)
+    if src is not input:
+        require_distinct_elements("copy_", input)
     if src._meta.shape != input._meta.shape and broadcast("copy_", input.shape, src.shape) != input.shape:
         raise RuntimeError(f"copy_: a source of shape {list(src.shape)} does not fit {list(input.shape)}")
     if CHECKING.enabled:
