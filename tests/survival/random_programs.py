@@ -168,6 +168,8 @@ class Program:
             if (theirs.detach().abs() > LARGEST_FLOAT).logical_and(theirs.detach().isfinite()).any():
                 raise Unspecified
             self.coarsest = max(self.coarsest, TOLERANCE[str(theirs.dtype).removeprefix("torch.")][0])
+        elif theirs.requires_grad:
+            raise Unspecified  # PyTorch lets `fill_` give an integer tensor a history
         assert_same(ours, theirs, slack=4)
         assert not theirs.numel() or ours.storage_offset() == theirs.storage_offset(), "offset"
 

@@ -91,9 +91,9 @@ def test_each_family_of_ops_forgets_old_shapes():
             y = torch.cat([y[:, torch.arange(n)], y.sort()[0].cumsum(1), F.adaptive_avg_pool1d(y, n - 1)], 1)
             F.cross_entropy(torch.einsum("ij,kj->ik", y, y * number) ** (number / 1000), torch.arange(8)).backward()
 
-        report_growth(step, 30, 90)
+        report_growth(step, 20, 60)
     """
-    assert growth(code, tiny_bounds)[0] < 120
+    assert growth(code, tiny_bounds)[0] < 80
 
 
 LARGE = """
@@ -113,9 +113,9 @@ places = torch.tensor([count - 1, 2**31 + 3])
 assert x[places].tolist() == x.index_select(0, places).tolist() == x.gather(0, places).tolist() == [3, 9]
 assert x.index_add_(0, places, torch.ones(2, dtype=torch.int8))[places].tolist() == [4, 10]
 rows = x[13:].view(-1, 64)
-assert rows.sum(0, dtype=torch.int8)[[54, 63]].tolist() == [10, 4] and rows.amax(1)[-2:].tolist() == [0, 10]
+assert rows.sum(0, dtype=torch.int8)[[54, 63]].tolist() == [10, 4] and rows.amax(1)[-3:].tolist() == [0, 10, 4]
 assert rows.t().contiguous()[-1, -1].item() == 4
-assert (rows @ torch.ones(64, 2, dtype=torch.int8))[-1].tolist() == [14, 14]
+assert (rows @ torch.ones(64, 2, dtype=torch.int8))[-2:].tolist() == [[10, 10], [4, 4]]
 assert (x @ x).item() == 117
 tall, wide = (torch.ones(size, dtype=torch.int8) for size in (2**16 + 1, 2**15))
 tall[-1], wide[-1] = 3, 5

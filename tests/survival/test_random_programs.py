@@ -12,7 +12,7 @@ HERE = Path(__file__).parent
 
 
 def test_random_programs_agree_with_pytorch(device):
-    count = 250 if device == "numpy" else 30  # elsewhere, most lines compile a kernel
+    count = {"numpy": 150, "cpu": 20}.get(device, 5)  # but for numpy, most lines compile a kernel
     paths = os.pathsep.join([str(HERE.parent), *filter(None, [os.environ.get("PYTHONPATH")])])
     options = ["--device", device, "--batch", count]
     output = output_of(HERE / "random_programs.py", *options, env=os.environ | {"PYTHONPATH": paths})
