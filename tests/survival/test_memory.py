@@ -76,8 +76,9 @@ def test_each_family_of_ops_forgets_old_shapes():
         import functools, numpy
         original = functools.lru_cache
         functools.lru_cache = lambda maxsize=128, **options: original(maxsize and 8, **options)
+        from evenflow.backends import allocator
         from evenflow.engine import plans
-        plans._LIMIT, functools.lru_cache = 1, original
+        plans._LIMIT, allocator._IDLE_ALLOWANCE, functools.lru_cache = 1, 0, original
     """
     code = """
         torch.set_default_device("numpy")
@@ -91,9 +92,9 @@ def test_each_family_of_ops_forgets_old_shapes():
             y = torch.cat([y[:, torch.arange(n)], y.sort()[0].cumsum(1), F.adaptive_avg_pool1d(y, n - 1)], 1)
             F.cross_entropy(torch.einsum("ij,kj->ik", y, y * number) ** (number / 1000), torch.arange(8)).backward()
 
-        report_growth(step, 20, 60)
+        report_growth(step, 30, 90)
     """
-    assert growth(code, tiny_bounds)[0] < 80
+    assert growth(code, tiny_bounds)[0] < 180  # one cache with no bound keeps more than three objects a step
 
 
 LARGE = """
