@@ -7,6 +7,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from evenflow.backends.interface import Backend
+from evenflow.backends.recording import Recorder, StandIn
 from evenflow.backends.vendors import cuda as cuda, cudnn as cudnn, mkldnn as mkldnn, mps as mps
 from evenflow.core.devices import GPU_TYPES, Device, DeviceLike, current_gpu
 
@@ -37,6 +38,8 @@ def gpu_count(kind: str) -> int:
 @functools.cache
 def backend_of(device: Device) -> Backend:
     """The backend of a device that is `usable`."""
+    if isinstance(device, StandIn):
+        return Recorder(backend_of(device.real))
     if device.type not in NAMES:
         raise RuntimeError(f"device {str(device)!r} is not available; the backends are {', '.join(NAMES)}")
     count = len(gpus(device.type)) if device.type in GPU_TYPES else 1

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import weakref
 from collections.abc import Callable
@@ -19,32 +20,19 @@ _IDLE_ALLOWANCE = 64 << 20
 _SMALLEST_CHECKED = 16 << 20  # beside filling this much, asking what is left costs nothing
 
 
-class _Block:
-    __slots__ = ("address", "memory")
+class _Block(np.ndarray[Any, Any]):
+    """Memory that is lent out as a plain array.
 
-    def __init__(self, nbytes: int) -> None:
-        self.memory = np.empty(nbytes + _ALIGNMENT, _BYTE)
-        self.address = -(-self.memory.ctypes.data // _ALIGNMENT) * _ALIGNMENT
+    NumPy shortens a chain of bases only among arrays of one class, so each view of the loan keeps the loan alive.
+    """
 
-
-class _Lease:
-    """The base of the array that is handed out. It dies with the last view of it."""
-
-    __slots__ = ("__array_interface__", "__weakref__", "receipt")
-
-    def __init__(self, block: _Block, nbytes: int, idle: list[_Receipt]) -> None:
-        self.receipt = _Receipt(self, idle.append)
-        self.receipt.block = block
-        self.__array_interface__: dict[str, Any] = {
-            "data": (block.address, False),
-            "shape": (nbytes,),
-            "typestr": "|u1",
-            "version": 3,
-        }
+    __slots__ = ("receipt", "start")
+    start: int  # the first aligned byte
+    receipt: _Receipt | None
 
 
-class _Receipt(weakref.ref[_Lease]):
-    """Brings a block back when its lease dies. That runs no Python code, where a `__del__` would swallow Ctrl-C."""
+class _Receipt(weakref.ref[Array]):
+    """Brings a block back when its loan dies. That runs no Python code, where a `__del__` would swallow Ctrl-C."""
 
     __slots__ = ("block",)
     block: _Block
@@ -61,16 +49,24 @@ class Pool:
         self._peak = 0
         self.held = 0
 
-    def allocate(self, nbytes: int) -> Array:
+    def allocator(self, nbytes: int) -> Callable[[], Array]:
         # Sixteen sizes to each doubling, so that shapes which vary still find a block.
         step = 1 << (nbytes.bit_length() - 5)
         size = -(-nbytes // step) * step
         idle = self._idle.setdefault(size, [])
-        try:
-            block = idle.pop().block
-        except IndexError:
-            block = self._grow(size, nbytes)
-        return np.asarray(_Lease(block, nbytes, idle))
+        give_back = idle.append
+
+        def allocate() -> Array:
+            try:
+                block = idle.pop().block
+            except IndexError:
+                block = self._grow(size, nbytes)
+            loan: Array = np.ndarray(nbytes, _BYTE, block, block.start)
+            block.receipt = receipt = _Receipt(loan, give_back)
+            receipt.block = block
+            return loan
+
+        return allocate
 
     def _grow(self, size: int, wanted: int) -> _Block:
         block = _new_block(size, wanted)
@@ -86,8 +82,9 @@ class Pool:
     def _shrink_to(self, limit: int) -> None:
         for size, idle in sorted(self._idle.copy().items(), reverse=True):
             while idle and self.held > limit:
-                del idle[-1:]
-                self.held -= size
+                with contextlib.suppress(IndexError):
+                    idle.pop().block.receipt = None  # the two hold each other
+                    self.held -= size
 
 
 def _new_block(size: int, wanted: int) -> _Block | None:
@@ -95,9 +92,11 @@ def _new_block(size: int, wanted: int) -> _Block | None:
     if wanted >= _SMALLEST_CHECKED and wanted > system.memory_left():
         return None
     try:
-        return _Block(size)
+        block = _Block(size + _ALIGNMENT, _BYTE)
     except (MemoryError, ValueError):
         return None
+    block.start = -block.ctypes.data % _ALIGNMENT
+    return block
 
 
 POOL = Pool()
@@ -106,4 +105,4 @@ POOL = Pool()
 def allocator(nbytes: int) -> Callable[[], Array]:
     if nbytes < _SMALLEST_POOLED:
         return functools.partial(np.empty, nbytes, _BYTE)
-    return functools.partial(POOL.allocate, nbytes)
+    return POOL.allocator(nbytes)

@@ -18,6 +18,8 @@ class MemoryFormat(enum.Enum):
     channels_last_3d = enum.auto()
     preserve_format = enum.auto()
 
+    __hash__ = object.__hash__  # it is part of many keys, and Enum hashes in Python
+
     def __repr__(self) -> str:
         return f"torch.{self.name}"
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import itertools
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
@@ -163,8 +162,10 @@ class _Pass:
                 useful.add(node)
         return useful
 
-    def _needs(self, edge: Edge | None) -> bool:
-        return edge is not None and (self.useful is None or edge in self.wanted or edge[0] in self.useful)
+    def _needs(self, node: Node) -> list[bool]:
+        if self.useful is None:
+            return [edge is not None for edge in node.edges]
+        return [edge is not None and (edge in self.wanted or edge[0] in self.useful) for edge in node.edges]
 
     def step(self) -> None:
         node = heapq.heappop(self.ready)[2]
@@ -175,12 +176,13 @@ class _Pass:
         if grads and (self.useful is None or node in self.useful):
             if self.wanted and node.is_reentrant:
                 raise RuntimeError(f"{node.label}: grad() and backward(inputs=...) need use_reentrant=False")
-            results = node.backward(grads, [self._needs(edge) for edge in node.edges])
+            results = node.backward(grads, self._needs(node))
             if ANOMALIES.enabled and ANOMALIES.check_nan:
                 _refuse_nan(node, results)
             if not self.retain_graph:
                 node.release()
-        self.deliver(node, results)
+        if results:
+            self.deliver(node, results)
 
     def _observe(self, node: Node, grads: Grads) -> None:
         for output, grad in enumerate(grads):
@@ -203,9 +205,11 @@ class _Pass:
             if edge is None:
                 continue
             node, output = edge
-            if grad is not None and self._needs(edge):
+            if grad is not None and (self.useful is None or edge in self.wanted or node in self.useful):
                 inbox = self.inbox.setdefault(node, [None] * len(node.metas))
-                grad, earlier = _conformed(grad, node.metas[output]), inbox[output]
+                if grad._meta is not node.metas[output]:
+                    grad = _conformed(grad, node.metas[output])
+                earlier = inbox[output]
                 inbox[output] = grad if earlier is None else earlier + grad
             self.awaited[node] -= 1
             if not self.awaited[node]:
@@ -218,14 +222,16 @@ def _refuse_nan(node: Node, results: Sequence[Tensor | None]) -> None:
             raise RuntimeError(f"{node.label}: gradient {number} of those that it returned holds a NaN")
 
 
-def _count_edges_into(start: Node) -> Counter[Node]:
-    counts: Counter[Node] = Counter()
+def _count_edges_into(start: Node) -> dict[Node, int]:
+    counts: dict[Node, int] = {}
     stack = [start]
     while stack:
         for node, _ in filter(None, stack.pop().edges):
-            if node not in counts:
+            if node in counts:
+                counts[node] += 1
+            else:
+                counts[node] = 1
                 stack.append(node)
-            counts[node] += 1
     return counts
 
 

@@ -13,9 +13,11 @@ Only the rules of arguments that require grad are kept, so nothing else is saved
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
+from evenflow.core.dtypes import FLOATS
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.graph import (
     Edge,
@@ -34,11 +36,13 @@ Rule = Callable[..., Any]
 Rules = Mapping[Any, Rule]  # by the name of a parameter, or a tuple of names
 
 _RESULTS = ("result", "second_result")
-_LATE = ("grad", "grads", "needs", *_RESULTS)
+_LATE = ("grad", "grads", "needs")
+_SEQUENCES = frozenset({list, tuple})
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    return function.__code__.co_varnames[: function.__code__.co_argcount]
+    code = inspect.unwrap(function).__code__
+    return code.co_varnames[: code.co_argcount]
 
 
 def undefined(op: str) -> Rule:
@@ -56,59 +60,82 @@ def flat(grad: Tensor) -> Tensor:
 
 
 class _BoundRule(NamedTuple):
+    """A rule, and where each of its parameters comes from, as (its position, the source)."""
+
     function: Rule
-    targets: tuple[int, ...]  # the positions of the parameters that it differentiates
+    targets: tuple[int, ...]  # the positions of the op's parameters that it differentiates
     is_joint: bool
-    wants: tuple[str, ...]
+    arity: int
+    arguments: Sequence[tuple[int, int]]
+    metas: Sequence[tuple[int, int]]
+    results: Sequence[tuple[int, int]]
+    late: Sequence[tuple[int, int]]
+    takes_all_grads: bool
+
+
+def _bound(rule: Rule, names: str | Sequence[str], parameters: Sequence[str]) -> _BoundRule:
+    wants = parameter_names(rule)
+
+    def among(sources: Sequence[str]) -> list[tuple[int, int]]:
+        return [(position, sources.index(want)) for position, want in enumerate(wants) if want in sources]
+
+    found = among(parameters), among([f"{name}_meta" for name in parameters]), among(_RESULTS), among(_LATE)
+    assert sum(map(len, found)) == len(wants), f"a rule of {parameters} cannot take {wants}"
+    targets = tuple(map(parameters.index, [names] if isinstance(names, str) else names))
+    return _BoundRule(rule, targets, not isinstance(names, str), len(wants), *found, "grads" in wants)
 
 
 class Derivative:
     def __init__(self, op: str, parameters: Sequence[str], rules: Rules) -> None:
         self.op = op.strip("_")
         self.label = f"{self.op.title().replace('_', '')}Backward0"
-        self._positions = {name: position for position, name in enumerate(parameters)}
-        self._rules = [
-            _BoundRule(
-                rule,
-                tuple(self._positions[name] for name in ((names,) if isinstance(names, str) else names)),
-                not isinstance(names, str),
-                parameter_names(rule),
-            )
-            for names, rule in rules.items()
-        ]
-        self._targets = [position for rule in self._rules for position in rule.targets]
+        self._parameters, self._given = parameters, rules
+
+    @functools.cached_property
+    def _rules(self) -> list[_BoundRule]:
+        return [_bound(rule, names, self._parameters) for names, rule in self._given.items()]
 
     def begin(self, arguments: Sequence[Any], overwritten: Tensor | None = None) -> RuleNode | None:
         """The node for a call, or None if there is nothing to record. Call it before any write to `overwritten`."""
-        for position in self._targets:
-            # A list counts too, as it may hold a tracked tensor.
-            if getattr(arguments[position], "_tracked", arguments[position] is not None):
-                return self._node(arguments, overwritten) if MODE.enabled else None
-        return None
-
-    def _node(self, arguments: Sequence[Any], overwritten: Tensor | None) -> RuleNode | None:
+        if not MODE.enabled:
+            return None
         edges: list[Edge | None] = []
         calls = []
         for rule in self._rules:
-            own = [edge_of(each) for position in rule.targets for each in _flat(arguments[position])]
+            own: list[Edge | None] = []
+            for position in rule.targets:
+                if type(argument := arguments[position]) in _SEQUENCES:
+                    own += map(edge_of, argument)
+                else:
+                    own.append(edge_of(argument))
             if any(own):
                 if overwritten is not None:
                     require_writable(f"{self.op}_", overwritten)
-                saved = [None if want in _LATE else self._saved(want, arguments, overwritten) for want in rule.wants]
-                calls.append(_Call(rule, slice(len(edges), len(edges) + len(own)), saved))
+                saved: list[Any] = [None] * rule.arity
+                for index, position in rule.arguments:
+                    saved[index] = _kept(arguments[position], overwritten)
+                for index, position in rule.metas:
+                    saved[index] = _mapped(_meta_or_none, arguments[position])
+                calls.append((rule, slice(len(edges), len(edges) + len(own)), saved))
                 edges += own
         return RuleNode(self.label, edges, calls) if calls else None
 
-    def _saved(self, want: str, arguments: Sequence[Any], overwritten: Tensor | None) -> Any:
-        if want in self._positions:
-            return _kept(arguments[self._positions[want]], overwritten)
-        return _mapped(_meta_or_none, arguments[self._positions[want.removesuffix("_meta")]])
+
+class _SavedSequence(tuple[Any, ...]):
+    def unpack(self, node: Node) -> tuple[Any, ...]:
+        return tuple([each.unpack(node) if type(each) in _HOLDERS else each for each in self])
+
+
+_HOLDERS = frozenset({Saved, _SavedSequence})
 
 
 def _kept(value: Any, overwritten: Tensor | None) -> Any:
     if isinstance(value, Tensor):
         return Saved(value.clone() if value is overwritten else value)
-    return tuple([_kept(each, overwritten) for each in value]) if type(value) in (list, tuple) else value
+    if type(value) not in _SEQUENCES:
+        return value
+    items = tuple([_kept(each, overwritten) for each in value])
+    return items if _HOLDERS.isdisjoint(map(type, items)) else _SavedSequence(items)
 
 
 def _meta_or_none(value: object) -> object:
@@ -116,34 +143,30 @@ def _meta_or_none(value: object) -> object:
 
 
 def _flat(argument: Any) -> Sequence[Any]:
-    return argument if type(argument) in (list, tuple) else (argument,)
+    return argument if type(argument) in _SEQUENCES else (argument,)
 
 
 def _mapped(function: Callable[[Any], Any], argument: Any) -> Any:
-    return tuple(map(function, argument)) if type(argument) in (list, tuple) else function(argument)
+    return tuple(map(function, argument)) if type(argument) in _SEQUENCES else function(argument)
 
 
-class _Call(NamedTuple):
-    rule: _BoundRule
-    edges: slice
-    saved: list[Any]
+_Call = tuple[_BoundRule, slice, list[Any]]  # a rule, its part of the node's edges, and its arguments so far
 
 
 class RuleNode(Node):
     def __init__(self, label: str, edges: Sequence[Edge | None], calls: list[_Call]) -> None:
-        super().__init__(label, edges)
+        Node.__init__(self, label, edges)
         self._calls: list[_Call] | None = calls
 
     def finish(self, results: Sequence[Tensor], overwritten: bool = False) -> None:
         """Make this node the history of the op's results."""
-        self.metas = [result._meta for result in results]
-        for call in self._calls or ():
-            for index, want in enumerate(call.rule.wants):
-                if want in _RESULTS:
-                    result = results[output := _RESULTS.index(want)]
-                    call.saved[index] = Saved(result, output if result._meta.dtype.is_floating_point else None)
+        for rule, _, saved in self._calls or ():
+            for index, output in rule.results:
+                saved[index] = Saved(results[output], output if results[output]._meta.dtype in FLOATS else None)
+        self.metas = metas = []
         for output, result in enumerate(results):
-            if result._meta.dtype.is_floating_point:
+            metas.append(result._meta)
+            if result._meta.dtype in FLOATS:
                 (rewrite_history if overwritten else set_history)(result, (self, output))
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
@@ -154,24 +177,18 @@ class RuleNode(Node):
             )
         found: Grads = [None] * len(self.edges)
         for rule, edges, saved in self._calls:
-            if any(needs[edges]) and (grads[0] is not None or "grads" in rule.wants):
-                late = {"grad": grads[0], "grads": grads, "needs": needs[edges]}
-                given = zip(rule.wants, saved, strict=True)
-                answer = rule.function(*[late[w] if w in late else self._unpacked(s) for w, s in given])
+            if True in needs[edges] and (grads[0] is not None or rule.takes_all_grads):
+                given = [each.unpack(self) if type(each) in _HOLDERS else each for each in saved]
+                for index, source in rule.late:
+                    given[index] = (grads[0], grads, needs[edges])[source]
+                answer = rule.function(*given)
                 found[edges] = [each for part in answer for each in _flat(part)] if rule.is_joint else _flat(answer)
         return found
 
-    def _unpacked(self, value: Any) -> Any:
-        if type(value) is Saved:
-            return value.unpack(self)
-        return tuple(map(self._unpacked, value)) if type(value) in (list, tuple) else value
-
     def release(self) -> None:
-        for call in self._calls or ():
-            for value in call.saved:
-                if type(value) is Saved or (type(value) in (list, tuple) and Saved in map(type, value)):
-                    self._calls = None
-                    return
+        for _, _, saved in self._calls or ():
+            if not _HOLDERS.isdisjoint(map(type, saved)):
+                self._calls = None
 
 
 def _unrecorded(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
@@ -198,6 +215,8 @@ def differentiable(joint: Rules | None = None, /, **rules: Rule) -> Callable[[F]
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:
+            if not MODE.enabled:
+                return function(*arguments)
             node = derivative.begin(arguments)
             answer = _unrecorded(function, arguments)
             if node is not None:

@@ -58,7 +58,7 @@ class Leaf(Node):
     """The end of every path to a tensor that the user asked gradients for."""
 
     def __init__(self, variable: Tensor) -> None:
-        super().__init__("AccumulateGrad", (), (variable._meta,))
+        Node.__init__(self, "AccumulateGrad", (), (variable._meta,))
         self.variable = variable
         self.hooks = variable._hooks
         self.sequence = sys.maxsize  # it runs as soon as it is ready, which frees the gradient's inputs
@@ -88,7 +88,8 @@ def accumulate(tensor: Tensor, grads: Grads) -> None:
     meta = meta_like(tensor._meta)
     if not MODE.enabled:
         grad = grad._alias()
-        if equivalent(meta.shape, meta.strides, grad._meta.strides) and _is_sole_owner(grad):
+        is_alike = grad._meta is meta or equivalent(meta.shape, meta.strides, grad._meta.strides)
+        if is_alike and _is_sole_owner(grad):
             tensor._grad = grad
             return
     tensor._grad = grad.new_empty_strided(meta.shape, meta.strides).copy_(grad)
@@ -102,12 +103,13 @@ def _is_sole_owner(tensor: Tensor) -> bool:
 class Saved:
     """A tensor kept for the backward pass, which notices if it is changed in between."""
 
-    __slots__ = ("_edge", "_output", "_restore", "_tensor", "_version")
+    __slots__ = ("_edge", "_output", "_restore", "_tensor", "_version", "_writes")
 
     def __init__(self, tensor: Tensor, output: int | None = None) -> None:
         # An alias has no history. An output that kept its own would form a cycle with its node.
-        self._tensor, self._version, self._output = tensor._alias(), tensor._version, output
-        self._edge = edge_of(tensor) if output is None else None
+        self._tensor, self._output, self._writes = tensor._alias(), output, tensor._write_counter()
+        self._version = self._writes[0]
+        self._edge = edge_of(tensor) if output is None and tensor._tracked else None
         self._restore = None
         if hooks := MODE.saving:
             with GradMode(False):
@@ -115,7 +117,7 @@ class Saved:
 
     def unpack(self, node: Node) -> Tensor:
         tensor: Tensor = self._tensor if self._restore is None else self._restore(self._tensor)
-        if self._restore is None and tensor._version != self._version:
+        if self._restore is None and self._writes[0] != self._version:
             raise RuntimeError(
                 f"{node.label}: a {tensor._meta} that the gradient needs has been modified by an inplace operation "
                 f"(version {tensor._version}, saved at {self._version}); use the out-of-place form, or clone it first"
@@ -132,7 +134,7 @@ def edge_of(tensor: Any) -> Edge | None:
     """Where the gradient of a tensor goes. Anything but a tensor has no edge."""
     if not getattr(tensor, "_tracked", False):
         return None
-    edge = history(tensor)
+    edge = tensor._edge if tensor._base is None else history(tensor)
     # A view made under no_grad requires grad as its base does, but what reaches it goes no further.
     if edge is None and (tensor._wants_grad or tensor.requires_grad):
         leaf = tensor._leaf and tensor._leaf()

@@ -179,8 +179,9 @@ class Tensor(TensorMethods):
 
     def _alias(self) -> Tensor:
         """The same memory and write count, with no history."""
-        alias = window(self, self._meta, self._offset)
-        alias._writes = self._write_counter()
+        alias = blank(Tensor)
+        alias._buffer, alias._meta, alias._offset, alias._tracked = self._buffer, self._meta, self._offset, False
+        alias._writes = (self._base is None and self._writes) or self._write_counter()
         return alias
 
 

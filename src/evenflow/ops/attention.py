@@ -20,6 +20,7 @@ from evenflow.engine.derivatives import differentiable
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.kernels import Map, Operand, Position, Reduction
 from evenflow.engine.registry import FUNCTIONAL, op
+from evenflow.engine.replay import replayed
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.elementary import exp
 from evenflow.formula.expr import Expr, constant, where
@@ -142,9 +143,25 @@ def _gradients(
     is_causal: bool,
     kept: Sequence[Tensor],
 ) -> Sequence[Tensor | None]:
-    inputs = (query, key, value)
     if MODE.enabled:
+        inputs = (query, key, value)
         return gradients_through(lambda q, k, v: _whole_weights(q, k, mask, scale, is_causal) @ v, inputs, grad, needs)
+    return _fused_gradients(grad, tuple(needs), query, key, value, mask, scale, is_causal, *kept)
+
+
+@replayed
+def _fused_gradients(
+    grad: Tensor,
+    needs: Sequence[bool],
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    is_causal: bool,
+    *kept: Tensor,
+) -> Sequence[Tensor | None]:
+    inputs = (query, key, value)
     found = [allocate(meta_like(each._meta)) if needed else None for each, needed in zip(inputs, needs, strict=True)]
     for_query, for_key, for_value = found
     blocks = _blocks(query, key, is_causal)
@@ -173,6 +190,25 @@ def _attention(
     meta: Meta,
 ) -> Tensor:
     """All operands have one batch shape, and the mask that of the scores. `kept` are all the `_weights`, or none."""
+    return _mixed(meta, query, key, value, mask, scale, is_causal, *kept)
+
+
+@replayed
+def _all_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool) -> Sequence[Tensor]:
+    return [*_weights(query, key, mask, scale, is_causal)]
+
+
+@replayed
+def _mixed(
+    meta: Meta,
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None,
+    scale: float,
+    is_causal: bool,
+    *kept: Tensor,
+) -> Tensor:
     result, blocks = allocate(meta), _blocks(query, key, is_causal)
     for block, weights in zip(blocks, kept or _weights(query, key, mask, scale, is_causal), strict=True):
         block.mix_keys(result, weights, value)
@@ -187,7 +223,8 @@ def _in_blocks(
     query, key, value = (_expanded(each, (*batch, *each._meta.shape[-2:])) for each in (query, key, value))
     mask = None if mask is None else _expanded(mask, scores)
     is_recorded = MODE.enabled and (query.requires_grad or key.requires_grad or value.requires_grad)
-    kept = [*_weights(query, key, mask, scale, is_causal)] if is_recorded and math.prod(scores) <= _KEPT_SCORES else []
+    is_kept = is_recorded and math.prod(scores) <= _KEPT_SCORES
+    kept = _all_weights(query, key, mask, scale, is_causal) if is_kept else ()
     return _attention(query, key, value, mask, scale, is_causal, kept, meta)
 
 

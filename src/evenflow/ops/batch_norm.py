@@ -14,6 +14,7 @@ from evenflow.engine.derivatives import differentiable
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.kernels import Map, Reduction
 from evenflow.engine.registry import FUNCTIONAL, op
+from evenflow.engine.replay import replayed
 from evenflow.engine.tensor import Tensor, allocate, window
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
@@ -81,18 +82,30 @@ def _gradients(
     eps: float,
     needs: Sequence[bool],
 ) -> tuple[Tensor | None, ...]:
+    if not MODE.enabled:
+        return _fused_gradients(grad, input, weight, mean, variance, training, eps, needs[0])
+    operands = (input, weight, None if training else (mean, variance), eps)
+    found = gradients_through(_composed, operands, grad, (*needs[:2], False, False)) if any(needs[:2]) else [None] * 2
+    return found[0], found[1], grad.sum(_other_dims(input))
+
+
+@replayed
+def _fused_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    training: bool,
+    eps: float,
+    needs_input: bool,
+) -> tuple[Tensor | None, ...]:
     dims, wide = _other_dims(input), dtypes.widened(input.dtype)
-    if MODE.enabled:
-        operands = (input, weight, None if training else (mean, variance), eps)
-        found = (
-            gradients_through(_composed, operands, grad, (*needs[:2], False, False)) if any(needs[:2]) else [None] * 2
-        )
-        return found[0], found[1], grad.sum(dims)
     total, centred = _GRADIENT_SUMS.reduce(dims, grad, input, mean, keepdim=True, dtype=wide)
     factor, count = 1.0 if weight is None else _per_channel(weight, input), input.numel() // input.shape[1]
     of_weight, scale, slope, shift = _channel_gradients.several(total, centred, variance, factor, eps, count)
     of_input = None
-    if needs[0]:
+    if needs_input:
         of_input = (
             _input_gradient(grad, input, mean, scale, slope, shift, out=_blank_like(input))
             if training
@@ -109,6 +122,7 @@ def _composed(input: Tensor, weight: Tensor | None, statistics: tuple[Tensor, Te
 
 
 @differentiable({("input", "weight", "bias"): _gradients})
+@replayed
 def _native_batch_norm(
     input: Tensor,
     weight: Tensor | None,
@@ -145,9 +159,10 @@ def batch_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise each channel: in training by the batch's statistics, which the running ones follow, else by those."""
-    if not input.numel():
+    shape, elements = input._meta.shape, input._meta.numel
+    if not elements:
         return input.clone() if weight is None or bias is None else input * weight.sum() + bias.sum()
-    if input.ndim < 2 or eps < 0 or (training and (input.numel() == input.shape[1] or eps == 0)):
+    if len(shape) < 2 or eps < 0 or (training and (elements == shape[1] or eps == 0)):
         raise (IndexError if input.ndim < 2 else ValueError)(
             f"batch_norm: got shape {list(input.shape)} and eps {eps}; it takes [batch, channels, ...], "
             "and training needs more than 1 value per channel and a positive eps"
@@ -157,12 +172,22 @@ def batch_norm(
         raise (ValueError if training else RuntimeError)(
             "batch_norm: pass both running_mean and running_var, or in training neither"
         )
+    if training:
+        mean, variance = _statistics(input, running_mean, running_var, float(momentum))
+    else:
+        mean, variance = (_per_channel(each, input) for each in (running_mean, running_var) if each is not None)
+    return _native_batch_norm(input, weight, bias, mean, variance, bool(training), float(eps))
+
+
+@replayed
+def _statistics(
+    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
+) -> tuple[Tensor, Tensor]:
+    """The batch's mean and variance, which the running ones then follow."""
     running = [_per_channel(each, input) for each in (running_mean, running_var) if each is not None]
-    if not training:
-        return _native_batch_norm(input, weight, bias, running[0], running[1], False, float(eps))
     dims, wide, count = _other_dims(input), dtypes.widened(input.dtype), input.numel() // input.shape[1]
     (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=wide, into=wide)
     (variance,) = _VARIANCE.reduce(dims, input, mean, keepdim=True, dtype=wide)
     if running:
-        _tracked.several(*running, mean, variance, float(momentum), count / (count - 1), out=running)
-    return _native_batch_norm(input, weight, bias, mean, variance, True, float(eps))
+        _tracked.several(*running, mean, variance, momentum, count / (count - 1), out=running)
+    return mean, variance

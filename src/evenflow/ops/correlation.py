@@ -19,6 +19,7 @@ from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
 from evenflow.engine.contraction import contract
 from evenflow.engine.derivatives import differentiable
+from evenflow.engine.replay import replayed
 from evenflow.engine.tensor import Tensor, restrided, window
 from evenflow.ops import winograd
 from evenflow.ops.windows import Slide, Slides, blank_frame, cropped, framed, image_like, padded, windows_of
@@ -82,6 +83,7 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
 
 
 @differentiable(input=_for_input, weight=_for_weight)
+@replayed
 def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The output."""
     if _suits_winograd(geometry, input._meta):
@@ -98,6 +100,7 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     input=lambda grad, output, geometry: _for_input(output, grad, geometry),
     output=lambda grad, input, geometry: correlate(input, grad, geometry),
 )
+@replayed
 def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor:
     if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
@@ -113,6 +116,7 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
     output=lambda grad, weight, geometry: correlate(grad, weight, geometry),
     weight=lambda grad, output, geometry: weight_gradient(grad, output, geometry),
 )
+@replayed
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The input's gradient, which is also the transposed convolution."""
     shape, _, slides, groups, memory_format = geometry

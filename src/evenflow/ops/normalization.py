@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
@@ -21,6 +21,7 @@ from evenflow.engine.grad_mode import MODE
 from evenflow.engine.kernels import Map, Reduction
 from evenflow.engine.pointwise import TensorOrNumber
 from evenflow.engine.registry import FUNCTION, FUNCTIONAL, op, require_dtype
+from evenflow.engine.replay import replayed
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import multiply_add, sqrt
@@ -95,6 +96,20 @@ def _gradients(
         # No gradient depends on the bias, so zeros serve.
         zeros = grad.new_zeros(bias_meta.shape, requires_grad=True) if bias_meta else 0.0
         return gradients_through(lambda x, w, b: _composed(x, w, b, groups), (input, weight, zeros), grad, needs)
+    return _fused_gradients(grad, input, weight, bias_meta and bias_meta.shape, mean, scale, groups, *needs)
+
+
+@replayed
+def _fused_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: TensorOrNumber,
+    bias_shape: Shape | None,
+    mean: TensorOrNumber,
+    scale: Tensor,
+    groups: _Groups,
+    *needs: bool,
+) -> Sequence[Tensor | None]:
     found: list[Tensor | None] = [None] * 3
     operands = (groups.grouped(grad), groups.grouped(input), mean, scale)
     if needs[0]:
@@ -108,11 +123,12 @@ def _gradients(
         shared = tuple(dim for dim, size in enumerate((1,) * added + groups.parameters) if size == 1)
         for_bias, for_weight = _MOMENTS.reduce(shared, *operands, 1.0, dtype=scale.dtype)
         found[1] = for_weight.view(weight.shape) if isinstance(weight, Tensor) else None
-        found[2] = for_bias.view(bias_meta.shape) if bias_meta else None
+        found[2] = None if bias_shape is None else for_bias.view(bias_shape)
     return found
 
 
 @differentiable({("input", "weight", "bias"): _gradients})
+@replayed
 def _norm(
     input: Tensor, weight: TensorOrNumber, bias: TensorOrNumber, mean: TensorOrNumber, scale: Tensor, groups: _Groups
 ) -> Tensor:
@@ -124,11 +140,18 @@ def _norm(
     return result
 
 
-def _normalised(input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: _Groups) -> Tensor:
-    """`input` is dense, and the result is laid out like it."""
+@replayed
+def _statistics(input: Tensor, groups: _Groups) -> tuple[Any, Tensor]:
+    """The mean, or 0, and the reciprocal of the deviation about it."""
     x, wide = groups.grouped(input), dtypes.widened(input.dtype)
     mean = MEAN.reduce(groups.dims, x, keepdim=True, dtype=wide, into=wide)[0] if groups.is_centred else 0.0
     (scale,) = _SCALE.reduce(groups.dims, x, mean, groups.eps, keepdim=True, dtype=wide)
+    return mean, scale
+
+
+def _normalised(input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: _Groups) -> Tensor:
+    """`input` is dense, and the result is laid out like it."""
+    mean, scale = _statistics(input, groups)
     return _norm(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, mean, scale, groups)
 
 
