@@ -121,10 +121,8 @@ class _Writer:
         steps = []
         for number, (launch, operands) in enumerate(calls):
             pick = _picker([self._slot(each, is_result=False) for each in operands])
-            ending = {
-                each._buffer for each in operands if isinstance(each, Tensor) and last_use[each._buffer] == number
-            }
-            finished = [slot for buffer in ending for slot in self._family[buffer]]
+            used = {each._buffer for each in operands if isinstance(each, Tensor)}
+            finished = [slot for buffer in used if last_use[buffer] == number for slot in self._family[buffer]]
             steps.append(_Step(self._taken_windows(), launch, pick, finished))
         chosen = [self._slot(each, is_result=True) for each in results]
         if self._windows:

@@ -21,7 +21,7 @@ from evenflow.core.shapes import Shape
 from evenflow.formula.program import Fold
 
 _WARP = 32  # neighbouring threads whose loads can be served together
-_SHORTEST_RUN = 4
+_SHORTEST_RUN = 16  # so a short line is summed in order, as on the CPU
 
 _TEAMS = """
 typedef struct { i64 lines, length, team, pitch, run, chunks, count, is_resumed; } Cut;
