@@ -9,7 +9,7 @@ from collections.abc import Hashable, Sequence
 from evenflow.backends.interface import Launch
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, DType
-from evenflow.core.meta import Meta
+from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Dims, Shape, reduced_dims, unpacked, wrap_dims
 from evenflow.engine import plans
 from evenflow.engine.derivatives import differentiable
@@ -109,11 +109,20 @@ def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype
 def sum_to_size(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     """Undo broadcasting: sum down to a shape that expands to this tensor's."""
     shape = unpacked(size)
-    added = input.ndim - len(shape)
-    if added < 0 or any(wanted not in (1, given) for wanted, given in zip(shape, input.shape[added:], strict=True)):
-        raise RuntimeError(f"sum_to_size: {list(shape)} does not expand to {list(input.shape)}")
-    dims = [dim for dim, given in enumerate(input.shape) if dim < added or given != shape[dim - added]]
-    return sum(input, dims).view(shape) if dims or not shape else input
+    dims = _expanded_dims(shape, input._meta.shape)
+    if not dims and shape:
+        return input
+    dtype = input._meta.dtype
+    total = _sum(input, dims, False, dtype) if dtype in FLOATS else sum(input, dims)
+    return total if total._meta.shape == shape else total.view(shape)
+
+
+@shape_cache
+def _expanded_dims(shape: Shape, expanded: Shape) -> Shape:
+    added = len(expanded) - len(shape)
+    if added < 0 or any(wanted not in (1, given) for wanted, given in zip(shape, expanded[added:], strict=True)):
+        raise RuntimeError(f"sum_to_size: {list(shape)} does not expand to {list(expanded)}")
+    return tuple(dim for dim, given in enumerate(expanded) if dim < added or given != shape[dim - added])
 
 
 _NANSUM = Reduction(

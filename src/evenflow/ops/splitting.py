@@ -9,11 +9,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from evenflow.core import dtypes
-from evenflow.core.meta import Meta
+from evenflow.core.meta import Meta, meta_like
 from evenflow.core.shapes import Shape, replaced, unpacked, wrap_dim
+from evenflow.engine import kernels
 from evenflow.engine.derivatives import viewing
+from evenflow.engine.grad_mode import MODE
 from evenflow.engine.registry import BOTH, METHOD, op
-from evenflow.engine.tensor import Tensor, view_of
+from evenflow.engine.tensor import Tensor, allocate, view_of
 from evenflow.ops.arguments import both_given, require_ndim
 from evenflow.ops.joining import cat, stack
 from evenflow.ops.views import sliced, sliced_meta
@@ -104,7 +106,18 @@ def chunk(input: Tensor, chunks: int, dim: int = 0) -> tuple[Tensor, ...]:
     return _split(input, dim, _even_lengths(size, -(-size // chunks)) if size else _repeated(0, chunks))
 
 
-@viewing(lambda grads, input_meta, dim: stack(_or_zeros(grads, [replaced(input_meta.shape, dim)] * len(grads)), dim))
+def _unbind_gradient(grads: Sequence[Tensor | None], input_meta: Meta, dim: int) -> Tensor:
+    parts = _or_zeros(grads, [replaced(input_meta.shape, dim)] * len(grads))
+    if MODE.enabled or input_meta.is_contiguous:
+        return stack(parts, dim)
+    # Laid out as the input is, it goes back through a `permute` and a `view` without another copy.
+    whole = allocate(meta_like(input_meta))
+    for part, place in zip(parts, _unbind(whole, dim), strict=True):
+        kernels.copy(part, out=place)
+    return whole
+
+
+@viewing(_unbind_gradient)
 def _unbind(input: Tensor, dim: int) -> Pieces:
     meta = input._meta
     entry = meta.restrided(replaced(meta.shape, dim), replaced(meta.strides, dim))

@@ -36,7 +36,7 @@ MAX_DEPTH_STEP = 512
 MAX_COLUMN_STEP = 1024
 PANEL_BYTES = 256 << 10
 _LEFT_PITCH = MAX_DEPTH_STEP + 16  # not a power of two, so that rows fall in different cache sets
-_UNROLL = 4
+_UNROLL = 8
 
 
 class Tile(NamedTuple):
