@@ -3,6 +3,7 @@
 A piece owns a block of the output. For each stretch of depth it packs its part of the right operand into panels that
 stay in the second-level cache. Each group of `TILE_ROWS` left rows then sweeps those panels, with a tile of the
 output in registers. Left rows that are contiguous are read where they lie, so weights are seldom copied.
+A few columns past the last whole vector, as an image of 7 by 7 has, are dot products along the depth instead.
 """
 
 from __future__ import annotations
@@ -52,6 +53,10 @@ class Tile(NamedTuple):
     def columns(self) -> int:
         return self.lanes * self.vectors
 
+    @property
+    def most_odd_columns(self) -> int:
+        return self.lanes // 2
+
 
 class Blocking(NamedTuple):
     """The kernel's first parameters. The depth is cut into slices, which each have an output of their own."""
@@ -87,6 +92,7 @@ class _Gemm:
             self._carve(int64, MAX_COLUMN_STEP + TABLE_PADDING) for _ in range(4)
         )
         self.left_block = self._carve(dtype, ROW_GROUP * _LEFT_PITCH)
+        self.odd_columns = self._carve(dtype, self.tile.most_odd_columns * MAX_DEPTH_STEP)
         self.panels = self._free.to(dtype)
 
     def _carve(self, dtype: DType, count: int) -> Pointer:
@@ -115,12 +121,19 @@ class _Gemm:
         (first_row, last_row), (first_column, last_column), (first_depth, last_depth) = spans
         columns = last_column - first_column
         self.columns.tabulate(first_column, columns, [self.out_columns, self.right_columns])
+        odd = columns % self.tile.lanes
+        odd = select(odd <= self.tile.most_odd_columns, odd, 0)
+        columns -= odd
         classify(self.out_columns, columns, self.tile.lanes, self.out_kinds)
         for start in loop(first_depth, last_depth, self.steps[2]):
             depth = smaller(last_depth - start, self.steps[2])
             self.depth.tabulate(start, depth, [self.left_depth, self.right_depth])
             pitch = (depth + (self.tile.lanes - 1)) & -self.tile.lanes
             self._pack_right(right, columns, depth, pitch)
+            for column in loop(0, odd):
+                line = right + self.right_columns[columns + column]
+                for level in loop(0, depth):
+                    self.odd_columns[column * MAX_DEPTH_STEP + level] = line[self.right_depth[level]]
             in_place = is_one_run(self.left_depth, depth)
             for group in loop(first_row, last_row, ROW_GROUP):
                 # The tables reach a group further, for prefetching.
@@ -134,6 +147,9 @@ class _Gemm:
                         upcoming = self._upcoming(left, row, column // self.tile.columns, in_place)
                         sweep = _Sweep(lines, self.panels + column * pitch, depth, *upcoming)
                         self._tile(sweep, out, row, column, columns - column, start != first_depth)
+                    for column in loop(0, odd):
+                        sums = _dots(lines, self.odd_columns + column * MAX_DEPTH_STEP, depth, self.tile.lanes)
+                        self._put(sums, out + self.out_columns[columns + column], row, start != first_depth)
 
     def _lines(self, left: Pointer, row: Value, rows: Value, in_place: Value) -> list[Pointer]:
         """The left rows of a tile. Those past the edge repeat the last."""
@@ -183,24 +199,38 @@ class _Gemm:
     def _store(self, sums: list[Value], out: Pointer, row: Value, column: Value, count: Value, adds: Value) -> None:
         """Write one vector of each row of a tile."""
         lanes = self.tile.lanes
-
-        def put(offset: Value, values: Sequence[Value]) -> None:
-            # Rows past the edge repeat the last one. Reading all before writing any makes that harmless.
-            places = [out + (self.out_rows[row + index] + offset) for index in range(TILE_ROWS)]
-            for adding in branches(adds):
-                totals = [v + p.load(v.lanes) if adding else v for p, v in zip(places, values, strict=True)]
-                for place, total in zip(places, totals, strict=True):
-                    place.store(total)
-
         for is_contiguous in branches(self.out_kinds[column // lanes] == ONE_RUN):
             if is_contiguous:
-                put(self.out_columns[column], sums)
+                self._put(sums, out + self.out_columns[column], row, adds)
                 continue
             spilled = stack_array(self.dtype, TILE_ROWS * lanes)
             for index, vector in enumerate(sums):
                 (spilled + index * lanes).store(vector)
             for lane in loop(0, count):
-                put(self.out_columns[column + lane], [spilled[lane + index * lanes] for index in range(TILE_ROWS)])
+                values = [spilled[lane + index * lanes] for index in range(TILE_ROWS)]
+                self._put(values, out + self.out_columns[column + lane], row, adds)
+
+    def _put(self, values: Sequence[Value], column: Pointer, row: Value, adds: Value) -> None:
+        # Rows past the edge repeat the last one. Reading all before writing any makes that harmless.
+        places = [column + self.out_rows[row + index] for index in range(TILE_ROWS)]
+        for adding in branches(adds):
+            totals = [v + p.load(v.lanes) if adding else v for p, v in zip(places, values, strict=True)]
+            for place, total in zip(places, totals, strict=True):
+                place.store(total)
+
+
+def _dots(lines: Sequence[Pointer], column: Pointer, depth: Value, lanes: int) -> list[Value]:
+    """The product of each left row with one column, in vectors along the depth."""
+    zero = literal(0, column.dtype)
+    sums = {width: [Variable(zero.splat(width)) for _ in lines] for width in (lanes, 1)}
+    for level, width in strips(0, depth, (lanes, 1)):
+        right = (column + level).load(width)
+        for line, total in zip(lines, sums[width], strict=True):
+            total.value = multiply_add((line + level).load(width), right, total.value)
+    vectors = [total.value for total in sums[lanes]]
+    while half := vectors[0].lanes // 2:
+        vectors = [vector.shuffle(range(half)) + vector.shuffle(range(half, 2 * half)) for vector in vectors]
+    return [vector + rest.value for vector, rest in zip(vectors, sums[1], strict=True)]
 
 
 class _Sweep(NamedTuple):

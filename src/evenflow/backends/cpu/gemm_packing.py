@@ -16,17 +16,21 @@ from evenflow.backends.cpu.builder import (
     literal,
     loop,
     select,
+    smaller,
     stack_array,
+    strips,
     vector_of,
     when,
     while_,
 )
 from evenflow.backends.cpu.launcher import Kernel
 from evenflow.backends.dims import Dim
+from evenflow.core.dtypes import bool_
 from evenflow.core.meta import MAX_DIMS
 
 # Tables repeat their last entry this many times, so that whole vectors and tiles can run over the edge.
 TABLE_PADDING = 64
+_TABLE_LANES = 4
 
 ONE_RUN, TWO_RUNS, SCATTERED = range(3)
 
@@ -58,11 +62,19 @@ class Index:
     def tabulate(self, start: Value, count: Value, tables: Sequence[Pointer]) -> None:
         """Write each operand's offsets for `count` values, counting like an odometer."""
         offsets = [Variable(offset) for offset in self.offsets(start)]
-        for entry in loop(0, count):
-            for table, offset in zip(tables, offsets, strict=True):
-                table[entry] = offset.value
+        filled, ramp = Variable(0), vector_of(range(_TABLE_LANES))
+        with while_(lambda: filled.value < count):
+            # The rest of the fastest axis, in vectors that may run over into the padding.
+            run = smaller(self._size(literal(0)) - self._digits[0], count - filled.value)
+            for operand, (table, offset) in enumerate(zip(tables, offsets, strict=True)):
+                stride = self._axes[1 + operand]
+                for entry in loop(0, run, _TABLE_LANES):
+                    (table + (filled.value + entry)).store(ramp * stride + (offset.value + entry * stride))
+            filled.value += run
+            self._digits[0] += run - 1
+            self._move(offsets, literal(0), run - 1)
             axis = Variable(0)
-            with while_(lambda: self._digits[axis.value] + 1 == self._size(axis.value)):  # noqa: B023
+            with while_(lambda: self._digits[axis.value] + 1 == self._size(axis.value)):
                 self._move(offsets, axis.value, self._digits[axis.value] * -1)
                 self._digits[axis.value] = 0
                 axis.value += 1
@@ -89,10 +101,10 @@ def classify(table: Pointer, count: Value, lanes: int, kinds: Pointer) -> None:
 
 
 def is_one_run(table: Pointer, count: Value) -> Value:
-    strays = Variable(0)
-    for entry in loop(0, count):
-        strays.value |= table[entry] - table[0] - entry
-    return strays.value == 0
+    strays = Variable(literal(False, bool_))
+    for entry, lanes in strips(0, count, (_TABLE_LANES, 1)):
+        strays.value |= ((table + entry).load(lanes) != vector_of(range(lanes)) + (table[0] + entry)).any()
+    return ~strays.value
 
 
 def _runs(offsets: Pointer, lanes: int) -> tuple[Value, Value]:

@@ -32,6 +32,7 @@ from evenflow.backends.threads import get_num_threads
 _PACKING_COST = 16  # of one element
 _IN_PLACE_SHARE = 0.6  # of that, for reading it where it lies
 _SCATTERING_COST = 100  # of storing one element on its own
+_ODD_COLUMN_COST = 1.5  # of one multiply-add in a dot product
 _PIECE_COST = 40_000
 _STRAGGLING = 0.1  # of a piece
 
@@ -58,10 +59,19 @@ def _cost(contraction: Contraction) -> float:
     """Enough of an estimate to choose which operand's index the vectors lie along."""
     dtype, _, rows, columns, depth = contraction
     m, n, k = (volume(dims_along(index)) for index in (rows, columns, depth))
-    tiles = even_step(m, m, TILE_ROWS) * even_step(n, n, Tile.of(dtype, host()).lanes) * k
+    tiles = even_step(m, m, TILE_ROWS) * _width(n, Tile.of(dtype, host())) * k
     packing = n * k + m * k * (_IN_PLACE_SHARE if any(axis.left == 1 for axis in depth) else 1)
     scattering = 0 if any(axis.out == 1 for axis in columns) else m * n * -(-k // MAX_DEPTH_STEP)
     return tiles + packing * _PACKING_COST + scattering * _SCATTERING_COST
+
+
+def _width(columns: int, tile: Tile) -> float:
+    """How many columns of whole tiles take as long as these."""
+    odd = columns % tile.lanes
+    odd = odd if odd <= tile.most_odd_columns else 0
+    in_vectors = -(-(columns - odd) // tile.lanes) * tile.lanes
+    # A tile that is one vector wide waits on its own sums, and takes longer than its share.
+    return in_vectors + (in_vectors % tile.columns == tile.lanes) * tile.lanes / 3 + odd * _ODD_COLUMN_COST
 
 
 def _plan(contraction: Contraction, slices: int) -> tuple[Launch, int]:
@@ -111,10 +121,8 @@ def _block(m: int, n: int, k: int, copies: int, column_limit: int, tile: Tile, l
     threads = get_num_threads()
 
     def cost(rows: int, columns: int) -> float:
-        # A tile that is one vector wide waits on its own sums, and takes longer than its share.
-        width = even_step(columns, columns, tile.lanes) + (0 < columns % tile.columns <= tile.lanes) * tile.lanes / 3
         packed = columns + rows * (_IN_PLACE_SHARE if left_in_place else 1)
-        return k * (even_step(rows, rows, TILE_ROWS) * width + packed * _PACKING_COST) + _PIECE_COST
+        return k * (even_step(rows, rows, TILE_ROWS) * _width(columns, tile) + packed * _PACKING_COST) + _PIECE_COST
 
     def duration(block: tuple[int, int]) -> float:
         by_rows, by_columns = (
