@@ -39,20 +39,29 @@ _STRAGGLING = 0.1  # of a piece
 _PACKED_DEPTH_STEP = 192  # shallow, so that the panels are wide and the left operand is packed fewer times
 _SMALL_OUTPUT = 1 << 17  # elements; too few to keep many threads busy without cutting the depth
 _SLICE_DEPTH = 2048
+_LOCAL_SLICE_DEPTH = 256
 _MAX_SLICES = 32
 
 
 def plan_contraction(contraction: Contraction) -> Launch:
-    _, batch, rows, columns, depth = contraction
     if _cost(other_way := transposed(contraction)) < 0.95 * _cost(contraction):
         launch = plan_contraction(other_way)
         return lambda out, left, right: launch(out, right, left)
-    outputs = volume(dims_along((*batch, *rows, *columns)))
-    slices = min(_MAX_SLICES, volume(dims_along(depth)) // _SLICE_DEPTH, 4 * _SMALL_OUTPUT // outputs)
-    if outputs > _SMALL_OUTPUT or slices < 2:
+    if (slices := _slices(contraction)) < 2:
         return _plan(contraction, 1)[0]
-    plan_slices = functools.partial(_plan, slices=1 << (slices.bit_length() - 1))
-    return plan_in_slices(contraction, plan_slices, plan_reduce, allocator.allocator)
+    return plan_in_slices(contraction, functools.partial(_plan, slices=slices), plan_reduce, allocator.allocator)
+
+
+def _slices(contraction: Contraction) -> int:
+    """Into how many parts the depth is cut, each with an output of its own."""
+    _, batch, rows, columns, depth = contraction
+    copies, m, n, k = (volume(dims_along(index)) for index in (batch, rows, columns, depth))
+    outputs, axes = copies * m * n, (*batch, *rows, *columns)
+    slices = min(k // _SLICE_DEPTH, 4 * _SMALL_OUTPUT // outputs) if outputs <= _SMALL_OUTPUT else 1
+    # A weight's gradient sums over the samples, which all other ops share out. Cut there, each thread reads its own.
+    if any(all(abs(deep.left) >= abs(a.left) and abs(deep.right) >= abs(a.right) for a in axes) for deep in depth):
+        slices = max(slices, min(k // _LOCAL_SLICE_DEPTH, (m + n) * k // (m * n)))
+    return 1 << (max(1, min(slices, _MAX_SLICES)).bit_length() - 1)
 
 
 def _cost(contraction: Contraction) -> float:
