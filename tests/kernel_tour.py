@@ -17,8 +17,8 @@ def tour(length=67, side=13):
     yield from (x.argmax(0), x.argmax(1), x.var(), x.softmax(1), x[:, torch.arange(length - 1, -1, -1)])
     yield torch.zeros(3, length).index_add_(0, torch.arange(side) % 3, x)
     for dtype in (torch.float32, torch.float64, torch.int32):
-        a, b = (torch.randint(-3, 4, (length, side * 3)).to(dtype) for _ in range(2))
-        yield from (a @ b.t(), a.t() @ b[:, 1:], a.t().contiguous().t() @ b.t().contiguous()[:, :side])
+        a, b = ((torch.randn(length, side * 3) * 3).to(dtype) for _ in range(2))
+        yield from (a @ b.t(), a.t() @ b[:, 1:], a @ b[:3].t(), a.t().contiguous().t() @ b.t().contiguous()[:, :side])
     for channels, taps, stride, groups in ((3, 7, 2, 1), (96, 3, 1, 1), (5, 3, 2, 1), (9, 1, 1, 1), (8, 3, 1, 8)):
         image = torch.randn(6, channels, side + 2, side, requires_grad=True)
         weight = torch.randn(channels, channels // groups, taps, taps, requires_grad=True)

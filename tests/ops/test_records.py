@@ -12,20 +12,8 @@ from evenflow.engine.registry import DECLARATIONS, Form
 
 DIFFERENTIABLE_ONCE = {"digamma", "special.psi"}  # their second derivative raises NotImplementedError
 # These answer otherwise on a GPU than on the CPU, in PyTorch too.
-TELL_THE_DEVICE = {
-    f"Tensor.{name}"
-    for name in (
-        "__array__",
-        "__dlpack__",
-        "__dlpack_device__",
-        "device",
-        "is_cpu",
-        "is_cuda",
-        "numpy",
-        "share_memory_",
-        "type",
-    )
-} | {"get_device"}
+TELL_THE_DEVICE = {f"Tensor.{name}" for name in ("__array__", "__dlpack__", "__dlpack_device__", "numpy")}
+TELL_THE_DEVICE |= {"get_device", *(f"Tensor.{name}" for name in ("is_cpu", "is_cuda", "share_memory_"))}
 
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.path)
 

@@ -65,7 +65,7 @@ class Recorder(Backend):
     def is_borrowed(self, buffer: Promise) -> bool:
         return False
 
-    def _refuse(self, *arguments: object) -> NoReturn:
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise TypeError("a replayed function may not reach the elements of its tensors")
 
     from_host = to_host = address = synchronize = _refuse

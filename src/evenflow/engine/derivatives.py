@@ -15,6 +15,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
+from types import CodeType
 from typing import Any, NamedTuple, TypeVar, cast
 
 from evenflow.core.dtypes import FLOATS
@@ -41,7 +42,7 @@ _SEQUENCES = frozenset({list, tuple})
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    code = inspect.unwrap(function).__code__
+    code: CodeType = inspect.unwrap(function).__code__
     return code.co_varnames[: code.co_argcount]
 
 

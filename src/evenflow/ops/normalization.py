@@ -96,7 +96,7 @@ def _gradients(
         # No gradient depends on the bias, so zeros serve.
         zeros = grad.new_zeros(bias_meta.shape, requires_grad=True) if bias_meta else 0.0
         return gradients_through(lambda x, w, b: _composed(x, w, b, groups), (input, weight, zeros), grad, needs)
-    return _fused_gradients(grad, input, weight, bias_meta and bias_meta.shape, mean, scale, groups, *needs)
+    return _fused_gradients(grad, input, weight, bias_meta.shape if bias_meta else None, mean, scale, groups, *needs)
 
 
 @replayed
