@@ -204,3 +204,30 @@ def test_random_programs(steps):
         return results, gradients(torch, results, leaves)
 
     agree(run, strides=False)
+
+
+@pytest.mark.parametrize("written", ["never", "before the view", "before requires_grad_", "after"])
+@pytest.mark.parametrize("view", [lambda x: x[1:], lambda x: x.view(1, 3)], ids=["slice", "view"])
+def test_a_view_that_is_older_than_its_bases_wish_for_gradients(written, view):
+    def program(torch):
+        x = torch.ones(3)
+
+        def write_if(moment):
+            if moment == written:
+                with torch.no_grad():
+                    x.add_(1)
+
+        write_if("before the view")
+        part = view(x)
+        write_if("before requires_grad_")
+        x.requires_grad_()
+        write_if("after")
+        (part * part).sum().backward()
+        return x.grad
+
+    assert agree(program)
+
+
+def test_an_op_in_place_cannot_take_another_dtype():
+    assert not agree(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float64))
+    assert agree(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float32))

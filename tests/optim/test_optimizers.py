@@ -134,3 +134,13 @@ def test_hooks_and_a_trainer_may_both_wrap_step():
         return events
 
     assert agree(program)
+
+
+def test_converting_a_model_after_a_step_is_refused():
+    model = evenflow.nn.Linear(2, 2)
+    optimizer = evenflow.optim.Adam(model.parameters())
+    model(evenflow.ones(2)).sum().backward()
+    optimizer.step()
+    model.double()
+    with pytest.raises(RuntimeError, match="convert the model before the first step"):
+        optimizer.step()

@@ -148,7 +148,9 @@ def edge_of(tensor: Any) -> Edge | None:
 def history(tensor: Tensor) -> Edge | None:
     """The edge of the op that made a tensor. A view whose base has since been written to takes its history anew."""
     base = tensor._base
-    if base is not None and base._edge is not tensor._base_edge and base._edge is not None:
+    if base is not None and (
+        base._edge is not tensor._base_edge if base._edge is not None else _predates_leaf(tensor, base)
+    ):
         _require_unrestricted(tensor, "its base was changed in place")
         with GradMode(True):
             edge = base.as_strided(tensor._meta.shape, tensor._meta.strides, tensor._offset)._edge
@@ -156,6 +158,12 @@ def history(tensor: Tensor) -> Edge | None:
         replace_history(tensor, edge)
         tensor._base_edge = base._edge
     return tensor._edge
+
+
+def _predates_leaf(view: Tensor, base: Tensor) -> bool:
+    """Whether the view was made before its base came to require grad, and there has been a write since."""
+    is_outside = view._edge is None and not (view._wants_grad or view._restriction)
+    return base._wants_grad and is_outside and base._version != view._base_version
 
 
 def set_history(tensor: Tensor, edge: Edge) -> None:

@@ -199,6 +199,8 @@ def _overwriting(name: str, function: Function) -> Function:
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
         if name in RULES and AUTOCAST.dtype:
             return call_cast(unchanged, AUTOCAST.dtype, call, (input, *args), kwargs)
+        if kwargs.get("dtype") not in (None, input.dtype):
+            raise RuntimeError(f"{name}_: got dtype {kwargs['dtype']}; a {input.dtype.name} tensor keeps its own")
         # The derivative may need the old value.
         result = function(input.clone() if MODE.enabled else input, *args, **kwargs)
         require_castable(f"{name}_", result.dtype, input.dtype)

@@ -36,6 +36,7 @@ class Tensor(TensorMethods):
     _writes: list[int] | None = None  # a count of in-place writes, shared with aliases; views use their base's
     _base: Tensor | None = None
     _base_edge: Edge | None = None  # the base's history when this view took its own
+    _base_version = 0  # the base's count of writes when this view was made
     _restriction: str | None = None  # why autograd cannot follow a write to this view
 
     __array_priority__ = 1000  # so that a NumPy operand on the left leaves the operator to us
@@ -234,6 +235,8 @@ def view_of(source: Tensor, meta: Meta, offset: int) -> Tensor:
     view = over(source._buffer, meta, offset)
     view._tracked = True
     view._base = base = source if source._base is None else source._base
+    if base._writes:
+        view._base_version = base._writes[0]
     if base._tracked:
         view._base_edge, view._restriction = base._edge, source._restriction
     return view

@@ -32,6 +32,8 @@ def _relayout(name: str, rule: Rule) -> Callable[..., Tensor]:
         result = blank(Tensor)
         result._buffer, result._meta, result._offset = input._buffer, meta, input._offset
         result._tracked, result._base = True, input
+        if input._writes:
+            result._base_version = input._writes[0]
         return result
 
     return call

@@ -44,6 +44,13 @@ def _counter(steps: float) -> Tensor:
     return from_numpy(np.array(steps, np.float64 if wide else np.float32))
 
 
+def _require_alike(param: Tensor, state: Tensor) -> None:
+    if dtypes.widened(param.dtype) is not dtypes.widened(state.dtype) or param.device is not state.device:
+        raise RuntimeError(
+            f"step: a parameter is {param._meta} and its state {state._meta}; convert the model before the first step"
+        )
+
+
 class FusedOptimizer(Optimizer):
     """`foreach`, `fused` and `capturable` choose among PyTorch's implementations. Here there is one."""
 
@@ -90,6 +97,8 @@ class FusedOptimizer(Optimizer):
                 if param._grad is not None:
                     require_distinct_elements("step", param)
                     steps, state = self._advance(param, slots)
+                    if state and state[0]._meta is not param._meta:
+                        _require_alike(param, state[0])
                     operands = (param, param._grad, lr, decay, *numbers(steps), *state)
                     kernel.several(*operands, out=(param, *state), **options)  # type: ignore[arg-type]
         return loss

@@ -61,6 +61,10 @@ def test_host_and_device_do_not_mix(gpu):
     assert x.numpy(force=True).tolist() == (x * torch.tensor(1.0)).tolist() == [1, 1]
 
 
+def test_data_parallel_brings_its_inputs_along(gpu):
+    assert str(nn.DataParallel(nn.PReLU()).to(gpu)(torch.ones(2)).device) == gpu
+
+
 def test_faults_raise_at_the_call_and_leave_the_device_usable(gpu):
     a, b = torch.tensor([-7, 7]).to(gpu), torch.tensor([2, 0]).to(gpu)
     for divisor in (b, 0):

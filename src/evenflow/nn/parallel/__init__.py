@@ -4,27 +4,32 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from evenflow.core.devices import GPU_TYPES
 from evenflow.core.namespaces import serve_lazily
 from evenflow.nn.modules.module import Module
+from evenflow.nn.parallel.inputs import moved
 
 if TYPE_CHECKING:
     from evenflow.nn.parallel.distributed import DistributedDataParallel as DistributedDataParallel
 
 
 class DataParallel(Module):
-    """Runs `module` as it is, as PyTorch does without a GPU. Checkpoints have the same `module.` keys."""
+    """Runs `module` on the one device that it is on, and brings the inputs to a GPU. Checkpoints have `module.` keys."""
 
     def __init__(self, module: Module, device_ids: object = None, output_device: object = None, dim: int = 0) -> None:
         super().__init__()
         self.module = module
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        parameter = next(self.parameters(), None)
+        if parameter is not None and parameter.device.type in GPU_TYPES:
+            args, kwargs = moved((args, kwargs), parameter.device)
         return self.module(*args, **kwargs)
 
 
 def data_parallel(*args: object, **kwargs: object) -> Any:
-    """Raise, because it needs an accelerator."""
-    raise RuntimeError("data_parallel: there is no accelerator; call the module itself")
+    """Raise, because a process computes on one device."""
+    raise RuntimeError("data_parallel: a batch is not split among devices; call the module, or use several processes")
 
 
 serve_lazily(__name__, distributed=["DistributedDataParallel"])

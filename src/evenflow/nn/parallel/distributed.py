@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from evenflow import distributed
-from evenflow.core.containers import with_items
-from evenflow.core.devices import Device, DeviceLike
+from evenflow.core.devices import DeviceLike
 from evenflow.distributed.groups import group_of
 from evenflow.engine.grad_mode import MODE
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules.module import Module
+from evenflow.nn.parallel.inputs import moved
 from evenflow.nn.parallel.reducer import Reducer, buckets_of
 
 _NAME = "DistributedDataParallel"
@@ -110,7 +110,7 @@ class DistributedDataParallel(Module):
         if self.broadcast_buffers and self.require_forward_param_sync:
             self._take_from_first_rank(self.module.buffers())
         if self.device_ids:
-            inputs, kwargs = _moved((inputs, kwargs), self.device)
+            inputs, kwargs = moved((inputs, kwargs), self.device)
         output = self.module(*inputs, **kwargs)
         self.require_forward_param_sync = MODE.enabled and self.require_backward_grad_sync
         self._reducer.is_armed |= bool(self.require_forward_param_sync)
@@ -142,10 +142,3 @@ class DistributedDataParallel(Module):
         super().__setstate__(state)
         self.process_group = group_of(_NAME, None)
         self._attach_reducer()
-
-
-def _moved(value: Any, device: Device) -> Any:
-    if isinstance(value, dict | list | tuple):
-        items = value.values() if isinstance(value, dict) else value
-        return with_items(value, [_moved(item, device) for item in items])
-    return value.to(device) if isinstance(value, Tensor) else value
