@@ -9,10 +9,10 @@ from evenflow.formula.primitives import repeat
 
 def truncated_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     """The quotient toward zero, and the remainder with `a`'s sign. A zero divisor is a fault, and MIN / -1 is MIN."""
-    return _unguarded_divmod(a, guarded(b, b == 0, Fault.ZERO_DIVISOR))
+    return unguarded_divmod(a, guarded(b, b == 0, Fault.ZERO_DIVISOR))
 
 
-def _unguarded_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
+def unguarded_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
     quotient, remainder = _near_divmod(a, b)
     overshot = (remainder != 0) & ((remainder ^ a) < 0)
     step = where((a ^ b) < 0, -1, constant(1, a.dtype))
@@ -36,13 +36,13 @@ def _near_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 def greatest_common_divisor(a: Expr, b: Expr) -> Expr:
     """By Euclid's algorithm. MIN has no magnitude, so with it the result may be negative, as in PyTorch."""
-    return repeat([abs(a), abs(b)], lambda x, _: x != 0, lambda x, y: (_unguarded_divmod(y, x)[1], x))[1]
+    return repeat([abs(a), abs(b)], lambda x, _: x != 0, lambda x, y: (unguarded_divmod(y, x)[1], x))[1]
 
 
 def least_common_multiple(a: Expr, b: Expr) -> Expr:
     """As in C, a narrow dtype's product has 32 bits until its sign is gone."""
     wide = int64 if a.dtype is int64 else int32
-    return abs(_unguarded_divmod(a, greatest_common_divisor(a, b))[0].to(wide) * b.to(wide)).to(a.dtype)
+    return abs(unguarded_divmod(a, greatest_common_divisor(a, b))[0].to(wide) * b.to(wide)).to(a.dtype)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:

@@ -9,7 +9,9 @@ from types import EllipsisType
 
 import numpy as np
 
+from evenflow.backends import backend_of
 from evenflow.core import dtypes
+from evenflow.core.devices import CPU
 from evenflow.core.dtypes import FLOATS, DType, float32, float64, int32, int64
 from evenflow.core.meta import Meta, meta_like, packed_meta
 from evenflow.engine import kernels
@@ -109,6 +111,10 @@ def _normal_blocks(target: Tensor, generator: Generator, mean: float, std: float
 
 def _normal_singles(target: Tensor, generator: Generator, mean: float, std: float) -> None:
     """Neighbours are paired, in float64, and the generator keeps a sample that is left over for the next call."""
+    if not backend_of(target.device).is_host:  # reading that sample back would be a wait, and it may have no float64
+        _normal_singles(drawn := allocate(meta_like(target._meta, device=CPU)), generator, mean, std)
+        kernels.copy(drawn.to(target.device), out=target)
+        return
     count, spare = target._meta.numel, generator._spare_normal
     start = int(spare is not None)
     pairs = (count - start + 1) // 2

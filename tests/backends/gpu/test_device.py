@@ -114,16 +114,34 @@ def test_threads_share_a_device(gpu):
         assert list(pool.map(count, range(4))) == [[200 * step] * 9 for step in range(4)]
 
 
-def test_without_float64_float32_works_and_the_rest_says_so(gpu, runtime, monkeypatch):
+@pytest.fixture
+def without_float64(runtime, monkeypatch):
+    """The device says that it has none, and a kernel that uses the type does not compile."""
     monkeypatch.setattr(runtime, "gpu", runtime.gpu._replace(has_float64=False))
+    monkeypatch.setattr(runtime, "_prelude", runtime._prelude.replace("typedef double f64;", ""))
     monkeypatch.setattr(runtime, "_kernels", {})
     plans.forget_all()
-    model = nn.Sequential(nn.Linear(5, 5), nn.LayerNorm(5), nn.GELU(), nn.Dropout(0.1)).to(gpu)
-    inputs = torch.ones(5, 5, dtype=torch.float64).to(gpu, torch.float32)
-    nn.functional.cross_entropy(model(inputs * 0.5), torch.arange(5).to(gpu)).backward()
-    torch.optim.AdamW(model.parameters()).step()
-    with pytest.raises(NotImplementedError, match="has no float64"):
-        inputs.double()
+    yield
+    plans.forget_all()
+
+
+@pytest.mark.usefixtures("without_float64")
+def test_float32_ops_that_take_steps_in_float64_work_without_it(gpu):
+    def answers(device):
+        torch.manual_seed(0)
+        x = torch.rand(40, device=device)
+        scaled = x * 1000.5
+        return scaled, scaled.sin(), scaled // x.flip(0), x.cumsum(0), x.std(), torch.randn(3, device=device)
+
+    for got, want in zip(answers(gpu), answers("cpu"), strict=True):
+        assert got.tolist() == pytest.approx(want.tolist(), rel=2e-7)
+
+
+@pytest.mark.usefixtures("without_float64")
+def test_without_float64_its_tensors_are_refused(gpu):
+    converted = torch.ones(2, dtype=torch.float64).to(gpu, torch.float32)
+    with pytest.raises(NotImplementedError, match=r"has no float64.*use float32"):
+        converted.double()
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it forks")

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from evenflow.backends.dims import Dim, dims_of
-from evenflow.backends.gpu.rendering import Rendering, c_type, held_as, literal
+from evenflow.backends.gpu.rendering import Rendering, RenderingWithoutFloat64, c_type, held_as
 from evenflow.backends.gpu.runtime import GROUP, Kernel, Memory, Runtime
 from evenflow.backends.host import numpy_dtype
 from evenflow.backends.interface import Access, Source
 from evenflow.backends.numpy.evaluator import ArrayEvaluator
-from evenflow.core.dtypes import bool_
+from evenflow.core.dtypes import bool_, float64
 from evenflow.core.shapes import Shape
-from evenflow.formula.expr import Expr
+from evenflow.formula.expr import Expr, constant
 from evenflow.formula.program import Fold, Program
 
 _MOST_BLOCKS = 1 << 16  # of a kernel whose threads each take several points
@@ -79,6 +79,12 @@ class Operands:
         self.strided = [access for _, access in numbered if access.source is not Source.SCALAR]
         self._places = [number for number, access in numbered if access.source is not Source.SCALAR]
         self._tensors = [number for number, access in numbered if access.source is Source.MEMORY]
+        self._rendering = Rendering if runtime.gpu.has_float64 else RenderingWithoutFloat64
+        if not runtime.gpu.has_float64 and any(access.dtype is float64 for access in self.strided):
+            raise NotImplementedError(
+                f"{runtime.label} ({runtime.gpu.name}) has no float64, and the op takes or makes a tensor of it; "
+                "use float32, or run the op on `cpu`"
+            )
         uniform = _uniform_nodes(program, inputs)
         self._hoisted = _frontier(program, uniform)
         self._can_fail = any(node.kind == "guard" for node in program.nodes if node not in uniform)
@@ -87,7 +93,8 @@ class Operands:
         return dims_of(shape, self.strided, chosen)
 
     def kernel(self, *sources: str) -> Kernel:
-        return self._runtime.kernel("".join([self._macros(), _INDEXING, self._load(), *sources]))
+        header = [self._rendering.PRELUDE, self._macros(), _INDEXING, self._load()]
+        return self._runtime.kernel("".join([*header, *sources]))
 
     def _macros(self) -> str:
         declared: dict[str, str] = {}
@@ -112,7 +119,7 @@ class Operands:
                 return f"at.of[{place}]"
             return f"memory{place}[at.of[{place}] + {displacement}]{' != 0' * (access.dtype is bool_)}"
 
-        rendering = Rendering(read, {node: f"scalar{number}" for number, node in enumerate(self._hoisted)})
+        rendering = self._rendering(read, {node: f"scalar{number}" for number, node in enumerate(self._hoisted)})
         fields = " ".join(f"{c_type(dtype)} part{number};" for number, dtype in enumerate(self._program.outputs))
         results = _returned(rendering.results(self._program))
         return f"typedef struct {{ {fields} }} State;\n" + function(
@@ -122,7 +129,7 @@ class Operands:
     def storing(self, finish: Program | None = None) -> str:
         """`void store(PARAMETERS, Offsets, State, i64 count)`, which writes each output."""
         state = [*self._parts("state"), "count"]
-        rendering = Rendering(lambda input, _: state[input])
+        rendering = self._rendering(lambda input, _: state[input])
         values = rendering.results(finish) if finish else state[:-1]
         stores = [f"memory{place}[at.of[{place}]] = {value};" for place, value in enumerate(values)]
         return function("void store(PARAMETERS, Offsets at, State state, i64 count)", rendering, *stores)
@@ -130,10 +137,11 @@ class Operands:
     def folding(self, fold: Fold) -> str:
         """`State identity()`, `State combine(State earlier, State later)` and `store`."""
         both = [*self._parts("earlier"), *self._parts("later")]
-        rendering = Rendering(lambda input, _: both[input])
+        rendering = self._rendering(lambda input, _: both[input])
         combined = _returned(rendering.results(fold.combine))
+        identity = map(rendering.value, map(constant, fold.identity, fold.element.outputs))
         return (
-            f"DEVICE State identity() {{ {_returned(map(literal, fold.identity, fold.element.outputs))} }}\n"
+            f"DEVICE State identity() {{ {_returned(identity)} }}\n"
             + function("State combine(State earlier, State later)", rendering, combined)
             + self.storing(fold.finish)
         )

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import HALVES, DType, bool_, float32, int16
+from evenflow.core.dtypes import HALVES, DType, bool_, float32, float64, int16, int64
 from evenflow.core.scalars import Number
-from evenflow.formula import halves
+from evenflow.formula import doubles, halves
 from evenflow.formula.expr import Expr
 from evenflow.formula.program import Evaluator
 
@@ -45,6 +45,8 @@ def literal(value: Number, dtype: DType) -> str:
 
 class Rendering(Evaluator[str]):
     """Writes the statements of one function. A value is the name of a variable, or a literal."""
+
+    PRELUDE = ""
 
     def __init__(self, read: Reader, known: dict[Expr, str] | None = None) -> None:
         super().__init__(known)
@@ -110,3 +112,27 @@ class Rendering(Evaluator[str]):
         name = f"v{len(self.lines)}"
         self.lines.append(f"{c_type(dtype)} {name} = {expression};")
         return name
+
+
+class RenderingWithoutFloat64(Rendering):
+    """For a device that has no float64. Its source must begin with `PRELUDE`."""
+
+    PRELUDE = "#undef as_f64\n#undef as_i64\n#define f64 i64\n#define as_f64\n#define as_i64\n"
+
+    def apply(self, node: Expr, *operands: str) -> str:
+        if not any(each.dtype is float64 for each in (node, *node.operands)):
+            return super().apply(node, *operands)
+        given = [each.bitcast(int64) if each.dtype is float64 else each for each in node.operands]
+        match node.kind:
+            case "constant":
+                return literal(np.float64(node.detail).view(np.int64).item(), int64)
+            case "convert" if node.dtype is not node.operands[0].dtype:
+                (source,) = given
+                return self.value(
+                    doubles.from_dtype(source) if node.dtype is float64 else doubles.to_dtype(source, node.dtype)
+                )
+            case "libm":
+                raise NotImplementedError(f"the device has no float64, which `{node.detail}` needs here; use `cpu`")
+            case kind if kind in doubles.OPERATIONS:
+                return self.value(doubles.OPERATIONS[kind](*given))
+        return super().apply(node, *operands)

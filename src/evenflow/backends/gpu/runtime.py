@@ -82,11 +82,6 @@ class Runtime(abc.ABC):
         """The function `run` of a source."""
         if source not in self._kernels:
             require_own_process()
-            if "f64" in source and not self.gpu.has_float64:
-                raise NotImplementedError(
-                    f"{self.label} ({self.gpu.name}) has no float64, and this op computes in it; "
-                    "use float32 tensors, and if they are, run the op on `cpu`"
-                )
             self._kernels[source] = _checked(self._load(self._binary(self._prelude + source)))
         return self._kernels[source]
 
