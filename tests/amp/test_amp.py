@@ -40,6 +40,7 @@ def test_cast_rules(call):
     assert agree(program)
 
 
+@pytest.mark.skipif(evenflow.cuda.is_available(), reason="this machine has the device")
 @pytest.mark.filterwarnings("ignore:autocast is off")
 def test_blocks_nest():
     def program(library):

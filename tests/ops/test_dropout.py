@@ -59,7 +59,7 @@ def test_no_shift_correlates_a_mask_with_itself_or_with_the_next():
 )
 def test_whole_channels_are_dropped(function, shape, varying, device):
     evenflow.manual_seed(3)
-    channels = function(evenflow.ones(shape, device=device), 0.5, True).numpy().reshape(*shape[:varying], -1)
+    channels = function(evenflow.ones(shape, device=device), 0.5, True).cpu().numpy().reshape(*shape[:varying], -1)
     assert (channels == channels[..., :1]).all()
     assert all(np.ptp(channels, axis).any() for axis in range(varying))
 

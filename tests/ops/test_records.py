@@ -12,8 +12,8 @@ from evenflow.engine.registry import DECLARATIONS, Form
 
 DIFFERENTIABLE_ONCE = {"digamma", "special.psi"}  # their second derivative raises NotImplementedError
 # These answer otherwise on a GPU than on the CPU, in PyTorch too.
-TELL_THE_DEVICE = {f"Tensor.{name}" for name in ("__array__", "__dlpack__", "__dlpack_device__", "numpy")}
-TELL_THE_DEVICE |= {"get_device", *(f"Tensor.{name}" for name in ("is_cpu", "is_cuda", "share_memory_"))}
+TELL_THE_DEVICE = {f"Tensor.{name}" for name in ("__array__", "__dlpack__", "__dlpack_device__", "__repr__", "numpy")}
+TELL_THE_DEVICE |= {"get_device", *(f"Tensor.{name}" for name in ("is_cpu", "is_cuda", "share_memory_", "type"))}
 
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.path)
 

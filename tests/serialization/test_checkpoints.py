@@ -99,14 +99,14 @@ def test_whole_modules_must_be_trusted(writer, reader, is_zip):
 
 @FORMATS
 def test_tensors_from_a_gpu_need_a_map_location(is_zip, monkeypatch):
-    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0")
+    monkeypatch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:99")
     data = saved(torch, torch.ones(2), is_zip).getvalue()
     with pytest.raises(RuntimeError, match="map_location"):
         evenflow.load(io.BytesIO(data))
     for choice, place in [
         ("cpu", "cpu"),
         (evenflow.device("numpy"), "numpy"),
-        ({"cuda:0": "numpy"}, "numpy"),
+        ({"cuda:99": "numpy"}, "numpy"),
         (lambda storage, location: storage, "cpu"),
     ]:
         loaded = evenflow.load(io.BytesIO(data), choice)

@@ -25,6 +25,7 @@ LEGACY_NAMES = {
     dtypes.float64: "Double",
 }
 _TYPE_NAMES = {dtype: f"torch.{name}Tensor" for dtype, name in LEGACY_NAMES.items()}
+_ON_CUDA = "torch.cuda."
 _BY_TYPE_NAME = {name: dtype for dtype, name in _TYPE_NAMES.items()}
 
 
@@ -56,7 +57,14 @@ def dtype_of_type(name: str, kind: object) -> DType:
 @op(METHOD, name="type")
 def type_(input: Tensor, dtype: object = None, non_blocking: bool = False) -> Any:
     """The name of the tensor's legacy type or, given a dtype or such a type, the tensor converted to it."""
-    return _TYPE_NAMES[input.dtype] if dtype is None else to(input, dtype=dtype_of_type("type", dtype))
+    if dtype is None:
+        return _TYPE_NAMES[input.dtype].replace("torch.", _ON_CUDA if input.is_cuda else "torch.")
+    # A legacy type, unlike a dtype, also says whether the tensor is on CUDA.
+    if isinstance(dtype, str) and dtype.startswith(_ON_CUDA):
+        wanted = dtype_of_type("type", dtype.replace(_ON_CUDA, "torch."))
+        return to(input, input.device if input.is_cuda else "cuda", wanted)
+    leaves_cuda = input.is_cuda and not isinstance(dtype, DType)
+    return to(input, "cpu" if leaves_cuda else None, dtype_of_type("type", dtype))
 
 
 @op(METHOD)

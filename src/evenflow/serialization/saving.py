@@ -89,8 +89,8 @@ class _Pickler(pickle._Pickler):
         if self.storages.setdefault(key, storage).dtype is not storage.dtype:
             raise RuntimeError("save: two tensors view one storage as different dtypes; clone one of them")
         kind = vocabulary.STORAGE_TYPES[storage.dtype] if storage is obj else UntypedStorage
-        # Every device is written as "cpu", which every reader has.
-        return "storage", kind, key, "cpu", _count(storage), *[None] * self.is_legacy
+        location = str(memory.device) if memory.is_cuda else "cpu"  # PyTorch could not read the name of any other
+        return "storage", kind, key, location, _count(storage), *[None] * self.is_legacy
 
 
 def _count(storage: TypedStorage) -> int:

@@ -54,6 +54,18 @@ def test_plain_products_go_to_cublas_with_their_strides():
     assert on_idle_gpu(code) == ["3", "0"]
 
 
+def test_files_and_legacy_types_name_the_device():
+    code = """
+        import io
+        x, file = torch.ones(2).cuda(1), io.BytesIO()
+        torch.save(x, file)
+        loaded = torch.load(io.BytesIO(file.getvalue()))
+        print(loaded.device, loaded.sum().type(), *loaded.tolist())
+        print(torch.ones(1).type(x.type()).device, x.type("torch.FloatTensor").device, x.type(torch.float32).device)
+    """
+    assert on_idle_gpu(code) == ["cuda:1", "torch.cuda.FloatTensor", "1.0", "1.0", "cuda:0", "cpu", "cuda:1"]
+
+
 def test_the_cuda_namespace():
     code = """
         cuda = torch.cuda
