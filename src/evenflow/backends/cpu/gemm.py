@@ -1,8 +1,10 @@
 """The contraction kernel: a packed, register-tiled matrix product.
 
-A piece owns a block of the output. For each stretch of depth it packs its part of the right operand into panels that
+The output is cut into blocks. For each stretch of depth, a block packs its part of the right operand into panels that
 stay in the second-level cache. Each group of `TILE_ROWS` left rows then sweeps those panels, with a tile of the
 output in registers. Left rows that are contiguous are read where they lie, so weights are seldom copied.
+Where blocks are few, each is several pieces of some rows. A thread keeps its panels from one to the next, so small
+pieces cost little, and a thread that is done can help a slower one.
 A few columns past the last whole vector, as an image of 7 by 7 has, are dot products along the depth instead.
 """
 
@@ -28,6 +30,7 @@ from evenflow.backends.cpu.builder import (
 )
 from evenflow.backends.cpu.gemm_packing import ONE_RUN, TABLE_PADDING, Index, classify, is_one_run, squares, transposed
 from evenflow.backends.cpu.launcher import Kernel, define_kernel
+from evenflow.backends.cpu.pool import SCRATCH_BYTES
 from evenflow.backends.cpu.target import Target
 from evenflow.core.dtypes import DType, int64
 
@@ -36,6 +39,7 @@ ROW_GROUP = 48  # left rows packed at a time: whole tiles, whole vectors and who
 MAX_DEPTH_STEP = 512
 MAX_COLUMN_STEP = 1024
 PANEL_BYTES = 256 << 10
+KEPT_PANEL_BYTES = SCRATCH_BYTES - (512 << 10)  # the rest is for the tables and the left operand
 _LEFT_PITCH = MAX_DEPTH_STEP + 16  # not a power of two, so that rows fall in different cache sets
 _UNROLL = 8
 
@@ -69,6 +73,8 @@ class Blocking(NamedTuple):
     depth_step: int
     slice_depth: int
     slice_stride: int
+    piece_rows: int
+    panel_stride: int  # from one stretch of depth to the next, or 0 if a block is one piece and they share a place
     is_row_major: bool  # pieces are numbered as the output lies, so a thread keeps the part that it has in other ops
 
 
@@ -82,10 +88,11 @@ class _Gemm:
         self.kernel, self.dtype, self.tile = kernel, dtype, Tile.of(dtype, target())
         self.left_along_depth, self.right_along_depth = left_along_depth, right_along_depth
         self.sizes, self.steps = kernel.take(3), kernel.take(3)
-        self.slice_depth, self.slice_stride, self.is_row_major = kernel.take(3)
+        self.slice_depth, self.slice_stride, self.piece_rows, self.panel_stride, self.is_row_major = kernel.take(5)
         self.batch, self.rows, self.columns, self.depth = (Index(kernel, count) for count in (3, 2, 2, 2))
 
         self._free = kernel.scratch
+        self.packed_block = self._carve(int64, 1)  # 1 + the number of the block whose panels are there
         self.out_rows, self.left_rows = (self._carve(int64, 2 * ROW_GROUP + TABLE_PADDING) for _ in range(2))
         self.left_depth, self.right_depth = (self._carve(int64, MAX_DEPTH_STEP + TABLE_PADDING) for _ in range(2))
         self.out_columns, self.right_columns, self.out_kinds, self.kinds = (
@@ -102,7 +109,9 @@ class _Gemm:
     def write(self) -> None:
         steps = (self.steps[0], self.steps[1], self.slice_depth)
         down, across, slices = ((size + step - 1) // step for size, step in zip(self.sizes, steps, strict=True))
-        for number in self.kernel.pieces():
+        pieces = (self.steps[0] + self.piece_rows - 1) // self.piece_rows
+        for piece in self.kernel.pieces():
+            number = piece // pieces
             block, copy = number % (down * across), number // (down * across)
             by_rows, by_columns = (block // across, block % across), (block % down, block // down)
             indices = [
@@ -115,11 +124,17 @@ class _Gemm:
                 Pointer.at(self.kernel.operands[index], self.dtype) + offset
                 for index, offset in enumerate(self.batch.offsets(copy // slices))
             )
-            self._block(out + indices[2] * self.slice_stride, left, right, spans)
+            first_row = spans[0][0] + piece % pieces * self.piece_rows
+            spans[0], out = (first_row, spans[0][1]), out + indices[2] * self.slice_stride
+            with when(first_row < spans[0][1]):
+                self._piece(out, left, right, spans, packs=self.packed_block[0] != number + 1)
+                self.packed_block[0] = number + 1
 
-    def _block(self, out: Pointer, left: Pointer, right: Pointer, spans: Sequence[tuple[Value, Value]]) -> None:
-        (first_row, last_row), (first_column, last_column), (first_depth, last_depth) = spans
-        columns = last_column - first_column
+    def _piece(
+        self, out: Pointer, left: Pointer, right: Pointer, spans: Sequence[tuple[Value, Value]], packs: Value
+    ) -> None:
+        (first_row, block_end), (first_column, last_column), (first_depth, last_depth) = spans
+        last_row, columns = smaller(first_row + self.piece_rows, block_end), last_column - first_column
         self.columns.tabulate(first_column, columns, [self.out_columns, self.right_columns])
         odd = columns % self.tile.lanes
         odd = select(odd <= self.tile.most_odd_columns, odd, 0)
@@ -129,7 +144,9 @@ class _Gemm:
             depth = smaller(last_depth - start, self.steps[2])
             self.depth.tabulate(start, depth, [self.left_depth, self.right_depth])
             pitch = (depth + (self.tile.lanes - 1)) & -self.tile.lanes
-            self._pack_right(right, columns, depth, pitch)
+            panels = self.panels + (start - first_depth) // self.steps[2] * self.panel_stride
+            with when(packs):
+                self._pack_right(right, panels, columns, depth, pitch)
             for column in loop(0, odd):
                 line = right + self.right_columns[columns + column]
                 for level in loop(0, depth):
@@ -137,7 +154,7 @@ class _Gemm:
             in_place = is_one_run(self.left_depth, depth)
             for group in loop(first_row, last_row, ROW_GROUP):
                 # The tables reach a group further, for prefetching.
-                self.rows.tabulate(group, smaller(last_row - group, 2 * ROW_GROUP), [self.out_rows, self.left_rows])
+                self.rows.tabulate(group, smaller(block_end - group, 2 * ROW_GROUP), [self.out_rows, self.left_rows])
                 rows = smaller(last_row - group, ROW_GROUP)
                 with when(~in_place):
                     self._pack_left(left, rows, depth)
@@ -145,7 +162,7 @@ class _Gemm:
                     lines = self._lines(left, row, rows, in_place)
                     for column in loop(0, columns, self.tile.columns):
                         upcoming = self._upcoming(left, row, column // self.tile.columns, in_place)
-                        sweep = _Sweep(lines, self.panels + column * pitch, depth, *upcoming)
+                        sweep = _Sweep(lines, panels + column * pitch, depth, *upcoming)
                         self._tile(sweep, out, row, column, columns - column, start != first_depth)
                     for column in loop(0, odd):
                         sums = _dots(lines, self.odd_columns + column * MAX_DEPTH_STEP, depth, self.tile.lanes)
@@ -165,14 +182,14 @@ class _Gemm:
         # Neighbouring rows share cache lines, but each level of the depth has its own.
         return left + self.left_rows[row + (ROW_GROUP + TILE_ROWS - 1)], self.left_depth + panel % _UNROLL
 
-    def _pack_right(self, right: Pointer, columns: Value, depth: Value, pitch: Value) -> None:
+    def _pack_right(self, right: Pointer, panels: Pointer, columns: Value, depth: Value, pitch: Value) -> None:
         """Panels of [depth, tile columns]."""
         by_column, by_depth = (self.right_columns, columns), (self.right_depth, depth)
         lines, steps = (by_column, by_depth) if self.right_along_depth else (by_depth, by_column)
         for line, step, vectors in squares(right, *lines, *steps, self.tile.lanes, self.kinds):
             column, level = (line, step) if self.right_along_depth else (step, line)
             within = column % self.tile.columns
-            corner = self.panels + ((column - within) * pitch + level * self.tile.columns + within)
+            corner = panels + ((column - within) * pitch + level * self.tile.columns + within)
             for index, vector in enumerate(transposed(vectors) if self.right_along_depth else vectors):
                 (corner + index * self.tile.columns).store(vector)
 

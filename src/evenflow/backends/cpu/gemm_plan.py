@@ -12,9 +12,11 @@ from evenflow.backends import allocator
 from evenflow.backends.contractions import dims_along, plan_in_slices, transposed
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.cpu.gemm import (
+    KEPT_PANEL_BYTES,
     MAX_COLUMN_STEP,
     MAX_DEPTH_STEP,
     PANEL_BYTES,
+    ROW_GROUP,
     TILE_ROWS,
     Blocking,
     Tile,
@@ -41,6 +43,7 @@ _SMALL_OUTPUT = 1 << 17  # elements; too few to keep many threads busy without c
 _SLICE_DEPTH = 2048
 _LOCAL_SLICE_DEPTH = 256
 _MAX_SLICES = 32
+_PIECES_PER_THREAD = 16
 
 
 def plan_contraction(contraction: Contraction) -> Launch:
@@ -109,11 +112,22 @@ def _plan(contraction: Contraction, slices: int) -> tuple[Launch, int]:
     row_step, column_step = _block(m, n, min(k, slice_depth), copies, column_limit, tile, run(depth, 0) >= depth_step)
 
     is_row_major = abs(rows[0].strides[0]) > abs(columns[0].strides[0])
-    words = [*Blocking(m, n, k, row_step, column_step, depth_step, slice_depth, volume(batch) * m * n, is_row_major)]
+    blocks = copies * -(-m // row_step) * -(-n // column_step)
+    panel_stride = even_step(column_step, column_step, tile.columns) * even_step(depth_step, depth_step, tile.lanes)
+    fits = -(-slice_depth // depth_step) * panel_stride * dtype.itemsize <= KEPT_PANEL_BYTES
+    piece_rows = _piece_rows(row_step, blocks) if fits else row_step
+    sizes = m, n, k, row_step, column_step, depth_step, slice_depth, volume(batch) * m * n
+    words = [*Blocking(*sizes, piece_rows, panel_stride * (piece_rows < row_step), is_row_major)]
     words += [*index_words(batch, 3), *index_words(rows, 2), *index_words(columns, 2), *index_words(depth, 2)]
     kernel = compiled(write_gemm, dtype, left_along_depth, right_along_depth)
-    pieces = copies * -(-m // row_step) * -(-n // column_step)
+    pieces = blocks * -(-row_step // piece_rows)
     return launcher(kernel, [Access(dtype, ())] * 3, words, pieces, is_long=True), -(-k // slice_depth)
+
+
+def _piece_rows(row_step: int, blocks: int) -> int:
+    threads = get_num_threads()
+    parts = min(_PIECES_PER_THREAD * threads // blocks, row_step // ROW_GROUP)
+    return even_step(row_step, -(-row_step // parts), ROW_GROUP) if threads > 1 and parts > 1 else row_step
 
 
 def _depth_step(depth: int, run: int, limit: int) -> int:
@@ -126,7 +140,7 @@ def _depth_step(depth: int, run: int, limit: int) -> int:
 
 
 def _block(m: int, n: int, k: int, copies: int, column_limit: int, tile: Tile, left_in_place: bool) -> tuple[int, int]:
-    """The rows and columns of a piece. Small pieces share out evenly, and large ones pack less."""
+    """The rows and columns of a block. Small blocks share out evenly, and large ones pack less."""
     threads = get_num_threads()
 
     def cost(rows: int, columns: int) -> float:

@@ -27,7 +27,7 @@ from evenflow.backends.cpu.builder import (
 )
 from evenflow.backends.cpu.compiler import compiled
 from evenflow.backends.interface import Access, Launch, Source
-from evenflow.core.dtypes import float64, int64, uint8
+from evenflow.core.dtypes import float64, int64
 
 MAX_OPERANDS = 96
 _METH_FASTCALL = 0x80
@@ -54,7 +54,7 @@ class Kernel:
 
     def __init__(self, operands: Value, parameters: Value, first: Value, last: Value, scratch: Value) -> None:
         self.operands = Pointer.at(operands)
-        self.scratch = Pointer.at((scratch + 63) & -64, uint8)
+        self.scratch = pool.aligned_scratch(scratch)
         self.faults = Variable(0)
         self._cursor, self._first, self._last = Pointer.at(parameters), first, last
 
@@ -172,7 +172,7 @@ def _run_alone(job: pool.Job) -> Value:
     scratch, result = pool.allocate_scratch(), Variable(0)
     for allocated in branches(scratch != 0):
         if allocated:
-            result.value = _without_gil(lambda: job.run(literal(0), job.pieces, scratch))
+            result.value = _without_gil(lambda: job.run(literal(0), job.pieces, pool.fresh_scratch(scratch)))
             call("PyMem_RawFree", None, scratch)
         else:
             call("PyErr_NoMemory", int64)

@@ -31,7 +31,7 @@ from evenflow.backends.cpu.builder import (
     while_,
 )
 from evenflow.core import system
-from evenflow.core.dtypes import bool_, int32, int64
+from evenflow.core.dtypes import bool_, int32, int64, uint8
 
 SCRATCH_BYTES = 2 << 20  # private to a thread while it runs a kernel
 _SPINS_BEFORE_SLEEP = 200_000  # a few milliseconds: waking a thread costs more than most waits between two ops
@@ -107,6 +107,16 @@ def allocate_scratch() -> Value:
     return call("PyMem_RawMalloc", int64, SCRATCH_BYTES + 64)
 
 
+def aligned_scratch(scratch: Value) -> Pointer:
+    return Pointer.at((scratch + 63) & -64, uint8)
+
+
+def fresh_scratch(scratch: Value) -> Value:
+    """A kernel may leave things in scratch for its next piece. The first word is 0 when a job begins."""
+    aligned_scratch(scratch).to(int64).store(0)
+    return scratch
+
+
 def try_to_reserve(pool: Pointer) -> Value:
     """Whether the pool is now this caller's. Call it with the GIL."""
     free = (pool[_State.BUSY] == 0) & (pool[_State.STARTED] > 0)
@@ -126,6 +136,8 @@ def run(pool: Pointer, job: Job) -> Value:
         pool[_State.JOB + offset] = word
     runs = (job.pieces + job.run_length - 1) // job.run_length
     pool[_State.FAULTS], pool[_State.UNFINISHED] = 0, runs
+    for number in loop(0, pool[_State.STARTED]):
+        fresh_scratch(_seat(pool, number)[_Seat.SCRATCH])
     shares = smaller(smaller(pool[_State.STARTED], _thread_count(pool)), runs)
     for number in loop(0, shares):
         seat, end = _seat(pool, number), (number + 1) * runs // shares
