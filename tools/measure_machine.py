@@ -68,6 +68,7 @@ def peak_gflops():
 
 
 def output_of(code, **environment):
+    environment["PYTHONDONTWRITEBYTECODE"] = ""  # an installed package has its bytecode
     return subprocess.check_output([sys.executable, "-c", code], env=os.environ | environment, text=True).strip()
 
 

@@ -31,3 +31,17 @@ def test_a_long_search(device, side):
     line, values = np.sort(rng.integers(0, 5000, 10_001)), rng.integers(-9, 5009, 100_003)
     found = evenflow.searchsorted(*(evenflow.tensor(each, device=device) for each in (line, values)), side=side)
     np.testing.assert_array_equal(found.cpu().numpy(), np.searchsorted(line, values, side))
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int64", "float32", "bfloat16", "float64"])
+@pytest.mark.parametrize("largest", [True, False])
+def test_the_top_few_of_long_lines_are_the_start_of_their_sort(dtype, largest):
+    evenflow.manual_seed(0)
+    lines = (evenflow.randn(6, 3001) * 40 + 128).clamp(0, 255).to(getattr(evenflow, dtype))
+    lines[1], lines[2, -1] = lines[1].sort().values, 255 * largest
+    if lines.is_floating_point():
+        lines[3, [0, 77, 3000]], lines[4, :50] = float("nan"), float("nan")
+    for given, dim in ((lines, 1), (lines.T, 0), (lines[:3].view(3, 1, -1), 2), (lines[3], 0), (lines * 0, 1)):
+        for count in (2, 9):
+            wanted = given.argsort(dim=dim, descending=largest).narrow(dim, 0, count)
+            assert given.topk(count, dim, largest).indices.tolist() == wanted.tolist()
