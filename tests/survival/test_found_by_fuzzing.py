@@ -61,3 +61,11 @@ def test_an_expanded_tensor_may_be_copied_to_itself(device):
         return x.copy_(x)
 
     assert agree(program)
+
+
+def test_an_expanded_operand_that_is_converted_decides_the_layout():
+    def program(torch):
+        a, b = torch.ones(3, 3).expand(2, 3, 3), torch.ones(3, 2, 3, dtype=torch.float64).permute(1, 0, 2)
+        return a + b, b + a, a > b, a + b.float(), a.long() / b.float(), torch.where(b > 0, a, b)
+
+    assert agree(program)

@@ -10,7 +10,7 @@ from evenflow.backends import backend_of
 from evenflow.backends.interface import Buffer, Launch
 from evenflow.core.checking import CHECKING
 from evenflow.core.devices import CPU
-from evenflow.core.meta import Meta, pointwise_meta
+from evenflow.core.meta import Meta, meta_like, pointwise_meta
 from evenflow.core.promotion import Promotion
 from evenflow.core.scalars import Number, as_number, carried, fitted
 from evenflow.engine import plans
@@ -191,9 +191,15 @@ class Pointwise:
         return tuple(operands)
 
     def _plan(self, kinds: Sequence[Any]) -> Plan:
-        tensors = [kind for kind in kinds if isinstance(kind, Meta)]
+        types = self.typing.resolve(kinds)
+        # PyTorch converts an operand by copying it, and the result follows the layout of that copy.
+        tensors = [
+            kind if kind.dtype in (entry, types.promoted) else meta_like(kind)
+            for kind, entry in zip(kinds, types.entries, strict=True)
+            if isinstance(kind, Meta)
+        ]
         device = device_of(self.name, tensors) if tensors else CPU
-        meta = pointwise_meta(self.name, self.typing.resolve(kinds).result, tensors, device)
+        meta = pointwise_meta(self.name, types.result, tensors, device)
         return Plan(self._launch(meta, kinds), meta, backend_of(device).allocator(meta.nbytes))
 
     def _plan_into(self, name: str, target: Any, *kinds: Any) -> PlanInto:
