@@ -6,7 +6,8 @@ import pytest
 from harness import INTEGERS
 
 import evenflow as torch
-from evenflow.engine import pointwise, tensor as tensors
+from evenflow.engine import tensor as tensors
+from evenflow.engine.dispatch import pointwise
 
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 

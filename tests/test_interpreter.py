@@ -18,7 +18,7 @@ import pytest
 import evenflow as torch
 from evenflow import nn
 
-NEEDING_EXTRAS = ("evenflow.backends.", "evenflow.distributed.", "evenflow.utils.tensorboard", "evenflow.__main__")
+NEEDING_EXTRAS = ("evenflow.runtime.", "evenflow.distributed.", "evenflow.utils.tensorboard", "evenflow.__main__")
 
 
 def test_each_module_imports():

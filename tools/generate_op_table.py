@@ -8,7 +8,7 @@ from pathlib import Path
 
 import evenflow  # noqa: F401  (it fills the registry)
 from evenflow.core import dtypes
-from evenflow.engine.registry import DECLARATIONS, Form
+from evenflow.engine.dispatch.registry import DECLARATIONS, Form
 
 PAGE = Path(__file__).parents[1] / "docs/ops.md"
 INTRODUCTION = """# Ops
@@ -44,7 +44,7 @@ def page():
     families = defaultdict(lambda: defaultdict(list))
     for declaration in DECLARATIONS.values():
         if not declaration.name.startswith("_"):
-            family = declaration.source.__module__.rpartition(".")[2].replace("_", " ")
+            family = ": ".join(declaration.source.__module__.split(".")[2:]).replace("_", " ")
             forms = " ".join(label for form, label in FORMS.items() if form & declaration.forms)
             families[family][described(declaration.accepts), forms] += [declaration.name, *declaration.aliases]
     rows = [

@@ -14,7 +14,7 @@ import typing
 from pathlib import Path
 
 import evenflow
-from evenflow.engine.registry import DECLARATIONS, PUBLISHED, Form
+from evenflow.engine.dispatch.registry import DECLARATIONS, PUBLISHED, Form
 
 PACKAGE = Path(evenflow.__file__).parent
 FILES = {
@@ -94,7 +94,7 @@ class Stub:
         self.lines += [f"{'    ' * self.is_class}{line}" for line in (decorator, f"def {header}: {body}") if line]
 
     def text(self):
-        opening = ["from evenflow.backends.interface import Strided", "class TensorMethods(Strided):"] * self.is_class
+        opening = ["from evenflow.runtime.interface import Strided", "class TensorMethods(Strided):"] * self.is_class
         return "\n".join([HEADER, *sorted(self.imports), *opening, *self.lines, ""])
 
 

@@ -10,11 +10,11 @@ import tempfile
 import time
 
 import evenflow
-from evenflow.backends.cpu.builder import Variable, literal, loop, multiply_add, target
-from evenflow.backends.cpu.compiler import compiled
-from evenflow.backends.cpu.launcher import define_kernel, launcher
-from evenflow.backends.cpu.target import host
 from evenflow.core.dtypes import float32, int64
+from evenflow.runtime.cpu.builder import Variable, literal, loop, multiply_add, target
+from evenflow.runtime.cpu.compiler import compiled
+from evenflow.runtime.cpu.launcher import define_kernel, launcher
+from evenflow.runtime.cpu.target import host
 
 CHAINS, STEPS, PIECES = 12, 1 << 20, 64
 
@@ -28,7 +28,7 @@ print(time.perf_counter() - start)
 
 FIRST_STEP = """
 import time, evenflow
-from evenflow.backends.cpu import compiler
+from evenflow.runtime.cpu import compiler
 from evenflow.bench.cases import SUITES
 times, machine_code = [], compiler.machine_code
 def timed(*arguments):

@@ -3,55 +3,58 @@
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
-from evenflow import ops as _ops  # noqa: F401  (it fills the registry, which the namespaces below read)
+from evenflow import operators as _operators  # noqa: F401  (it fills the registry, which the namespaces below read)
 
 # isort: split
 from evenflow import (
+    _moved,
     autograd as autograd,
+    backends as backends,
     linalg as linalg,
     optim as optim,
     random as random,
+    return_types as return_types,
     special as special,
     version as _version,
 )
 from evenflow._functions import *  # noqa: F403
 from evenflow.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
-from evenflow.backends.threads import (
-    get_num_interop_threads as get_num_interop_threads,
-    get_num_threads as get_num_threads,
-    set_num_interop_threads as set_num_interop_threads,
-    set_num_threads as set_num_threads,
-)
-from evenflow.backends.vendors import (
+from evenflow.core import devices as _devices, dtypes as _dtypes, strides as _strides
+from evenflow.core.checking import CheckError as CheckError
+from evenflow.core.dtypes import finfo as finfo, iinfo as iinfo
+from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
+from evenflow.core.promotion import can_cast as can_cast, promote_types as promote_types
+from evenflow.core.settings import (
     are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
     get_float32_matmul_precision as get_float32_matmul_precision,
     set_float32_matmul_precision as set_float32_matmul_precision,
     use_deterministic_algorithms as use_deterministic_algorithms,
 )
-from evenflow.core import devices as _devices, dtypes as _dtypes, strides as _strides
-from evenflow.core.checking import CheckError as CheckError
-from evenflow.core.dtypes import finfo as finfo, iinfo as iinfo
-from evenflow.core.namespaces import serve_lazily as _serve_lazily
-from evenflow.core.promotion import can_cast as can_cast, promote_types as promote_types
 from evenflow.core.shapes import Size as Size
-from evenflow.engine.check_mode import checked as checked
-from evenflow.engine.generator import Generator as Generator, default_generator as default_generator
-from evenflow.engine.grad_mode import (
+from evenflow.engine.autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
     is_grad_enabled as is_grad_enabled,
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
+from evenflow.engine.dispatch.checked_mode import checked as checked
+from evenflow.engine.generator import Generator as Generator, default_generator as default_generator
 from evenflow.engine.tensor import Tensor as Tensor
-from evenflow.ops.legacy import legacy_type as _legacy_type, typename as typename
-from evenflow.ops.storage import UntypedStorage as UntypedStorage
+from evenflow.operators.creation.storage import UntypedStorage as UntypedStorage
+from evenflow.operators.shape.legacy_types import legacy_type as _legacy_type, typename as typename
 from evenflow.random import (
     get_rng_state as get_rng_state,
     initial_seed as initial_seed,
     manual_seed as manual_seed,
     seed as seed,
     set_rng_state as set_rng_state,
+)
+from evenflow.runtime.shared.threads import (
+    get_num_interop_threads as get_num_interop_threads,
+    get_num_threads as get_num_threads,
+    set_num_interop_threads as set_num_interop_threads,
+    set_num_threads as set_num_threads,
 )
 
 if _typing.TYPE_CHECKING:
@@ -109,3 +112,6 @@ contiguous_format = memory_format.contiguous_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 preserve_format = memory_format.preserve_format
+
+_adopt_exports(__name__)
+_moved.install()

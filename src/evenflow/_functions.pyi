@@ -5,21 +5,21 @@ import typing
 from collections.abc import Sequence
 from typing import Any, Literal, Unpack
 
-from evenflow.backends.interface import Array
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims, Size
 from evenflow.core.strides import MemoryFormat
+from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.generator import Generator
-from evenflow.engine.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.counting import Histogram
-from evenflow.ops.creation import Options, Sizes
-from evenflow.ops.extremes import Bounds, Selection
-from evenflow.ops.float_parts import Frexp
-from evenflow.ops.vector_norms import Order
-from evenflow.ops.windows import Ints
+from evenflow.operators.creation.factories import Options, Sizes
+from evenflow.operators.linalg.norms import Order
+from evenflow.operators.nn.sliding_windows import Ints
+from evenflow.operators.pointwise.float_parts import Frexp
+from evenflow.operators.reductions.counting import Histogram
+from evenflow.operators.reductions.extremes import Bounds, Selection
+from evenflow.runtime.interface import Array
 
 def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The magnitude. The lowest value of a signed integer dtype is its own."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import functools
 
-from evenflow.backends import backend_of, gpu_count, gpus, usable
 from evenflow.core import devices
 from evenflow.core.devices import GPU_TYPES, Device, DeviceLike
 from evenflow.core.namespaces import serve_lazily
+from evenflow.runtime import backend_of, gpu_count, gpus, usable
 
 
 @functools.cache

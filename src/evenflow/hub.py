@@ -15,7 +15,7 @@ from evenflow.core.files import replacing
 from evenflow.core.namespaces import serve_lazily
 
 if TYPE_CHECKING:
-    from evenflow.serialization.loading import MapLocation
+    from evenflow.serialization._loading import MapLocation
 
 _SILENCE_LIMIT_SECONDS = 60
 _chosen_dir: str | None = None

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Dims
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.vector_norms import Order
+from evenflow.operators.linalg.norms import Order
 
 def cross(input: Tensor, other: Tensor, *, dim: builtins.int = ...) -> Tensor:
     """The cross products of the 3-vectors along a dimension. The other dimensions broadcast."""

@@ -5,7 +5,7 @@ import builtins
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims
-from evenflow.engine.pointwise import TensorOrNumber
+from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
 
 def digamma(input: Tensor | Number) -> Tensor:

@@ -11,7 +11,7 @@ from evenflow.core import dtypes
 from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import CARRIERS, as_number
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.construction import tensor
+from evenflow.operators.creation.from_data import tensor
 
 __all__ = ["assert_close"]
 

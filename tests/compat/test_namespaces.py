@@ -5,6 +5,7 @@ import importlib
 
 import pytest
 from harness import agree
+from processes import output_of
 
 import evenflow
 
@@ -56,3 +57,20 @@ def test_summary_writer_takes_tensors(tmp_path):
 def test_the_upper_layers_say_what_they_lack(namespace):
     with pytest.raises(AttributeError, match=f"evenflow lacks `torch.{namespace}.Absent`"):
         importlib.import_module(f"evenflow.{namespace}").Absent  # noqa: B018
+
+
+def test_the_redirect_hides_internal_packages():
+    code = """if True:
+        import importlib, evenflow.cli, evenflow.compat
+        evenflow.compat.redirect()
+        import torch, torch.backends.cpu
+        for name in "cli core engine formula fusion operators runtime _moved ops.pickling utils.data._pool".split():
+            try:
+                importlib.import_module(f"torch.{name}")
+            except ModuleNotFoundError:
+                assert name == "_moved" or not hasattr(torch, name), name
+            else:
+                print(name)
+        print(*(name for name in vars(torch.backends.cpu) if name[0] != "_"))
+    """
+    assert output_of("-c", code).split() == ["get_cpu_capability"]

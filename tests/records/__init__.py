@@ -1,10 +1,11 @@
-"""One record for each declared op. A module here lists those of the `evenflow.ops` module of its name."""
+"""One record for each declared op. A module here lists those of the `evenflow.operators` module of its name."""
 
 import importlib
 import pkgutil
 
 RECORDS = [
     record
-    for module in pkgutil.iter_modules(__path__)
-    for record in importlib.import_module(f"{__name__}.{module.name}").RECORDS
+    for module in pkgutil.walk_packages(__path__, f"{__name__}.")
+    if not module.ispkg
+    for record in importlib.import_module(module.name).RECORDS
 ]

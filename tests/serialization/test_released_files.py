@@ -1,13 +1,27 @@
-"""Files that commit f2dbbc2 wrote must open for ever. Add to `released/`, and never write a file there anew."""
+"""Files that a release wrote must open for ever. Add to `released/`, and never write a file there anew.
 
+Commit f2dbbc2 wrote those in the folder itself, and commit 64f1f86 those in the folder of that name.
+"""
+
+import functools
+import importlib
+import io
 import pickle
+import pickletools
 from pathlib import Path
 
 import pytest
+from stored_hooks import double_output
 
 import evenflow as torch
+from evenflow.core.namespaces import is_internal
 
 FOLDER = Path(__file__).with_name("released")
+LOADERS = {
+    "plain.pickle": lambda path: pickle.loads(path.read_bytes()),
+    "zip.ckpt": functools.partial(torch.load, weights_only=False),
+    "legacy.ckpt": functools.partial(torch.load, weights_only=False),
+}
 
 
 def state():
@@ -30,3 +44,71 @@ def test_a_plain_pickle():
 def test_a_whole_module():
     layer = torch.load(FOLDER / "module.ckpt", weights_only=False)
     assert layer(torch.tensor([3.0, 4.0])).tolist() == [12]
+
+
+def training_run():
+    """What the files of 64f1f86 hold, one step into training."""
+    torch.manual_seed(0)
+    nn = torch.nn
+    model = nn.Sequential(nn.Conv1d(2, 2, 3, padding=1), nn.BatchNorm1d(2), nn.TransformerEncoderLayer(4, 2, 4, 0.0))
+    model[0].register_forward_hook(double_output)
+    optimizer = torch.optim.RMSprop(model.parameters(), 0.01, eps=0.1)
+    values = torch.arange(16.0).sin().view(2, 2, 4)
+    run = {
+        "model": model,
+        "optimizer": optimizer,
+        "scheduler": torch.optim.lr_scheduler.StepLR(optimizer, 1, 0.5),
+        "loader": torch.utils.data.DataLoader(torch.utils.data.TensorDataset(values), 2),
+        "generator": torch.Generator().manual_seed(3),
+        "others": (torch.int16, torch.device("cpu"), values.shape, torch.channels_last, torch.strided, values.max(0)),
+    }
+    step(run)
+    return run
+
+
+def step(run):
+    ((batch,),) = run["loader"]
+    run["optimizer"].zero_grad()
+    loss = run["model"](batch + torch.rand(4, generator=run["generator"]))[..., 0].square().mean()
+    loss.backward()
+    run["optimizer"].step()
+    run["scheduler"].step()
+    return loss.item()
+
+
+@pytest.mark.parametrize("name", LOADERS)
+def test_training_resumes(name):
+    stored, fresh = LOADERS[name](FOLDER / "64f1f86" / name), training_run()
+    assert repr(stored["others"]) == repr(fresh["others"])
+    assert [step(stored) for _ in range(3)] == pytest.approx([step(fresh) for _ in range(3)], rel=1e-4)
+
+
+def test_an_old_name_can_be_trusted():
+    with torch.serialization.safe_globals([torch.utils.data.default_collate]):
+        assert torch.load(FOLDER / "64f1f86/function.ckpt") is torch.utils.data.default_collate
+
+
+def released_names():
+    """Each public class and function that 64f1f86 could pickle: its path, and the module and name that were stored."""
+    lines = (FOLDER / "64f1f86/names.txt").read_text().splitlines()
+    for path, module, name in map(str.split, lines):
+        owner, _, member = path.rpartition(".")
+        yield getattr(importlib.import_module(owner), member), module, name
+
+
+def test_every_stored_name_is_found():
+    names = list(released_names())
+    assert len(names) > 500
+    for value, module, name in names:
+        assert pickle.loads(f"c{module}\n{name}\n.".encode()) is value, (module, name)
+
+
+def modules_named(value):
+    instructions = pickletools.genops(io.BytesIO(pickle.dumps(value, 2)))
+    return {argument.split()[0] for opcode, argument, _ in instructions if opcode.name == "GLOBAL"}
+
+
+def test_new_pickles_name_only_public_modules():
+    modules = modules_named([training_run(), [value for value, _, _ in released_names()]])
+    assert "evenflow.nn.functional" in modules
+    assert sorted(filter(is_internal, modules)) == []

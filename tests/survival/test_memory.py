@@ -13,7 +13,7 @@ MEASURE = """
 import gc, sys
 import evenflow as torch
 from evenflow import nn
-from evenflow.backends.cpu import compiler
+from evenflow.runtime.cpu import compiler
 from evenflow.nn import functional as F
 
 def report_growth(step, warm_up, count):
@@ -76,7 +76,7 @@ def test_each_family_of_ops_forgets_old_shapes():
         import functools, numpy
         original = functools.lru_cache
         functools.lru_cache = lambda maxsize=128, **options: original(maxsize and 8, **options)
-        from evenflow.backends import allocator
+        from evenflow.runtime import allocator
         from evenflow.engine import plans
         plans._LIMIT, allocator._IDLE_ALLOWANCE, functools.lru_cache = 1, 0, original
     """

@@ -1,4 +1,4 @@
-"""Turning autocast on and off. `engine/autocast.py` has the rules."""
+"""Turning autocast on and off. `engine/dispatch/autocast.py` has the rules."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ import functools
 import warnings
 from typing import Self
 
-from evenflow.backends import usable
 from evenflow.core import dtypes
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
-from evenflow.engine.autocast import AUTOCAST
+from evenflow.engine.dispatch.autocast import AUTOCAST
+from evenflow.runtime import usable
 
 
 @functools.cache

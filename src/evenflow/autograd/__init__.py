@@ -8,9 +8,9 @@ from evenflow.autograd.anomaly_mode import (
 from evenflow.autograd.function import Function as Function
 from evenflow.autograd.gradcheck import gradcheck as gradcheck, gradgradcheck as gradgradcheck
 from evenflow.autograd.variable import Variable as Variable
-from evenflow.core.namespaces import serve_lazily as _serve_lazily
-from evenflow.engine.backward import backward as backward, grad as grad
-from evenflow.engine.grad_mode import (
+from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
+from evenflow.engine.autograd.backward import backward as backward, grad as grad
+from evenflow.engine.autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
     no_grad as no_grad,
@@ -18,3 +18,5 @@ from evenflow.engine.grad_mode import (
 )
 
 _serve_lazily(__name__)
+
+_adopt_exports(__name__)

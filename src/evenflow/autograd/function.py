@@ -10,9 +10,9 @@ from typing import Any
 
 from evenflow.core.containers import as_tuple
 from evenflow.core.meta import Meta
-from evenflow.engine.derivatives import differentiable
-from evenflow.engine.grad_mode import MODE, GradMode
-from evenflow.engine.graph import (
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE, GradMode
+from evenflow.engine.autograd.graph import (
     Grads,
     Leaf,
     Node,
@@ -22,7 +22,7 @@ from evenflow.engine.graph import (
     rewrite_history,
     set_history,
 )
-from evenflow.engine.registry import require_tensor
+from evenflow.engine.dispatch.registry import require_tensor
 from evenflow.engine.tensor import Tensor, view_of
 
 

@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflow.core.containers import as_tuple
-from evenflow.engine.backward import grad
-from evenflow.engine.grad_mode import GradMode
+from evenflow.engine.autograd.backward import grad
+from evenflow.engine.autograd.grad_mode import GradMode
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.joining import stack
+from evenflow.operators.shape.joining import stack
 
 Tensors = Tensor | tuple[Tensor, ...]
 

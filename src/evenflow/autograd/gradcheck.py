@@ -11,7 +11,8 @@ import numpy as np
 
 from evenflow.autograd.functional import jacobian_blocks
 from evenflow.core import dtypes
-from evenflow.engine.backward import grad
+from evenflow.core.containers import as_tuple
+from evenflow.engine.autograd.backward import grad
 from evenflow.engine.tensor import Tensor
 
 
@@ -20,11 +21,7 @@ class GradcheckError(RuntimeError):
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    return [each for each in _spread(values) if isinstance(each, Tensor) and each.dtype.is_floating_point]
-
-
-def _spread(values: Any) -> tuple[Any, ...]:
-    return tuple(values) if isinstance(values, tuple | list) else (values,)
+    return [each for each in as_tuple(values, Tensor) if isinstance(each, Tensor) and each.dtype.is_floating_point]
 
 
 def _variables(arguments: Sequence[Any]) -> list[Tensor]:
@@ -70,7 +67,7 @@ def gradcheck(
     """
     if check_batched_grad or check_forward_ad:
         raise NotImplementedError("gradcheck: there are no batched or forward-mode gradients; leave those checks off")
-    arguments = _spread(inputs)
+    arguments = as_tuple(inputs, Tensor)
     if not (variables := _variables(arguments)):
         raise ValueError("gradcheck: no input requires grad; at least one must")
     if any(variable.dtype is not dtypes.float64 for variable in variables):
@@ -102,7 +99,7 @@ def gradcheck(
 
 def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = None, **options: Any) -> bool:
     """`gradcheck` of the gradients of `func`, by its inputs and by `grad_outputs`. The options are `gradcheck`'s."""
-    arguments = _spread(inputs)
+    arguments = as_tuple(inputs, Tensor)
 
     def differentiable_outputs(*given: Any) -> list[Tensor]:
         return _variables([func(*given)])
@@ -118,4 +115,4 @@ def gradgradcheck(func: Callable[..., Any], inputs: Any, grad_outputs: Any = Non
         own, seeds = given[: len(arguments)], given[len(arguments) :]
         return grad(differentiable_outputs(*own), _variables(own), seeds, create_graph=True, allow_unused=True)
 
-    return gradcheck(gradients, (*arguments, *_spread(grad_outputs)), **options)
+    return gradcheck(gradients, (*arguments, *as_tuple(grad_outputs, Tensor)), **options)

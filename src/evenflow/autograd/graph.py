@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from evenflow.engine.grad_mode import MODE
-from evenflow.engine.graph import Node as Node
+from evenflow.core.namespaces import adopt_exports as _adopt_exports
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.autograd.graph import Node as Node
 from evenflow.engine.tensor import Tensor
 
 
@@ -33,3 +34,6 @@ class save_on_cpu(saved_tensors_hooks):
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         super().__init__(lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1]))
+
+
+_adopt_exports(__name__)

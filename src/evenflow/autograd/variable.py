@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenflow.engine.registry import require_tensor
+from evenflow.engine.dispatch.registry import require_tensor
 from evenflow.engine.tensor import Tensor
 
 

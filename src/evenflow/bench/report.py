@@ -10,10 +10,10 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from evenflow.backends import gpus
 from evenflow.bench.comparison import Row, Timing
 from evenflow.core.devices import GPU_TYPES
 from evenflow.core.system import processor_name
+from evenflow.runtime import gpus
 
 ALONE = "PyTorch is not installed, so these are evenflow's times alone."
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import sys
 
-from evenflow.backends import NAMES, usable
+from evenflow.runtime import NAMES, usable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

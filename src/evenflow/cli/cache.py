@@ -6,8 +6,8 @@ import argparse
 import sys
 from pathlib import Path
 
-from evenflow.backends import disk_cache
 from evenflow.core import system
+from evenflow.runtime.shared import disk_cache
 
 
 def _clear(folder: Path, entries: list[Path]) -> str:

@@ -6,10 +6,11 @@ import argparse
 import contextlib
 from collections.abc import Iterator
 
-from evenflow.backends import backend_of, disk_cache, gpus
-from evenflow.backends.threads import get_num_threads
 from evenflow.core.devices import CPU, GPU_TYPES, Device
 from evenflow.core.system import processor_name
+from evenflow.runtime import backend_of, gpus
+from evenflow.runtime.shared import disk_cache
+from evenflow.runtime.shared.threads import get_num_threads
 from evenflow.version import __version__
 
 
@@ -42,7 +43,7 @@ def _entries() -> Iterator[tuple[str, str]]:
 def _code_generation() -> str:
     if backend_of(CPU) is backend_of(Device("numpy")):
         return "computing with NumPy"
-    from evenflow.backends.cpu.target import host
+    from evenflow.runtime.cpu.target import host
 
     return f"{get_num_threads()} threads, {8 * host().vector_bytes}-bit vectors"
 

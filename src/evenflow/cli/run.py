@@ -12,11 +12,11 @@ from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import NoReturn
 
-from evenflow.backends import NAMES
 from evenflow.compat import redirect
 from evenflow.core.namespaces import lacks
-from evenflow.distributed import job
+from evenflow.distributed import _job
 from evenflow.engine.tensor import Tensor
+from evenflow.runtime import NAMES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -51,10 +51,10 @@ def execute(arguments: argparse.Namespace) -> int:
             error.add_note(lacks(missing))
         error.__traceback__ = _from_program(error.__traceback__)
         sys.excepthook(type(error), error, error.__traceback__)
-        job.fail(1)  # the program may have replaced the hook that does so
+        _job.fail(1)  # the program may have replaced the hook that does so
         return 1
     except SystemExit as leaving:
-        job.exit_with(leaving)
+        _job.exit_with(leaving)
     return 0
 
 
@@ -63,7 +63,7 @@ def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
     options = ["--checked"] * arguments.checked + ["-m"] * arguments.is_module
     options += ["--device", arguments.device] if arguments.device else []
     try:
-        command, environment = job.launch_command(
+        command, environment = _job.launch_command(
             "--nproc", arguments.nproc, ["-m", "evenflow", "run", *options, *arguments.program]
         )
     except (RuntimeError, ValueError) as error:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import importlib
-import importlib.util
 import json
 import os
 import sys
@@ -15,11 +14,12 @@ from types import ModuleType
 import evenflow
 from evenflow.compat import shims
 from evenflow.core.devices import DeviceLike
-from evenflow.core.namespaces import lacks
+from evenflow.core.namespaces import INTERNAL_PACKAGES, is_public_module, lacks
 
 # A new process inherits no import hook, only the environment and, from `multiprocessing`, the module search path.
 _STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
 _OPTIONS_VARIABLE = "EVENFLOW_REDIRECT"
+_OWN_TOOLS = ("evenflow.compat", "evenflow.parity")  # public, but no part of PyTorch
 
 _modes = contextlib.ExitStack()
 
@@ -30,7 +30,8 @@ class _Aliases:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if not name.startswith("torch."):
             return None
-        if not importlib.util.find_spec(_own_name(name)):
+        own = _own_name(name)
+        if own in _OWN_TOOLS or own.rpartition(".")[0] not in sys.modules or not is_public_module(own):
             raise ModuleNotFoundError(lacks(name), name=name)
         return ModuleSpec(name, self)  # type: ignore[arg-type]  # `importlib.abc.Loader` is slow to import
 
@@ -62,6 +63,9 @@ def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None
     if "torch" in sys.modules:
         return
     sys.modules["torch"] = evenflow
+    # Python binds each imported package to its parent, which is now `torch` too.
+    for package in INTERNAL_PACKAGES:
+        vars(evenflow).pop(package, None)
     sys.meta_path.insert(0, _Aliases())
     shims.install()
     if _STARTUP_FOLDER not in sys.path:

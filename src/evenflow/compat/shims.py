@@ -14,12 +14,12 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import module_from_spec
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any
 
 import evenflow
 from evenflow.compat import pytree
 from evenflow.compat.placeholders import Lacking, lacking_class
-from evenflow.core.namespaces import lacks, serve_lazily
+from evenflow.core.namespaces import serve_lazily
 from evenflow.version import Version, __version__
 
 PYTORCH_RELEASE = "2.13.0"
@@ -35,10 +35,6 @@ def _unchanged(function: object) -> object:
 
 def _marker(*args: object, **kwargs: object) -> Callable[[object], object]:
     return _unchanged
-
-
-def _load_library(path: str) -> NoReturn:
-    raise OSError(f"cannot load {path}: {lacks('torch.ops.load_library')}")
 
 
 def _progress_bar(*args: Any, **kwargs: Any) -> Any:
@@ -73,8 +69,6 @@ def _members_by_module() -> dict[str, dict[str, object]]:
         "_inductor.config": {"triton": SimpleNamespace()},
         "ao": {},
         "ao.quantization": _lacking("ao.quantization.", "DeQuantStub QuantStub"),
-        # torchvision asks this to learn whether `interpolate` takes uint8, and ours gives that build's answers.
-        "backends.cpu": {"get_cpu_capability": lambda: "AVX2"},
         "fx": {"wrap": _unchanged, **_lacking("fx.", "Graph GraphModule Tracer")},
         "fx.graph_module": _lacking("fx.graph_module.", "_CodeOnlyModule _copy_attr _USER_PRESERVED_ATTRIBUTES_KEY"),
         "fx.node": _lacking("fx.node.", "Node Target"),
@@ -85,7 +79,7 @@ def _members_by_module() -> dict[str, dict[str, object]]:
         "onnx": {"register_custom_op_symbolic": _ignored, "is_in_onnx_export": lambda: False},
         "onnx.symbolic_helper": {"parse_args": _marker},
         "onnx.symbolic_opset11": {},
-        "ops": {"load_library": _load_library, **_lacking("ops.", "image torchvision")},
+        "ops": _lacking("ops.", "image torchvision"),
         "types": {"_device": evenflow.device, "_dtype": evenflow.dtype, "_size": evenflow.Size},
         "utils._pytree": {
             name: getattr(pytree, name) for name in ("TreeSpec", "tree_flatten", "tree_map", "tree_unflatten")

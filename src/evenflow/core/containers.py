@@ -1,4 +1,4 @@
-"""Rebuilding a user's container around new items."""
+"""Helpers for the tuples, lists and dicts that users pass."""
 
 from __future__ import annotations
 
@@ -17,6 +17,10 @@ def with_items(container: Mapping[Any, Any] | Sequence[Any], items: list[Any]) -
     return getattr(kind, "_make", kind)(items)
 
 
-def as_tuple(value: Any) -> tuple[Any, ...]:
-    """What a function returned, as a tuple even if it is one value."""
-    return value if isinstance(value, tuple) else (value,)
+def as_tuple(value: Any, single: type | None = None) -> tuple[Any, ...]:
+    """One value or several, as a tuple.
+
+    An instance of `single` is one value, and anything else is iterated. Without `single`, only a tuple is several.
+    """
+    is_several = not isinstance(value, single) if single else isinstance(value, tuple)
+    return tuple(value) if is_several else (value,)

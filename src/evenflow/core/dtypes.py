@@ -44,8 +44,8 @@ class DType:
         # Programs parse this text, so it is PyTorch's.
         return f"torch.{self.name}"
 
-    def __reduce__(self) -> tuple[object, tuple[str]]:
-        return named, (self.name,)
+    def __reduce__(self) -> str:
+        return self.name  # stored as the global `evenflow.<name>`
 
 
 bool_ = DType("bool", 1, Category.BOOL, is_signed=False)
@@ -72,6 +72,7 @@ _OF_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: int64, float: float64}
 
 
 def named(name: str) -> DType:
+    """The function that pickles from commit 64f1f86 name for a dtype."""
     return BY_NAME[name]
 
 

@@ -2,10 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
-import importlib.util
 import sys
 from collections.abc import Sequence
+from importlib.machinery import PathFinder
+from types import FunctionType
+
+# Nothing in these is public, and the redirect does not show them as `torch.*`.
+INTERNAL_PACKAGES = frozenset({"bench", "cli", "core", "engine", "formula", "fusion", "operators", "runtime"})
+
+
+@functools.cache
+def is_internal(module: str) -> bool:
+    """Whether a module of evenflow is one that may move or change in any release."""
+    package, *parts = module.split(".")
+    if package != "evenflow" or not parts:
+        return False
+    return parts[0] in INTERNAL_PACKAGES or any(part.startswith("_") for part in parts)
+
+
+def is_public_module(name: str) -> bool:
+    """Whether evenflow has a source file for a public module of this name. Its parent must be imported."""
+    folders = vars(sys.modules[name.rpartition(".")[0]]).get("__path__")
+    return bool(folders and not is_internal(name) and PathFinder.find_spec(name, folders))
+
+
+def adopt_exports(namespace: str) -> None:
+    """Name the classes and functions that a public module takes from internal ones after the public module.
+
+    Pickle stores an object's `__module__` and `__qualname__`, so files then survive a move of the definition.
+    """
+    for name, value in vars(sys.modules[namespace]).items():
+        if isinstance(value, (type, FunctionType)) and name[0] != "_" and is_internal(value.__module__):
+            value.__module__, value.__qualname__ = namespace, name
 
 
 def lacks(name: str) -> str:
@@ -22,8 +52,7 @@ def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:
         if name in members:
             setattr(module, name, getattr(importlib.import_module(f"{namespace}.{members[name]}"), name))
             return getattr(module, name)
-        is_submodule_name = name.isidentifier() and not name.startswith("_") and "__path__" in vars(module)
-        if is_submodule_name and importlib.util.find_spec(path):
+        if name.isidentifier() and is_public_module(path):
             return importlib.import_module(path)
         raise AttributeError(lacks(path))
 

@@ -48,6 +48,11 @@ class Size(tuple[int, ...]):
         return f"torch.Size({list(self)})"
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    """The quotient, rounded up."""
+    return -(-dividend // divisor)
+
+
 def unpacked(sizes: Sequence[Any]) -> Shape:
     """The ints of a `*sizes` parameter, given one by one or as a single sequence."""
     if len(sizes) == 1 and isinstance(sizes[0], (tuple, list)):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from evenflow.core.shapes import Shape
 
@@ -25,6 +26,9 @@ class MemoryFormat(enum.Enum):
 
     __str__ = __repr__
 
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name  # stored as the global `evenflow.<name>`
+
 
 class Layout(enum.Enum):
     """How a tensor stores its elements. All tensors here are strided."""
@@ -35,6 +39,9 @@ class Layout(enum.Enum):
         return f"torch.{self.name}"
 
     __str__ = __repr__
+
+    def __reduce_ex__(self, protocol: object) -> Any:
+        return self.name  # stored as the global `evenflow.<name>`
 
 
 CHANNELS_LAST_BY_RANK = {4: MemoryFormat.channels_last, 5: MemoryFormat.channels_last_3d}

@@ -7,14 +7,14 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from evenflow import random
-from evenflow.backends import backend_of, gpu_count, usable
 from evenflow.core import devices
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.namespaces import serve_lazily
+from evenflow.runtime import backend_of, gpu_count, usable
 
 if TYPE_CHECKING:
-    from evenflow.backends.gpu.backend import GpuBackend
-    from evenflow.backends.gpu.cuda import DeviceRuntime
+    from evenflow.runtime.gpu.backend import GpuBackend
+    from evenflow.runtime.gpu.cuda import DeviceRuntime
 
 
 class _DeviceProperties(NamedTuple):

@@ -1,8 +1,8 @@
 """Training in several processes, on MPI. It needs the `mpi` extra, which `init_process_group` alone imports."""
 
-from evenflow.core.namespaces import serve_lazily as _serve_lazily
-from evenflow.distributed import job as _job
-from evenflow.distributed.collectives import (
+from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
+from evenflow.distributed import _job as _job
+from evenflow.distributed._collectives import (
     all_gather as all_gather,
     all_gather_into_tensor as all_gather_into_tensor,
     all_gather_single as all_gather_single,
@@ -11,7 +11,7 @@ from evenflow.distributed.collectives import (
     gather as gather,
     scatter as scatter,
 )
-from evenflow.distributed.groups import (
+from evenflow.distributed._groups import (
     GroupMember as GroupMember,
     ProcessGroup as ProcessGroup,
     get_backend as get_backend,
@@ -22,7 +22,7 @@ from evenflow.distributed.groups import (
     get_world_size as get_world_size,
     is_initialized as is_initialized,
 )
-from evenflow.distributed.membership import (
+from evenflow.distributed._membership import (
     Backend as Backend,
     destroy_process_group as destroy_process_group,
     get_default_backend_for_device as get_default_backend_for_device,
@@ -30,14 +30,14 @@ from evenflow.distributed.membership import (
     is_available as is_available,
     new_group as new_group,
 )
-from evenflow.distributed.messages import irecv as irecv, isend as isend, recv as recv, send as send
-from evenflow.distributed.objects import (
+from evenflow.distributed._messages import irecv as irecv, isend as isend, recv as recv, send as send
+from evenflow.distributed._objects import (
     all_gather_object as all_gather_object,
     broadcast_object_list as broadcast_object_list,
     gather_object as gather_object,
     scatter_object_list as scatter_object_list,
 )
-from evenflow.distributed.reductions import (
+from evenflow.distributed._reductions import (
     ReduceOp as ReduceOp,
     all_reduce as all_reduce,
     reduce as reduce,
@@ -45,7 +45,7 @@ from evenflow.distributed.reductions import (
     reduce_scatter_single as reduce_scatter_single,
     reduce_scatter_tensor as reduce_scatter_tensor,
 )
-from evenflow.distributed.work import Work as Work
+from evenflow.distributed._work import Work as Work
 
 group = GroupMember
 is_gloo_available = is_mpi_available = is_nccl_available = is_available
@@ -54,3 +54,5 @@ _serve_lazily(__name__)
 
 # Programs read RANK before they call anything here, and may fail before then too.
 _job.follow_launcher()
+
+_adopt_exports(__name__)

@@ -6,14 +6,14 @@ import math
 import operator
 from collections.abc import Callable, Hashable
 
-from evenflow.backends import backend_of
-from evenflow.backends.interface import Axis, Contraction
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta, meta_like
-from evenflow.engine import plans
+from evenflow.engine.dispatch import plans
 from evenflow.engine.kernels import Reduction, copy, device_of
-from evenflow.engine.tensor import Tensor, allocate, window
+from evenflow.engine.tensor import Tensor, allocate, raw_view
 from evenflow.formula.expr import Expr
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Axis, Contraction
 
 Labels = str | tuple[Hashable, ...]  # a name for each dimension, as in einsum
 
@@ -66,7 +66,7 @@ def _plan(
             right.restrided(sizes, [axis.right for axis in order]),
         )
         return lambda o, x, y: _dot.reduce(
-            summed, window(x, a, x._offset), window(y, b, y._offset), out=[window(o, target, o._offset)]
+            summed, raw_view(x, a, x._offset), raw_view(y, b, y._offset), out=[raw_view(o, target, o._offset)]
         )
     if out.dtype in dtypes.HALVES:
 

@@ -9,13 +9,13 @@ from typing import Self
 
 import numpy as np
 
-from evenflow.backends import backend_of, usable
-from evenflow.backends.interface import Array
-from evenflow.backends.ranking import first_in_order
 from evenflow.core import dtypes
 from evenflow.core.devices import CPU, Device, DeviceLike
 from evenflow.core.meta import packed_meta
-from evenflow.engine.tensor import Tensor, uploaded
+from evenflow.engine.tensor import Tensor, tensor_from_host
+from evenflow.runtime import backend_of, usable
+from evenflow.runtime.interface import Array
+from evenflow.runtime.shared.host_sort import first_in_order
 
 _DEFAULT_SEED = 67280421310721
 _WORDS = 624  # in the twister's state
@@ -57,7 +57,9 @@ class Generator:
         index, spare = state["pos"], self._spare_normal
         header = self._seed, _WORDS + 1 - index, 1, index % _WORDS
         packed = _STATE.pack(*header, *state["key"].tolist(), spare or 0.0, spare is not None)
-        return uploaded(np.frombuffer(bytearray(packed), np.uint8), packed_meta(dtypes.uint8, (_STATE.size,), CPU))
+        return tensor_from_host(
+            np.frombuffer(bytearray(packed), np.uint8), packed_meta(dtypes.uint8, (_STATE.size,), CPU)
+        )
 
     def set_state(self, new_state: Tensor) -> Self:
         """Go back to a position that `get_state` gave."""

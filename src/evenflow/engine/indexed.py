@@ -8,18 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Sequence
 
-from evenflow.backends import backend_of
-from evenflow.backends.interface import Access, Launch
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import Strides
-from evenflow.engine import plans
+from evenflow.engine.dispatch import plans
 from evenflow.engine.kernels import Kind, Operand, access, device_of, kinds_of, shape_of, skip, traced
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
 from evenflow.formula.program import Program
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Access, Launch
 
 Combine = Callable[[Expr, Expr], Expr]
 

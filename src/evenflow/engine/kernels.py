@@ -11,19 +11,20 @@ import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from evenflow.backends import backend_of
-from evenflow.backends.interface import Access, Launch, Source
 from evenflow.core import dtypes
+from evenflow.core.containers import as_tuple
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType, DTypes
 from evenflow.core.meta import Meta, packed_meta, pointwise_meta
 from evenflow.core.scalars import CARRIERS, Number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import Strides, broadcast_strides
-from evenflow.engine import plans
+from evenflow.engine.dispatch import plans
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr, Fault, constant
-from evenflow.formula.program import Fold, Formula, Program, as_tuple
+from evenflow.formula.program import Fold, Formula, Program
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Access, Launch, Source
 
 
 class Position(NamedTuple):
@@ -90,7 +91,9 @@ def traced(
     def body(*inputs: Expr) -> Sequence[Expr]:
         for value, kind in zip(inputs, kinds, strict=True):
             value.weak = isinstance(kind, type)
-        return results(as_tuple(formula(*(x.to(dtypes.float32) if x.dtype in dtypes.HALVES else x for x in inputs))))
+        return results(
+            as_tuple(formula(*(x.to(dtypes.float32) if x.dtype in dtypes.HALVES else x for x in inputs)), Expr)
+        )
 
     return Program(body, [access(kind, getattr(kind, "shape", ())).dtype for kind in kinds])
 
@@ -232,12 +235,14 @@ class Reduction(_Kernel):
         element = traced(functools.partial(self._element, **options), kinds)
         states = element.outputs
         identity = [each(dtype) if callable(each) else each for each, dtype in zip(self._identity, states, strict=True)]
-        finish = Program(lambda *state: _stored(as_tuple(self._finish(*state)), wanted, kinds), (*states, dtypes.int64))
+        finish = Program(
+            lambda *state: _stored(as_tuple(self._finish(*state), Expr), wanted, kinds), (*states, dtypes.int64)
+        )
         return Fold(element, tuple(identity), Program(self._combine, states * 2), finish)
 
     def _of_nothing(self, fold: Fold) -> list[Expr]:
         state = map(constant, (*fold.identity, 0), fold.finish.inputs)
-        return _stored(as_tuple(self._finish(*state)), fold.finish.outputs, ())
+        return _stored(as_tuple(self._finish(*state), Expr), fold.finish.outputs, ())
 
 
 copy = Map(lambda value: value)

@@ -1,6 +1,6 @@
 """Where the registry puts the methods that declarations give to `Tensor`. `methods.pyi` lists them for editors."""
 
-from evenflow.backends.interface import Strided
+from evenflow.runtime.interface import Strided
 
 
 class TensorMethods(Strided):

@@ -6,21 +6,21 @@ from collections.abc import Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Unpack
 
-from evenflow.backends.interface import Array, Strided
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims, Size
 from evenflow.core.strides import Layout, MemoryFormat
+from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.generator import Generator
-from evenflow.engine.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.counting import Histogram
-from evenflow.ops.creation import Options, Sizes
-from evenflow.ops.extremes import Bounds, Selection
-from evenflow.ops.float_parts import Frexp
-from evenflow.ops.storage import UntypedStorage
-from evenflow.ops.vector_norms import Order
+from evenflow.operators.creation.factories import Options, Sizes
+from evenflow.operators.creation.storage import UntypedStorage
+from evenflow.operators.linalg.norms import Order
+from evenflow.operators.pointwise.float_parts import Frexp
+from evenflow.operators.reductions.counting import Histogram
+from evenflow.operators.reductions.extremes import Bounds, Selection
+from evenflow.runtime.interface import Array, Strided
 
 class TensorMethods(Strided):
     @property

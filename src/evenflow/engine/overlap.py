@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import TypeVar
 
-from evenflow.backends import backend_of
 from evenflow.core.strides import equivalent
 from evenflow.engine.tensor import Tensor
+from evenflow.runtime import backend_of
 
 T = TypeVar("T")
 

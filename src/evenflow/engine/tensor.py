@@ -1,4 +1,4 @@
-"""The tensor: a strided window on a buffer, and its place in the autograd graph. Its ops are declared in `ops`."""
+"""The tensor: a strided view of a buffer, and its place in the autograd graph. Its ops are declared in `operators`."""
 
 from __future__ import annotations
 
@@ -6,16 +6,16 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from evenflow.backends import backend_of
-from evenflow.backends.interface import Array
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Size
-from evenflow.engine import backward, graph
-from evenflow.engine.graph import Edge, Hook, Leaf, Node
+from evenflow.engine.autograd import backward, graph
+from evenflow.engine.autograd.graph import Edge, Hook, Leaf, Node
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.methods import TensorMethods
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Array
 
 
 class Tensor(TensorMethods):
@@ -115,7 +115,7 @@ class Tensor(TensorMethods):
     @property
     def data(self) -> Tensor:
         """The same memory, out of autograd's sight: not even a write to it is noticed."""
-        return window(self, self._meta, self._offset)
+        return raw_view(self, self._meta, self._offset)
 
     @data.setter
     def data(self, source: Tensor) -> None:
@@ -180,13 +180,22 @@ class Tensor(TensorMethods):
 
     def _alias(self) -> Tensor:
         """The same memory and write count, with no history."""
-        alias = blank(Tensor)
-        alias._buffer, alias._meta, alias._offset, alias._tracked = self._buffer, self._meta, self._offset, False
+        alias = wrap_buffer(self._buffer, self._meta, self._offset)
         alias._writes = (self._base is None and self._writes) or self._write_counter()
         return alias
 
 
-blank = object.__new__
+_new_instance = object.__new__
+
+
+def wrap_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:
+    """A tensor with no history. Every tensor is made here, and the caller ensures that it lies inside the buffer."""
+    tensor = _new_instance(Tensor)
+    tensor._buffer = buffer
+    tensor._meta = meta
+    tensor._offset = offset
+    tensor._tracked = False
+    return tensor
 
 
 @shape_cache
@@ -196,13 +205,10 @@ def _allocator(meta: Meta) -> Callable[[], object]:
 
 def allocate(meta: Meta) -> Tensor:
     """A new tensor with uninitialised elements."""
-    tensor = blank(Tensor)
-    tensor._buffer = _allocator(meta)()
-    tensor._meta, tensor._offset, tensor._tracked = meta, 0, False
-    return tensor
+    return wrap_buffer(_allocator(meta)(), meta, 0)
 
 
-def over(buffer: object, meta: Meta, offset: int) -> Tensor:
+def view_of_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:
     """A tensor on a buffer. Kernels trust a tensor to lie inside its buffer, and this is where that is checked."""
     available: int = buffer.nbytes  # type: ignore[attr-defined]
     if meta.numel and (offset + meta.first < 0 or (offset + meta.last + 1) * meta.dtype.itemsize > available):
@@ -210,29 +216,27 @@ def over(buffer: object, meta: Meta, offset: int) -> Tensor:
             f"shape {list(meta.shape)} with strides {list(meta.strides)} at offset {offset} is out of bounds "
             f"for a storage of {available // meta.dtype.itemsize} {meta.dtype.name} elements"
         )
-    tensor = blank(Tensor)
-    tensor._buffer, tensor._meta, tensor._offset, tensor._tracked = buffer, meta, offset, False
-    return tensor
+    return wrap_buffer(buffer, meta, offset)
 
 
-def uploaded(elements: Array, meta: Meta) -> Tensor:
+def tensor_from_host(elements: Array, meta: Meta) -> Tensor:
     """A tensor whose memory holds a flat host array."""
-    return over(backend_of(meta.device).from_host(elements.view("u1")), meta, 0)
+    return view_of_buffer(backend_of(meta.device).from_host(elements.view("u1")), meta, 0)
 
 
-def window(source: Tensor, meta: Meta, offset: int) -> Tensor:
+def raw_view(source: Tensor, meta: Meta, offset: int) -> Tensor:
     """Any part of `source`'s memory, unknown to autograd: for use inside a primitive."""
-    return over(source._buffer, meta, offset)
+    return view_of_buffer(source._buffer, meta, offset)
 
 
 def restrided(source: Tensor, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Tensor:
-    """A `window` that starts `shift` elements after `source`. Strides may be negative, if only kernels see it."""
-    return over(source._buffer, source._meta.restrided(shape, strides), source._offset + shift)
+    """A `raw_view` that starts `shift` elements after `source`. Strides may be negative, if only kernels see it."""
+    return view_of_buffer(source._buffer, source._meta.restrided(shape, strides), source._offset + shift)
 
 
 def view_of(source: Tensor, meta: Meta, offset: int) -> Tensor:
     """A view that users may hold: writes to it count as writes to its base."""
-    view = over(source._buffer, meta, offset)
+    view = view_of_buffer(source._buffer, meta, offset)
     view._tracked = True
     view._base = base = source if source._base is None else source._base
     if base._writes:

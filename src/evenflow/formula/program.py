@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
+from evenflow.core.containers import as_tuple
 from evenflow.core.dtypes import DType, DTypes
 from evenflow.core.scalars import Number
 from evenflow.formula.expr import Expr
@@ -15,16 +16,14 @@ Formula = Callable[..., Expr | Sequence[Expr]]
 V = TypeVar("V")
 
 
-def as_tuple(results: Expr | Sequence[Expr]) -> tuple[Expr, ...]:
-    return (results,) if isinstance(results, Expr) else tuple(results)
-
-
 class Program:
     """A formula traced for one list of input dtypes. Programs with the same `repr` compute the same thing."""
 
     def __init__(self, formula: Formula, inputs: Sequence[DType]) -> None:
         self.inputs = tuple(inputs)
-        self.results = as_tuple(formula(*(Expr("input", dtype, detail=index) for index, dtype in enumerate(inputs))))
+        self.results = as_tuple(
+            formula(*(Expr("input", dtype, detail=index) for index, dtype in enumerate(inputs))), Expr
+        )
         self.outputs: DTypes = tuple(result.dtype for result in self.results)
         # Each node's number, operands before their users.
         self.nodes: dict[Expr, int] = {}

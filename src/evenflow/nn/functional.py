@@ -1,5 +1,7 @@
-"""The functions behind the layers. They are declared in `evenflow.ops`."""
+"""The functions behind the layers. They are declared in `evenflow.operators`."""
 
-from evenflow.engine import registry as _registry
+from evenflow.core.namespaces import adopt_exports as _adopt_exports
+from evenflow.engine.dispatch import registry as _registry
 
 globals().update(_registry.PUBLISHED[_registry.FUNCTIONAL])
+_adopt_exports(__name__)

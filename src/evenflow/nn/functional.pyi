@@ -8,8 +8,8 @@ from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims
 from evenflow.engine.tensor import Tensor
-from evenflow.ops.interpolation import Factors, Sizes
-from evenflow.ops.windows import Ints
+from evenflow.operators.nn.interpolation import Factors, Sizes
+from evenflow.operators.nn.sliding_windows import Ints
 
 def adaptive_avg_pool1d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor:
     """Average pooling with the windows that give an output of this size."""

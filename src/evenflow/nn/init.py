@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 
 from evenflow import _functions as ops
+from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.generator import Generator
-from evenflow.engine.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
 
 _LINEAR = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
-from evenflow.engine.registry import require_tensor
-from evenflow.engine.tensor import Tensor, blank
-from evenflow.ops.creation import empty
+from evenflow.engine.dispatch.registry import require_tensor
+from evenflow.engine.tensor import Tensor
+from evenflow.operators.creation.factories import empty
 
 T = TypeVar("T", bound=Tensor)
 
@@ -15,10 +15,9 @@ def _leaf(cls: type[T], data: Tensor | None) -> T:
     """An instance of `cls` that shares the memory of `data`, and none of its history."""
     data = empty(0) if data is None else data
     require_tensor(cls.__name__, "data", data)
-    leaf = blank(cls)
-    leaf._buffer, leaf._meta, leaf._offset, leaf._tracked = data._buffer, data._meta, data._offset, False
-    leaf._writes = data._write_counter()
-    return leaf
+    leaf = data._alias()
+    leaf.__class__ = cls
+    return cast(T, leaf)
 
 
 class Parameter(Tensor):

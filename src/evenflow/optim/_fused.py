@@ -9,13 +9,13 @@ import numpy as np
 
 from evenflow.core import dtypes
 from evenflow.core.devices import CPU
-from evenflow.engine.grad_mode import enable_grad
+from evenflow.engine.autograd.grad_mode import enable_grad
 from evenflow.engine.kernels import Map
 from evenflow.engine.overlap import require_distinct_elements
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
-from evenflow.ops.creation import zeros_like
-from evenflow.ops.exchange import from_numpy
+from evenflow.operators.creation.factories import zeros_like
+from evenflow.operators.creation.interop import from_numpy
 from evenflow.optim.optimizer import Group, Optimizer, ParamsT
 
 State = dict[str, Any]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
-from evenflow.ops.creation import zeros_like
+from evenflow.operators.creation.factories import zeros_like
 from evenflow.optim._fused import FusedOptimizer, Update, descent
 from evenflow.optim.optimizer import Group, ParamsT
 

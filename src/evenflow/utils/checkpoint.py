@@ -12,9 +12,9 @@ from evenflow.autograd.function import Function
 from evenflow.autograd.graph import saved_tensors_hooks
 from evenflow.core import devices
 from evenflow.core.containers import as_tuple
-from evenflow.engine.autocast import AUTOCAST, casting_to
-from evenflow.engine.backward import backward
-from evenflow.engine.grad_mode import MODE, GradMode
+from evenflow.engine.autograd.backward import backward
+from evenflow.engine.autograd.grad_mode import MODE, GradMode
+from evenflow.engine.dispatch.autocast import AUTOCAST, casting_to
 from evenflow.engine.tensor import Tensor
 from evenflow.random import fork_rng, get_rng_state, set_rng_state
 

@@ -99,7 +99,7 @@ def check_writes_land_in_the_tensor_alone_and_autograd_notices():
 
 def check_a_device_with_its_own_memory_is_staged():
     x = torch.full((2, 2), RANK, device="numpy")
-    with mock.patch("evenflow.distributed.staging.HostBackend", type(None)):
+    with mock.patch("evenflow.distributed._staging.HostBackend", type(None)):
         work = dist.all_reduce(x, async_op=True)
     dist.barrier()
     assert (x == RANK).all() and work.wait() and (x == 3).all()

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from evenflow.core.namespaces import adopt_exports as _adopt_exports
 from evenflow.nn.modules.activation import (
     CELU as CELU,
     ELU as ELU,
@@ -162,3 +163,5 @@ from evenflow.nn.modules.upsampling import (
 
 if not TYPE_CHECKING:  # `nn` takes over the classes, and not the submodules
     __all__ = [name for name, value in globals().items() if isinstance(value, type)]
+
+_adopt_exports(__name__)

@@ -7,8 +7,8 @@ from typing import Any
 from evenflow import _functions as ops, distributed
 from evenflow.autograd.function import Function
 from evenflow.core import dtypes
-from evenflow.distributed.groups import Group
-from evenflow.engine.grad_mode import no_grad
+from evenflow.distributed._groups import Group
+from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
 
 

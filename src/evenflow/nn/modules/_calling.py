@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflow.core.containers import as_tuple
-from evenflow.engine.derivatives import differentiable
-from evenflow.engine.grad_mode import MODE
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.tensor import Tensor
 

@@ -12,7 +12,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.nn import init
 from evenflow.nn.modules.module import Module
 from evenflow.nn.parameter import Parameter
-from evenflow.ops.creation import empty
+from evenflow.operators.creation.factories import empty
 
 M = TypeVar("M", bound=Module)
 Ints = int | Sequence[int]

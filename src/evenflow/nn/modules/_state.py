@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from evenflow.engine.grad_mode import no_grad
+from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules._tree import Tree

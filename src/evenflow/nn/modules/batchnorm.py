@@ -11,10 +11,10 @@ from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
 from evenflow.nn.modules._layer import blank_parameter, fill_affine
 from evenflow.nn.modules.module import Module
-from evenflow.ops.creation import empty
+from evenflow.operators.creation.factories import empty
 
 if TYPE_CHECKING:
-    from evenflow.distributed.groups import Group
+    from evenflow.distributed._groups import Group
 
 
 class _NormBase(Module):

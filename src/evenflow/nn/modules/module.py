@@ -10,11 +10,11 @@ from evenflow.core import dtypes
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.strides import MemoryFormat
-from evenflow.engine.grad_mode import no_grad
+from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules._calling import Calling
 from evenflow.nn.modules._state import Stateful
-from evenflow.ops.creation import empty_like
+from evenflow.operators.creation.factories import empty_like
 
 
 def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:

@@ -14,7 +14,7 @@ from evenflow.nn import functional as F
 from evenflow.nn.modules._layer import blank_parameter, fill_uniform, unusual
 from evenflow.nn.modules.module import Module
 from evenflow.nn.utils.rnn import PackedSequence
-from evenflow.ops.recurrent import CELLS, Walk, recur
+from evenflow.operators.nn.recurrent import CELLS, Walk, recur
 
 Hidden = Tensor | Sequence[Tensor] | None  # an LSTM's state is a pair
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from evenflow.core.devices import GPU_TYPES
 from evenflow.core.namespaces import serve_lazily
 from evenflow.nn.modules.module import Module
-from evenflow.nn.parallel.inputs import moved
+from evenflow.nn.parallel._inputs import moved
 
 if TYPE_CHECKING:
     from evenflow.nn.parallel.distributed import DistributedDataParallel as DistributedDataParallel

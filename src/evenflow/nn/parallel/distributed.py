@@ -10,12 +10,12 @@ from typing import Any, NoReturn
 
 from evenflow import distributed
 from evenflow.core.devices import DeviceLike
-from evenflow.distributed.groups import group_of
-from evenflow.engine.grad_mode import MODE
+from evenflow.distributed._groups import group_of
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules.module import Module
-from evenflow.nn.parallel.inputs import moved
-from evenflow.nn.parallel.reducer import Reducer, buckets_of
+from evenflow.nn.parallel._inputs import moved
+from evenflow.nn.parallel._reducer import Reducer, buckets_of
 
 _NAME = "DistributedDataParallel"
 _MIB = 1 << 20

@@ -6,18 +6,15 @@ import math
 from collections.abc import Iterable
 
 from evenflow import _functions as ops, linalg
-from evenflow.engine.grad_mode import no_grad
+from evenflow.core.containers import as_tuple
+from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
 
 Tensors = Tensor | Iterable[Tensor]
 
 
-def _listed(tensors: Tensors) -> list[Tensor]:
-    return [tensors] if isinstance(tensors, Tensor) else list(tensors)
-
-
 def _grads(parameters: Tensors) -> list[Tensor]:
-    return [parameter.grad for parameter in _listed(parameters) if parameter.grad is not None]
+    return [parameter.grad for parameter in as_tuple(parameters, Tensor) if parameter.grad is not None]
 
 
 @no_grad()
@@ -25,7 +22,7 @@ def get_total_norm(
     tensors: Tensors, norm_type: float | str = 2.0, error_if_nonfinite: bool = False, foreach: bool | None = None
 ) -> Tensor:
     """The norm of all the tensors' elements as one vector."""
-    norms = [linalg.vector_norm(tensor, float(norm_type)) for tensor in _listed(tensors)]
+    norms = [linalg.vector_norm(tensor, float(norm_type)) for tensor in as_tuple(tensors, Tensor)]
     if not norms:
         return ops.zeros(())
     total = linalg.vector_norm(ops.stack([norm.to(norms[0].device) for norm in norms]), float(norm_type))
@@ -53,7 +50,7 @@ def clip_grad_norm_(
     foreach: bool | None = None,
 ) -> Tensor:
     """Scale all gradients down together, to a norm of at most `max_norm`. Returns the norm that they had."""
-    parameters = _listed(parameters)
+    parameters = as_tuple(parameters, Tensor)
     total = get_total_norm(_grads(parameters), norm_type, error_if_nonfinite)
     clip_grads_with_norm_(parameters, max_norm, total)
     return total

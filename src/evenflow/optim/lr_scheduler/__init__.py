@@ -1,6 +1,6 @@
 """Schedules for the learning rate. Call a scheduler's `step` after the optimizer's."""
 
-from evenflow.core.namespaces import serve_lazily as _serve_lazily
+from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
 from evenflow.optim.lr_scheduler._base import (
     ChainedScheduler as ChainedScheduler,
     LRScheduler as LRScheduler,
@@ -26,3 +26,5 @@ from evenflow.optim.lr_scheduler._plateau import ReduceLROnPlateau as ReduceLROn
 _LRScheduler = LRScheduler  # the older name, which many programs subclass
 
 _serve_lazily(__name__)
+
+_adopt_exports(__name__)

@@ -1,7 +1,8 @@
 """Datasets, samplers and the `DataLoader` that turns them into batches."""
 
-from evenflow.core.namespaces import serve_lazily
-from evenflow.utils.data.collation import default_collate as default_collate, default_convert as default_convert
+from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily
+from evenflow.utils.data._collation import default_collate as default_collate, default_convert as default_convert
+from evenflow.utils.data._worker import get_worker_info as get_worker_info
 from evenflow.utils.data.dataloader import DataLoader as DataLoader
 from evenflow.utils.data.dataset import (
     ChainDataset as ChainDataset,
@@ -21,6 +22,7 @@ from evenflow.utils.data.sampler import (
     SubsetRandomSampler as SubsetRandomSampler,
     WeightedRandomSampler as WeightedRandomSampler,
 )
-from evenflow.utils.data.worker import get_worker_info as get_worker_info
 
 serve_lazily(__name__)
+
+_adopt_exports(__name__)

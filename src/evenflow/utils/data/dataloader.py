@@ -9,12 +9,12 @@ from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
 from evenflow.engine.generator import Generator
-from evenflow.utils.data.collation import default_collate as default_collate, default_convert
+from evenflow.utils.data._collation import default_collate as default_collate, default_convert
+from evenflow.utils.data._fetching import Fetcher
+from evenflow.utils.data._pool import WorkerPool
+from evenflow.utils.data._worker import WorkerInfo
 from evenflow.utils.data.dataset import IterableDataset
-from evenflow.utils.data.fetching import Fetcher
-from evenflow.utils.data.pool import WorkerPool
 from evenflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialSampler, batch_count, drawn_seed, length
-from evenflow.utils.data.worker import WorkerInfo
 
 T_co = TypeVar("T_co", covariant=True)
 

@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Generic, TypeVar
 
 import evenflow
+from evenflow.core.shapes import ceil_div
 from evenflow.engine.generator import Generator
 
 T = TypeVar("T")
@@ -42,7 +43,7 @@ def length(items: Iterable[object]) -> int:
 
 
 def batch_count(items: int, size: int, drop_last: bool) -> int:
-    return items // size if drop_last else -(-items // size)
+    return items // size if drop_last else ceil_div(items, size)
 
 
 def require_positive(owner: str, name: str, value: object) -> None:

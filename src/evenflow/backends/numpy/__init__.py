@@ -1,5 +1,0 @@
-"""The `numpy` backend: the same formulas as on every other, evaluated plainly on whole arrays."""
-
-from evenflow.backends.numpy.families import NumpyBackend
-
-BACKEND = NumpyBackend()

@@ -1,0 +1,109 @@
+"""The job that `mpiexec` runs: starting its ranks, what each is told, and ending them all when one fails."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import shutil
+import signal
+import sys
+import sysconfig
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from evenflow.runtime.shared.threads import get_num_threads, set_num_threads
+
+NEEDS_EXTRA = 'it needs MPI, which `pip install ".[mpi]"` in evenflow\'s folder brings'
+
+_PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+# The same four, as the launchers of MPICH and of Open MPI name them.
+_LAUNCHERS = (
+    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+)
+# A rank's own children inherit all of those, and this tells them apart from it.
+_PID = "EVENFLOW_RANK_PID"
+_LAST_WORDS_SECONDS = 0.5  # on an abort, mpiexec drops the output that it has not read yet
+
+
+def launch_command(op: str, count: int, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """The command and environment that run `python *arguments` as `count` ranks on this machine."""
+    # The wheel's launcher lies beside this Python, whose environment may not be the active one.
+    mpiexec = shutil.which("mpiexec", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()]))
+    if mpiexec is None:
+        raise RuntimeError(f"{op}: {NEEDS_EXTRA}")
+    if count < 1:
+        raise ValueError(f"{op}: got {count} processes; it takes 1 or more")
+    if ":" in arguments:
+        raise ValueError(f"{op}: mpiexec would take the argument ':' as its own; write it as --option=:")
+    environment = {name: value for name, value in os.environ.items() if name not in (*_PLACE, _PID)}
+    environment.setdefault("OMP_NUM_THREADS", str(max(1, get_num_threads() // count)))
+    return [mpiexec, "-host", f"localhost:{count}", "-n", str(count), sys.executable, *arguments], environment
+
+
+def follow_launcher() -> None:
+    """Become a rank, if `mpiexec` started this process."""
+    for names in _LAUNCHERS:
+        if all(name in os.environ for name in names):
+            become_rank(*(int(os.environ[name]) for name in names))
+
+
+def become_rank(rank: int, size: int, local_rank: int, local_size: int) -> None:
+    """Set `torchrun`'s variables, take a share of the cores, and have an uncaught exception end the job."""
+    if _PID in os.environ:
+        return
+    os.environ[_PID] = str(os.getpid())
+    for name, value in zip(_PLACE, (rank, size, local_rank, local_size), strict=True):
+        os.environ.setdefault(name, str(value))
+    # Nothing listens there, but programs print these two.
+    os.environ.setdefault("MASTER_ADDR", "localhost")
+    os.environ.setdefault("MASTER_PORT", "29500")
+    if "OMP_NUM_THREADS" not in os.environ:
+        # Not a share of the present count: the launcher may have bound this rank to its own cores already.
+        set_num_threads(min(get_num_threads(), max(1, (os.cpu_count() or 1) // local_size)))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Whole lines, at once: the ranks share one stream, and what a buffer holds is lost if the job is ended.
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)
+    report = sys.excepthook
+
+    def report_and_fail(*exception: Any) -> None:
+        report(*exception)
+        fail(1)
+
+    sys.excepthook = report_and_fail
+
+
+def _die(status: int) -> None:
+    # Until a rank has joined MPI, mpiexec waits for the others whatever its status, unless a signal ended it.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
+
+
+abort: Callable[[int], object] = _die  # MPI's own, once it is loaded
+
+
+def fail(status: int) -> None:
+    """End the whole job, whose other ranks would wait for this one. Outside a job, do nothing."""
+    if not _is_rank():
+        return
+    with contextlib.suppress(OSError, ValueError):
+        print(f"evenflow: rank {os.getenv('RANK')} failed with status {status}, which ends the job", file=sys.stderr)
+        sys.stderr.flush()
+        sys.stdout.flush()
+    time.sleep(_LAST_WORDS_SECONDS)
+    abort(status)
+
+
+def exit_with(leaving: SystemExit) -> NoReturn:
+    """Raise `leaving` again, unless it is a rank's failure. No hook of Python's sees an exit status."""
+    if leaving.code not in (0, None) and _is_rank():
+        if not isinstance(leaving.code, int):
+            print(leaving.code, file=sys.stderr)
+        fail(leaving.code if isinstance(leaving.code, int) else 1)
+    raise leaving
+
+
+def _is_rank() -> bool:
+    return os.environ.get(_PID) == str(os.getpid())

@@ -1,0 +1,157 @@
+"""Joining MPI's world, making groups within it, and leaving."""
+
+from __future__ import annotations
+
+import atexit
+import importlib
+import importlib.util
+import os
+from collections.abc import Iterable
+from datetime import timedelta
+from typing import Any, Self
+
+from evenflow.core.devices import Device, DeviceLike
+from evenflow.distributed import _job
+from evenflow.distributed._groups import Group, GroupMember, ProcessGroup, group_of
+from evenflow.distributed._work import Work, abandon_all, in_background
+
+_DEFAULT_TIMEOUT = timedelta(minutes=30)
+
+_groups: list[ProcessGroup] = []  # those that some rank has yet to leave
+_abandoned: list[Work] = []
+
+
+class Backend(str):
+    """The name of a backend, or a list such as "cpu:gloo,cuda:nccl". Every name means MPI."""
+
+    GLOO, MPI, NCCL, UNDEFINED = "gloo", "mpi", "nccl", "undefined"
+
+    def __new__(cls, name: str) -> Self:
+        if not isinstance(name, str):
+            raise ValueError(f"Backend: got {name!r}; it takes a name such as 'gloo'")
+        return super().__new__(cls, name.lower())
+
+
+def _backend_named(op: str, name: str) -> Backend:
+    backend = Backend(name)
+    if {part.rpartition(":")[2] for part in backend.split(",")} - {"gloo", "mpi", "nccl", "undefined"}:
+        raise AssertionError(f"{op}: got the backend {name!r}; it takes 'gloo', 'nccl' or 'mpi', which all mean MPI")
+    return backend
+
+
+def _timeout_from(op: str, timeout: timedelta | None, default: timedelta) -> timedelta:
+    if timeout is not None and not isinstance(timeout, timedelta):
+        raise TypeError(f"{op}: got the timeout {timeout!r}; it takes a datetime.timedelta")
+    return timeout or default
+
+
+def is_available() -> bool:
+    """Whether the `mpi` extra is installed."""
+    return importlib.util.find_spec("mpi4py") is not None
+
+
+def get_default_backend_for_device(device: DeviceLike) -> str:
+    """The name that PyTorch programs use for tensors on this device."""
+    return Backend.NCCL if Device(device).type == "cuda" else Backend.GLOO
+
+
+def init_process_group(
+    backend: str | None = None,
+    init_method: str | None = None,
+    timeout: timedelta | None = None,
+    world_size: int = -1,
+    rank: int = -1,
+    store: object = None,
+    group_name: str = "",
+    pg_options: object = None,
+    device_id: DeviceLike | int | None = None,
+) -> None:
+    """Join the ranks that `evenflow run --nproc`, `mpiexec` or `multiprocessing.spawn` started.
+
+    They find each other through MPI, so `init_method` and `store` are not used. `world_size` and `rank` are checked.
+    """
+    op = "init_process_group"
+    if GroupMember.WORLD is not None:
+        raise ValueError(f"{op}: the default process group exists already; call destroy_process_group first")
+    backend, timeout = _backend_named(op, backend or Backend.UNDEFINED), _timeout_from(op, timeout, _DEFAULT_TIMEOUT)
+    if not is_available():
+        raise NotImplementedError(f"{op}: {_job.NEEDS_EXTRA}")
+    mpi = importlib.import_module("mpi4py.MPI")
+    world, _job.abort = mpi.COMM_WORLD, mpi.COMM_WORLD.Abort
+    _require_place(world, "WORLD_SIZE", world_size, world.size)
+    _require_place(world, "RANK", rank, world.rank)
+    _await_departures()
+    if world.size > 1:
+        neighbours = world.Split_type(mpi.COMM_TYPE_SHARED)
+        _job.become_rank(world.rank, world.size, neighbours.rank, neighbours.size)
+        neighbours.Free()
+    GroupMember.WORLD = ProcessGroup(mpi, world.Dup(), range(world.size), backend, timeout)
+    _groups.append(GroupMember.WORLD)
+    atexit.unregister(_at_exit)
+    atexit.register(_at_exit, mpi, os.getpid())
+
+
+def _require_place(world: Any, variable: str, argument: int, actual: int) -> None:
+    """A process that MPI did not start is a world of its own, and would train alone without a word."""
+    asked, source = (os.getenv(variable, actual), variable) if argument == -1 else (argument, variable.lower())
+    if int(asked) != actual:
+        raise RuntimeError(
+            f"init_process_group: got {source}={asked}, but MPI has this process as rank {world.rank} of {world.size}; "
+            "start the ranks with `evenflow run --nproc N script.py`, mpiexec or multiprocessing.spawn, "
+            "not with torchrun or multiprocessing.Process"
+        )
+
+
+def new_group(
+    ranks: Iterable[int] | None = None,
+    timeout: timedelta | None = None,
+    backend: str | None = None,
+    pg_options: object = None,
+    use_local_synchronization: bool = False,
+    group_desc: str | None = None,
+    device_id: DeviceLike | None = None,
+    sort_ranks: bool = True,
+) -> ProcessGroup | int:
+    """A group of these ranks. Every rank must call this, or with `use_local_synchronization` only those."""
+    op = "new_group"
+    world = group_of(op, None)
+    members = list(map(int, world._ranks if ranks is None else sorted(ranks) if sort_ranks else ranks))
+    if len(set(members)) != len(members) or not set(members) <= set(world._ranks):
+        raise ValueError(f"{op}: got the ranks {members}; it takes distinct ones from 0 to {world.size() - 1}")
+    backend, timeout = _backend_named(op, backend or world._backend), _timeout_from(op, timeout, world._timeout)
+    if not use_local_synchronization:
+        world._start(f"{op} of {members}", ())
+    if world.rank() not in members:
+        return GroupMember.NON_GROUP_MEMBER
+    everyone = world._communicator.Get_group()
+    chosen = everyone.Incl(members)
+    _groups.append(ProcessGroup(world._mpi, world._communicator.Create_group(chosen), members, backend, timeout))
+    chosen.Free()
+    everyone.Free()
+    return _groups[-1]
+
+
+def destroy_process_group(group: Group = None) -> None:
+    """Leave a group, or all of them. It does not wait for the other ranks, whose further collectives there raise."""
+    if group == GroupMember.NON_GROUP_MEMBER:
+        return
+    if GroupMember.WORLD is None:
+        raise AssertionError("destroy_process_group: there is no process group; check is_initialized() first")
+    leaving = [group_of("destroy_process_group", group)]
+    if leaving == [GroupMember.WORLD]:
+        leaving, GroupMember.WORLD = _groups, None
+    for each in leaving:
+        in_background(each._leave())
+
+
+def _await_departures() -> None:
+    for departure in [each._leave() for each in _groups]:
+        departure.wait()
+    _groups.clear()
+
+
+def _at_exit(mpi: Any, pid: int) -> None:
+    """mpi4py finalizes MPI after this, and MPI wants nothing in flight by then."""
+    if os.getpid() == pid and not mpi.Is_finalized():
+        _await_departures()
+        _abandoned.extend(abandon_all())

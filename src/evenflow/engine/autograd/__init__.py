@@ -1,0 +1,1 @@
+"""Reverse-mode differentiation: the graph, derivative rules and the backward pass."""

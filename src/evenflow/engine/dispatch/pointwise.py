@@ -1,0 +1,240 @@
+"""Pointwise ops: from a scalar formula to a call that is one lookup, one allocation and one launch."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, cast
+
+from evenflow.core.checking import CHECKING
+from evenflow.core.devices import CPU
+from evenflow.core.meta import Meta, meta_like, pointwise_meta
+from evenflow.core.promotion import Promotion
+from evenflow.core.scalars import Number, as_number, carried, fitted
+from evenflow.engine.autograd.derivatives import Derivative, Rule, Rules, flat
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.dispatch import plans
+from evenflow.engine.dispatch.pointwise_checks import Audit
+from evenflow.engine.dispatch.pointwise_typing import Typing
+from evenflow.engine.dispatch.registry import prepare_out, require_castable
+from evenflow.engine.kernels import access, device_of, kinds_of, raise_fault, shape_of, skip
+from evenflow.engine.overlap import pointwise_source, require_distinct_elements
+from evenflow.engine.tensor import Tensor, wrap_buffer
+from evenflow.formula.expr import Expr
+from evenflow.formula.program import Program
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Buffer, Launch
+
+TensorOrNumber = Tensor | Number
+
+
+# The launch, the result's meta and its allocator. Python unpacks a plain tuple faster than a named one.
+Plan = tuple[Launch, Meta, Callable[[], Buffer]]
+
+
+class PlanInto(NamedTuple):
+    launch: Launch
+    distance: Callable[[Buffer, Buffer], int | None]
+
+
+class Call(NamedTuple):
+    """A pointwise op with its operands, which a `choice` returns."""
+
+    op: Pointwise
+    operands: Sequence[TensorOrNumber]
+
+
+class Pointwise:
+    def __init__(
+        self, formula: Callable[..., Expr], typing: Typing, derivative: Rule | Rules | None, audit: Audit | None
+    ) -> None:
+        self.name, self.parameters = typing.op, typing.parameters
+        self.formula, self.typing, self._audit = formula, typing, audit
+        rules = {self.parameters[0]: derivative} if callable(derivative) else derivative
+        self.derivative = rules and Derivative(self.name, self.parameters, rules)
+        # PyTorch leaves the history of a tensor as it is when a logical op overwrites it.
+        self._when_overwriting = None if typing.promote is Promotion.LOGICAL else _CONSTANT
+        self._in_place_name = f"{self.name}_"
+        self._plans: dict[Any, Plan] = plans.new_cache()
+        self._plans_into: dict[Any, PlanInto] = plans.new_cache()
+        # The same plans, while no thread is in checked mode.
+        self._shortcut: dict[Any, Plan] = plans.new_shortcut()
+        self._shortcut_into: dict[Any, PlanInto] = plans.new_shortcut()
+        arity = len(self.parameters)
+        self.run = self.unary() if arity == 1 else self.binary(self._general) if arity == 2 else self._general
+
+    def __call__(self, *operands: Any) -> Tensor:
+        # A `Fused` rule is traced with symbols in place of its tensors, and there an op stands for its formula.
+        return cast("Tensor", self.formula(*operands)) if type(operands[0]) is Expr else self.run(*operands)
+
+    def on(self, *operands: TensorOrNumber) -> Call:
+        return Call(self, operands)
+
+    def _general(self, *operands: Any) -> Tensor:
+        if (plan := self._shortcut.get(_key(operands))) is None:
+            given, operands = operands, self._normalised(operands)
+            kinds = kinds_of(operands)
+            plan = self._plans.get(kinds) or plans.remember(self._plans, kinds, self._plan(kinds))
+            plans.offer_shortcut(self._shortcut, kinds, plan)
+            if CHECKING.enabled and self._audit:
+                self._audit(self.name, plan[1], given, operands)
+        launch, meta, allocate = plan
+        result = wrap_buffer(allocate(), meta, 0)
+        if faults := launch(result, *operands):
+            raise_fault(self.name, faults)
+        self._record(operands, result)
+        return result
+
+    # `unary` and `binary` are `_general`, unrolled for operands that have been seen before.
+
+    def unary(self) -> Callable[..., Tensor]:
+        cache, general = self._shortcut, self._general
+
+        def run(a: Any) -> Tensor:
+            try:
+                launch, meta, allocate = cache[(a._meta,)]
+            except (KeyError, AttributeError):
+                pass
+            else:
+                result = wrap_buffer(allocate(), meta, 0)
+                if not launch(result, a):
+                    if a._tracked:
+                        self._record((a,), result)
+                    return result
+            return general(a)
+
+        return run
+
+    def binary(self, general: Callable[..., Tensor]) -> Callable[..., Tensor]:
+        cache = self._shortcut
+
+        def run(a: Any, b: Any) -> Tensor:
+            a_is_tensor, b_is_tensor = isinstance(a, Tensor), isinstance(b, Tensor)
+            try:
+                launch, meta, allocate = cache[a._meta if a_is_tensor else type(a), b._meta if b_is_tensor else type(b)]
+                result = wrap_buffer(allocate(), meta, 0)
+                if not launch(result, a, b):
+                    if (a_is_tensor and a._tracked) or (b_is_tensor and b._tracked):
+                        self._record((a, b), result)
+                    return result
+            except (KeyError, OverflowError):
+                pass
+            return general(a, b)
+
+        return run
+
+    def _record(self, operands: Sequence[Any], result: Tensor) -> None:
+        if self.derivative and (node := self.derivative.begin(operands)):
+            node.finish([result])
+
+    def overwrite(self, *given: Any) -> Tensor:
+        """The in-place form: the result replaces the first operand."""
+        return self._into(given[0], given, self._in_place_name)
+
+    def write_to(self, out: Tensor, *given: Any) -> Tensor:
+        """The `out=` form."""
+        operands = self._normalised(given)
+        kinds: Sequence[Any] = kinds_of(operands)
+        is_recorded = bool(self.derivative) and any(getattr(each, "requires_grad", False) for each in operands)
+        dtype, shape = self.typing.resolve(kinds).result, shape_of(self.name, kinds)
+        if any(each is out for each in operands) and out.shape != shape:
+            raise RuntimeError(f"{self.name}: `out` is an input too, so it cannot take the shape {list(shape)}")
+        prepare_out(self.name, out, dtype, shape, is_recorded)
+        return self._into(out, given, self.name)
+
+    def _into(self, target: Tensor, operands: Sequence[Any], name: str) -> Tensor:
+        if (plan := self._shortcut_into.get(_key((target, *operands)))) is None:
+            require_distinct_elements(name, target)
+            given, operands = operands, self._normalised(operands)
+            kinds = kinds_of((target, *operands))
+            plan = self._plans_into.get(kinds) or plans.remember(self._plans_into, kinds, self._plan_into(name, *kinds))
+            plans.offer_shortcut(self._shortcut_into, kinds, plan)
+            if CHECKING.enabled and self._audit:
+                self._audit(name, target._meta, given, operands)
+        launch, distance = plan
+        for each in operands:
+            if each is not target and isinstance(each, Tensor) and distance(target._buffer, each._buffer) is not None:
+                safe = [pointwise_source(name, target, operand) for operand in operands]
+                if any(map(operator.is_not, safe, operands)):
+                    return self._into(target, safe, name)
+        derivative = self.derivative or (self._when_overwriting if target._tracked else None)
+        node = derivative.begin(operands, overwritten=target) if derivative and MODE.enabled else None
+        target._write_counter()[0] += 1
+        if faults := launch(target, *operands):
+            raise_fault(name, faults)
+        if node is not None:
+            node.finish([target], overwritten=True)
+        return target
+
+    def _normalised(self, given: Sequence[Any]) -> tuple[Any, ...]:
+        """Tensors on one device, and plain numbers of at most 64 bits."""
+        operands = [each if isinstance(each, Tensor) else as_number(each) for each in given]
+        for name, operand, original in zip(self.parameters, operands, given, strict=True):
+            if operand is None:
+                raise TypeError(f"{self.name}: `{name}` must be a tensor or a number, not {type(original).__name__}")
+        elsewhere = [each.device for each in operands if isinstance(each, Tensor) and each.device is not CPU]
+        for position, operand in enumerate(operands):
+            if type(operand) is int and operand.bit_length() >= 64:
+                kinds: Sequence[Any] = kinds_of(operands)
+                convert = fitted if self.parameters[position] in self.typing.bounded else carried
+                operands[position] = convert(self.name, operand, self.typing.resolve(kinds).promoted)
+            elif elsewhere and isinstance(operand, Tensor) and operand.device is CPU and not operand.ndim:
+                operands[position] = operand.to(elsewhere[0])
+        return tuple(operands)
+
+    def _plan(self, kinds: Sequence[Any]) -> Plan:
+        types = self.typing.resolve(kinds)
+        # PyTorch converts an operand by copying it, and the result follows the layout of that copy.
+        tensors = [
+            kind if kind.dtype in (entry, types.promoted) else meta_like(kind)
+            for kind, entry in zip(kinds, types.entries, strict=True)
+            if isinstance(kind, Meta)
+        ]
+        device = device_of(self.name, tensors) if tensors else CPU
+        meta = pointwise_meta(self.name, types.result, tensors, device)
+        return self._launch(meta, kinds), meta, backend_of(device).allocator(meta.nbytes)
+
+    def _plan_into(self, name: str, target: Any, *kinds: Any) -> PlanInto:
+        backend = backend_of(device_of(name, (target, *kinds)))
+        if (shape := shape_of(name, (target, *kinds))) != target.shape:
+            raise RuntimeError(f"{name}: a result of shape {list(shape)} does not fit {list(target.shape)}")
+        require_castable(name, self.typing.resolve(kinds).result, target.dtype)
+        return PlanInto(self._launch(target, kinds), backend.distance)
+
+    def _launch(self, result: Meta, kinds: Sequence[Any]) -> Launch:
+        if not result.numel:
+            return skip
+        types = self.typing.resolve(kinds)
+
+        def body(*values: Expr) -> Expr:
+            return self.formula(*types.entered(values)).to(types.result).to(result.dtype)
+
+        inputs = [access(kind, result.shape) for kind in kinds]
+        program = Program(body, [each.dtype for each in inputs])
+        launch = backend_of(result.device).map(program, result.shape, [access(result, result.shape)], inputs)
+        bounded = [
+            (position, types.entries[position])
+            for position, name in enumerate(self.parameters)
+            if name in self.typing.bounded and not isinstance(kinds[position], Meta)
+        ]
+
+        def launch_if_fitting(result: Tensor, *operands: Any) -> int:
+            for position, dtype in bounded:
+                fitted(self.name, operands[position], dtype)
+            return launch(result, *operands)
+
+        return launch_if_fitting if bounded else launch
+
+
+def _key(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """`kinds_of`, but no plan is found for an int that a kernel cannot take."""
+    return tuple(
+        [
+            o._meta if isinstance(o, Tensor) else (type(o) is not int or o.bit_length() < 64) and type(o)
+            for o in operands
+        ]
+    )
+
+
+# A tensor that requires grad and is overwritten by, say, a comparison no longer depends on its past.
+_CONSTANT = Derivative("constant", ("input",), {"input": flat})

@@ -1,0 +1,212 @@
+"""The op registry. A declaration says in which forms an op is published, and all of them derive from one function."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from evenflow.core import dtypes
+from evenflow.core.checking import CHECKING
+from evenflow.core.dtypes import DType, DTypes
+from evenflow.core.promotion import can_cast
+from evenflow.engine.autograd.derivatives import parameter_names
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.dispatch.autocast import AUTOCAST, RULES, call_cast, unchanged
+from evenflow.engine.dispatch.checks import accumulated
+from evenflow.engine.methods import TensorMethods
+from evenflow.engine.tensor import Tensor
+
+F = TypeVar("F", bound=Callable[..., Any])
+Function = Callable[..., Any]
+
+
+class Form(enum.Flag):
+    FUNCTION = enum.auto()  # evenflow.name(...), with `out=`
+    METHOD = enum.auto()  # tensor.name(...)
+    PROPERTY = enum.auto()  # tensor.name
+    FUNCTIONAL = enum.auto()  # evenflow.nn.functional.name(...)
+    SPECIAL = enum.auto()  # evenflow.special.name(...)
+    LINALG = enum.auto()  # evenflow.linalg.name(...)
+    IN_PLACE = enum.auto()  # tensor.name_(...)
+    IN_PLACE_FUNCTION = enum.auto()  # evenflow.name_(...)
+
+
+FUNCTION: Form = Form.FUNCTION
+METHOD: Form = Form.METHOD
+PROPERTY: Form = Form.PROPERTY
+FUNCTIONAL: Form = Form.FUNCTIONAL
+SPECIAL: Form = Form.SPECIAL
+LINALG: Form = Form.LINALG
+IN_PLACE: Form = Form.IN_PLACE
+IN_PLACE_FUNCTION: Form = Form.IN_PLACE_FUNCTION
+BOTH: Form = FUNCTION | METHOD
+
+_NAMESPACES = {
+    FUNCTION: "",
+    METHOD: "Tensor.",
+    PROPERTY: "Tensor.",
+    FUNCTIONAL: "nn.functional.",
+    SPECIAL: "special.",
+    LINALG: "linalg.",
+}
+_NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    source: Function  # gives the signature and the docstring
+    forms: Form
+    accepts: DTypes
+    aliases: Sequence[str] = ()
+
+    @property
+    def path(self) -> str:
+        """Its main public name, such as `add` or `nn.functional.relu`."""
+        return next((prefix for form, prefix in _NAMESPACES.items() if form in self.forms), "Tensor.") + self.name
+
+
+DECLARATIONS: dict[str, Declaration] = {}
+PUBLISHED: dict[Form, dict[str, Function]] = {form: {} for form in _NAMESPACES}
+
+
+def declare(declaration: Declaration, function: Function, method: Function, in_place: Function) -> None:
+    DECLARATIONS[declaration.path] = declaration
+    versions = {METHOD: method, PROPERTY: method, IN_PLACE: in_place, IN_PLACE_FUNCTION: in_place}
+    for form in declaration.forms:
+        home = {IN_PLACE: METHOD, IN_PLACE_FUNCTION: FUNCTION}.get(form, form)
+        for name in (declaration.name, *declaration.aliases):
+            publish(home, name if home is form else f"{name}_", versions.get(form, function))
+
+
+def publish(form: Form, name: str, function: Function) -> None:
+    if PUBLISHED[form].setdefault(name, function) is not function:
+        raise ValueError(f"{_NAMESPACES[form]}{name} is declared twice")
+    if form in METHOD | PROPERTY:
+        setattr(TensorMethods, name, property(function) if form is PROPERTY else function)
+
+
+def op(
+    forms: Form = BOTH,
+    *,
+    accepts: DTypes = dtypes.ALL,
+    refusal: type[Exception] = NotImplementedError,
+    overflows: bool = False,
+    aliases: Sequence[str] = (),
+    name: str | None = None,
+) -> Callable[[F], F]:
+    """Publish a function of tensors. `accepts` are the dtypes of its first argument, and others raise `refusal`.
+
+    It is differentiable if the ops and primitives that it calls are. An op that adds or multiplies the elements of all
+    its tensors `overflows`, and checked mode then compares an integer result with the op's own in float64.
+    """
+
+    def decorate(source: F) -> F:
+        declaration = Declaration(name or source.__name__, source, forms, accepts, aliases)
+        function = _checking(declaration, refusal, overflows)
+        parameters = parameter_names(source)
+        is_plain = accepts is dtypes.ALL and "dim" not in parameters and tensor_positions(source) in ([], [0])
+        method = source if is_plain and not overflows and declaration.name not in RULES else function
+        declare(declaration, function, method, _overwriting(declaration.name, function))
+        return function  # type: ignore[return-value]
+
+    return decorate
+
+
+def require_dtype(op: str, dtype: DType, accepts: DTypes, refusal: type[Exception] = NotImplementedError) -> None:
+    if dtype not in accepts:
+        raise refusal(f"{op}: got {dtype.name}; it takes {dtypes.listed(accepts)}")
+
+
+def require_tensor(op: str, parameter: str, value: object) -> None:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{op}: `{parameter}` must be a tensor, not {type(value).__name__}")
+
+
+def tensor_positions(source: Function, annotation: str = "Tensor") -> list[int]:
+    return [n for n, name in enumerate(parameter_names(source)) if source.__annotations__.get(name) == annotation]
+
+
+def _checking(declaration: Declaration, refusal: type[Exception], overflows: bool) -> Function:
+    name, source, accepts = declaration.name, declaration.source, declaration.accepts
+    parameters, optional = parameter_names(source), tensor_positions(source, "Tensor | None")
+    positions = tensor_positions(source) + optional
+    takes_out = "out" in source.__annotations__
+    is_factory = source.__annotations__.get("options") == "Unpack[Options]"
+    audited = functools.partial(accumulated, name, source)
+    cast_rule = RULES.get(name)
+
+    @functools.wraps(source)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if cast_rule and AUTOCAST.dtype:
+            return call_cast(cast_rule, AUTOCAST.dtype, call, args, kwargs)
+        for position in positions:
+            if position < len(args) or parameters[position] in kwargs:
+                value = args[position] if position < len(args) else kwargs[parameters[position]]
+                if not isinstance(value, Tensor):
+                    if value is None and position in optional:
+                        continue
+                    require_tensor(name, parameters[position], value)
+                if not position and value._meta.dtype not in accepts:
+                    require_dtype(name, value.dtype, accepts, refusal)
+        run = audited if overflows and CHECKING.enabled else source
+        if not kwargs:
+            return run(*args)
+        kwargs = {key if key in parameters else _NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
+        out = None if takes_out else kwargs.pop("out", None)
+        if is_factory and isinstance(out, Tensor):
+            kwargs = {"dtype": out.dtype, "device": out.device} | {k: v for k, v in kwargs.items() if v is not None}
+        result = run(*args, **kwargs)
+        return result if out is None else write_out(name, result, out)
+
+    call.__name__ = name
+    return call
+
+
+def write_out(op: str, result: Any, out: Any) -> Any:
+    """Serve `out=` by copying the result, or each of several."""
+    if not isinstance(result, Tensor):
+        written = [write_out(op, each, target) for each, target in zip(result, out, strict=True)]
+        return getattr(type(result), "_make", tuple)(written)
+    prepare_out(op, out, result.dtype, result._meta.shape, result.requires_grad)
+    return out.copy_(result)
+
+
+def prepare_out(op: str, out: Tensor, dtype: DType, shape: Sequence[int], is_recorded: bool) -> None:
+    """Check that `out` can take a result, and give it the shape."""
+    require_tensor(op, "out", out)
+    if MODE.enabled and (is_recorded or out.requires_grad):
+        raise RuntimeError(f"{op}: `out=` does not support autograd, but an argument requires grad")
+    require_castable(op, dtype, out.dtype)
+    if out._meta.shape != shape:
+        out.resize_(shape)
+
+
+def require_castable(op: str, result: DType, target: DType) -> None:
+    if not can_cast(result, target):
+        raise RuntimeError(
+            f"{op}: a {result.name} result cannot be cast to the {target.name} output; use the out-of-place form"
+        )
+
+
+def _overwriting(name: str, function: Function) -> Function:
+    """The in-place form of any op, by way of a copy."""
+
+    @functools.wraps(function)
+    def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:
+        if name in RULES and AUTOCAST.dtype:
+            return call_cast(unchanged, AUTOCAST.dtype, call, (input, *args), kwargs)
+        if kwargs.get("dtype") not in (None, input.dtype):
+            raise RuntimeError(f"{name}_: got dtype {kwargs['dtype']}; a {input.dtype.name} tensor keeps its own")
+        # The derivative may need the old value.
+        result = function(input.clone() if MODE.enabled else input, *args, **kwargs)
+        require_castable(f"{name}_", result.dtype, input.dtype)
+        if result.shape != input.shape:
+            raise RuntimeError(f"{name}_: a result of shape {list(result.shape)} does not fit {list(input.shape)}")
+        return input.copy_(result)
+
+    call.__name__ = f"{name}_"
+    return call

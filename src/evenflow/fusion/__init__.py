@@ -1,0 +1,1 @@
+"""Recorded sequences of kernel launches, which run again without the Python that produced them."""

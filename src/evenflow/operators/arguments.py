@@ -1,0 +1,54 @@
+"""Checks of a user's arguments that several families of ops make."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from evenflow.core import scalars
+from evenflow.core.dtypes import DType, bool_
+from evenflow.core.meta import Meta
+from evenflow.core.scalars import Number
+from evenflow.engine.tensor import Tensor
+
+T = TypeVar("T")
+
+
+def require_ndim(op: str, input: Tensor, least: int) -> None:
+    if input.ndim < least:
+        raise RuntimeError(f"{op}: got {input.ndim} dimensions; it takes at least {least}")
+
+
+def require_same_dtype(op: str, first: Meta, second: Meta) -> None:
+    if first.dtype is not second.dtype:
+        raise RuntimeError(
+            f"{op}: got {first.dtype.name} and {second.dtype.name}; both must have one dtype, so convert one with to()"
+        )
+
+
+def number_from(name: str, value: object) -> Number:
+    """A user's number, which may come as a NumPy scalar or a tensor of one element."""
+    number = scalars.as_number(value.item() if isinstance(value, Tensor) else value)
+    if number is None:
+        raise TypeError(f"{name}: the value must be a number, not {type(value).__name__}")
+    return number
+
+
+def number_in(op: str, value: object, dtype: DType) -> Number:
+    """A number that fits `dtype` and does not promote it: for an integer dtype, a float loses its fraction."""
+    number = scalars.fitted(op, number_from(op, value), dtype)
+    return number if dtype.is_floating_point else bool(number) if dtype is bool_ else int(number)
+
+
+def both_given(op: str, first: str, second: str) -> TypeError:
+    """The error for two arguments of which one would have to be ignored."""
+    return TypeError(f"{op}: got both {first} and {second}; it takes one of them")
+
+
+def listed_or_named(op: str, listed: Sequence[T], keyword: str, named: T | None) -> Sequence[T]:
+    """What goes to `unpacked`, from an op that takes its sizes either as `*listed` or under a keyword."""
+    if named is None:
+        return listed
+    if listed:
+        raise both_given(op, "positional arguments", f"`{keyword}`")
+    return [named]

@@ -1,0 +1,1 @@
+"""Making tensors, copying and converting them, and exchanging them with Python and NumPy."""

@@ -1,0 +1,157 @@
+"""Questions about a tensor that read none of its elements."""
+
+from __future__ import annotations
+
+from typing import overload
+
+from evenflow.core import strides
+from evenflow.core.shapes import Size, wrap_dim
+from evenflow.core.strides import Layout, MemoryFormat
+from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, PROPERTY, op
+from evenflow.engine.tensor import Tensor
+
+
+def _existing_dim(name: str, input: Tensor, dim: int) -> int:
+    if not input.ndim:
+        raise IndexError(f"{name}: got dimension {dim}, but the tensor has none")
+    return wrap_dim(name, dim, input.ndim)
+
+
+@overload
+def size(input: Tensor, dim: None = None) -> Size: ...
+@overload
+def size(input: Tensor, dim: int) -> int: ...
+@op(METHOD)
+def size(input: Tensor, dim: int | None = None) -> Size | int:
+    """The shape, or the size of one dimension."""
+    return input._meta.size if dim is None else input._meta.shape[_existing_dim("size", input, dim)]
+
+
+@overload
+def stride(input: Tensor, dim: None = None) -> tuple[int, ...]: ...
+@overload
+def stride(input: Tensor, dim: int) -> int: ...
+@op(METHOD)
+def stride(input: Tensor, dim: int | None = None) -> tuple[int, ...] | int:
+    """The step in elements along each dimension, or along one."""
+    return input._meta.strides if dim is None else input._meta.strides[_existing_dim("stride", input, dim)]
+
+
+@op(METHOD, aliases=["ndimension"])
+def dim(input: Tensor) -> int:
+    """The number of dimensions."""
+    return len(input._meta.shape)
+
+
+@op(BOTH)
+def numel(input: Tensor) -> int:
+    """The number of elements."""
+    return input._meta.numel
+
+
+@op(METHOD)
+def nelement(input: Tensor) -> int:
+    """The same as `numel`."""
+    return input._meta.numel
+
+
+@op(PROPERTY)
+def nbytes(input: Tensor) -> int:
+    """The bytes of all elements."""
+    return input._meta.numel * input.dtype.itemsize
+
+
+@op(PROPERTY)
+def itemsize(input: Tensor) -> int:
+    """The same as `element_size`."""
+    return input.dtype.itemsize
+
+
+@op(METHOD)
+def storage_offset(input: Tensor) -> int:
+    """How many elements into its storage the tensor starts."""
+    return input._offset
+
+
+@op(METHOD)
+def element_size(input: Tensor) -> int:
+    """The bytes of one element."""
+    return input.dtype.itemsize
+
+
+@op(METHOD)
+def is_contiguous(input: Tensor, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> bool:
+    """Whether the elements lie without gaps in the order of `memory_format`."""
+    meta = input._meta
+    if memory_format in (MemoryFormat.contiguous_format, MemoryFormat.preserve_format):
+        return meta.is_contiguous
+    return memory_format is strides.CHANNELS_LAST_BY_RANK.get(input.ndim) and strides.equivalent(
+        meta.shape, meta.strides, strides.in_format("is_contiguous", meta.shape, memory_format)
+    )
+
+
+@op(BOTH)
+def is_floating_point(input: Tensor) -> bool:
+    """Whether the dtype is a floating one."""
+    return input.dtype.is_floating_point
+
+
+@op(BOTH)
+def is_complex(input: Tensor) -> bool:
+    """False: there are no complex dtypes."""
+    return False
+
+
+@op(BOTH)
+def is_signed(input: Tensor) -> bool:
+    """Whether the dtype holds negative numbers."""
+    return input.dtype.is_signed
+
+
+@op(BOTH)
+def is_same_size(input: Tensor, other: Tensor) -> bool:
+    """Whether the two have one shape."""
+    return input._meta.shape == other._meta.shape
+
+
+@op(PROPERTY, aliases=["is_sparse_csr", "is_quantized", "is_nested", "is_mkldnn"])
+def is_sparse(input: Tensor) -> bool:
+    """False: every tensor is a plain strided one."""
+    return False
+
+
+def _declare_device_test(kind: str) -> None:
+    def test(input: Tensor) -> bool:
+        return input._meta.device.type == kind
+
+    test.__name__, test.__doc__ = f"is_{kind}", f"Whether the tensor is on a `{kind}` device."
+    op(PROPERTY)(test)
+
+
+for _kind in ("cpu", "cuda", "mps", "xpu", "meta"):
+    _declare_device_test(_kind)
+
+
+@op(BOTH)
+def get_device(input: Tensor) -> int:
+    """The index of the tensor's GPU, or -1 in host memory."""
+    return -1 if input.device.index is None else input.device.index
+
+
+@op(FUNCTION)
+def is_tensor(obj: object) -> bool:
+    """Whether `obj` is a tensor."""
+    return isinstance(obj, Tensor)
+
+
+@op(PROPERTY)
+def layout(input: Tensor) -> Layout:
+    """Always `strided`."""
+    return Layout.strided
+
+
+@op(METHOD)
+def __len__(input: Tensor) -> int:
+    if not input.ndim:
+        raise TypeError("len: a 0-dim tensor has no length")
+    return input._meta.shape[0]

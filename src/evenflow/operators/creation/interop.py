@@ -1,0 +1,143 @@
+"""Memory shared with NumPy and other libraries."""
+
+from __future__ import annotations
+
+import functools
+import types
+import warnings
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from evenflow.core import dtypes
+from evenflow.core.devices import CPU, DeviceLike
+from evenflow.core.dtypes import DType
+from evenflow.core.meta import meta_of
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
+from evenflow.engine.tensor import Tensor, view_of_buffer
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Array
+from evenflow.runtime.shared.host import numpy_dtype
+
+_DLPACK_HOST = (1, 0)  # DLPack's device type and index for host memory
+_DLPACK_GPUS = {"cuda": 2, "opencl": 4}
+
+
+def host_array(input: Tensor) -> Array:
+    """The elements as a NumPy array, shared where the device allows."""
+    return backend_of(input.device).to_host(input)
+
+
+@functools.cache  # NumPy works out a dtype's name anew each time, in microseconds
+def dtype_of(kind: np.dtype[Any]) -> DType:
+    if kind.name not in dtypes.BY_NAME:
+        raise TypeError(f"cannot convert NumPy's {kind}; the dtypes here are {dtypes.listed(dtypes.ALL)}")
+    return dtypes.BY_NAME[kind.name]
+
+
+def borrowed(name: str, array: Array) -> Tensor:
+    """A tensor on the array's memory, which it keeps alive. Kernels would write to it even if it is read-only."""
+    dtype = dtype_of(array.dtype)
+    if not array.dtype.isnative or any(step < 0 or step % dtype.itemsize for step in array.strides):
+        raise ValueError(f"{name}: the array has a foreign byte order, or negative or odd strides; pass a copy")
+    meta = meta_of(dtype, array.shape, tuple([step // dtype.itemsize for step in array.strides]), CPU)
+    span = np.asarray(array)
+    if span.flags.c_contiguous:
+        span = span.reshape(-1)
+    else:
+        span = as_strided(span.view(f"u{dtype.itemsize}"), (meta.last + 1,), (dtype.itemsize,))
+    return view_of_buffer(backend_of(CPU).from_host(span.view(np.uint8)), meta, 0)
+
+
+def shared(name: str, array: Array) -> Tensor:
+    """`borrowed`, for a user to hold. A write to read-only pages would kill the process, so those are copied."""
+    if array.flags.writeable:
+        return borrowed(name, array)
+    warnings.warn(f"{name}: the memory is not writable, so the tensor is a copy of it", stacklevel=4)
+    return borrowed(name, array).clone()
+
+
+@op(FUNCTION)
+def from_numpy(ndarray: Array) -> Tensor:
+    """A tensor that shares the array's memory. A read-only array is copied, with a warning."""
+    if not isinstance(ndarray, np.ndarray):
+        raise TypeError(f"from_numpy: got {type(ndarray).__name__}; it takes a NumPy array")
+    return shared("from_numpy", ndarray)
+
+
+@op(FUNCTION)
+def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
+    """A vector on the bytes of a Python buffer, from byte `offset` on. A read-only one is copied, with a warning."""
+    try:
+        memory = memoryview(buffer)
+    except TypeError:
+        raise ValueError(f"frombuffer: got {type(buffer).__name__}; it takes an object with a buffer") from None
+    array = np.frombuffer(memory, numpy_dtype(dtypes.dtype_from("frombuffer", dtype)), count, offset)
+    if not array.size:
+        raise ValueError(f"frombuffer: got {memory.nbytes} bytes, offset {offset} and count {count}, so no elements")
+    return shared("frombuffer", array).requires_grad_(requires_grad)
+
+
+def _unpacked_capsule(capsule: Any) -> Array:
+    source = types.SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: _DLPACK_HOST)
+    is_versioned = "versioned" in repr(capsule)
+    array = np.from_dlpack(source)
+    if is_versioned:
+        return array
+    # The older kind cannot say if its memory is writable. PyTorch takes it to be, and NumPy does not.
+    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
+    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
+
+
+@op(FUNCTION)
+def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
+    """A tensor that shares host memory with another library's array, which is given as itself or as a capsule."""
+    if type(ext_tensor).__name__ == "PyCapsule":
+        array = _unpacked_capsule(ext_tensor)
+    elif hasattr(ext_tensor, "__dlpack__"):
+        array = np.from_dlpack(ext_tensor)
+    else:
+        raise RuntimeError(f"from_dlpack: got {type(ext_tensor).__name__}; it takes a DLPack array or capsule")
+    return shared("from_dlpack", array).to(device, copy=bool(copy))
+
+
+@op(METHOD)
+def __dlpack__(input: Tensor, **options: Any) -> Any:
+    if input.requires_grad:
+        raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
+    if input.dtype is dtypes.bfloat16:
+        raise BufferError("__dlpack__: bfloat16 cannot be exported; export tensor.view(int16) or tensor.float()")
+    if not backend_of(input.device).is_host:
+        raise BufferError(f"__dlpack__: a tensor on {input.device} cannot be exported; export tensor.cpu()")
+    return host_array(input).__dlpack__(**options)
+
+
+@op(METHOD)
+def __dlpack_device__(input: Tensor) -> tuple[int, int]:
+    kind = _DLPACK_GPUS.get(input.device.type)
+    return (kind, input.device.index or 0) if kind else _DLPACK_HOST
+
+
+@op(METHOD)
+def numpy(input: Tensor, *, force: bool = False) -> Array:
+    """A NumPy array that shares the tensor's memory. `force` first detaches it, and copies it off a GPU."""
+    if input.requires_grad and MODE.enabled and not force:
+        raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
+    if not (force or backend_of(input.device).is_host):
+        raise TypeError(f"numpy: the tensor is on {input.device}; use tensor.cpu().numpy()")
+    if input.dtype is dtypes.bfloat16:
+        raise TypeError("numpy: NumPy has no bfloat16; use tensor.float().numpy()")
+    return host_array(input)
+
+
+@op(METHOD)
+def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Array:
+    return np.array(numpy(input), dtype, copy=copy)
+
+
+@op(METHOD)
+def __array_wrap__(input: Tensor, array: Array, context: object = None, return_scalar: bool = False) -> Tensor:
+    # What a NumPy function makes of a tensor is a tensor, and PyTorch gives its truth values as uint8.
+    return from_numpy(array.astype(np.uint8) if array.dtype == bool else array)

@@ -1,0 +1,68 @@
+"""Tensors under Python's `pickle` and `copy`."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import numpy as np
+
+from evenflow.core.devices import Device
+from evenflow.core.dtypes import DType
+from evenflow.core.meta import meta_of
+from evenflow.engine.dispatch.registry import METHOD, op
+from evenflow.engine.tensor import Tensor, restrided, tensor_from_host, view_of_buffer
+from evenflow.operators.creation.interop import host_array
+from evenflow.runtime.interface import Array
+
+
+def added_attributes(input: Tensor) -> dict[str, Any]:
+    """What a program has stored on the tensor."""
+    return {name: value for name, value in vars(input).items() if not hasattr(Tensor, name)}
+
+
+def _recast(plain: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
+    plain.__class__ = kind
+    return plain.requires_grad_(requires_grad)
+
+
+def rebuild_tensor(
+    memory: Array, layout: tuple[DType, tuple[int, ...], tuple[int, ...], Device], kind: type[Tensor], grad: bool
+) -> Tensor:
+    """The function that a pickled tensor names. Stored files depend on its name and its parameters."""
+    return _recast(tensor_from_host(np.require(memory, requirements="W"), meta_of(*layout)), kind, grad)
+
+
+rebuild_tensor.__module__ = "evenflow.serialization"  # its public home, which is imported only on first use
+
+
+@op(METHOD)
+def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
+    # Only the tensor's own elements go, so that sending one row of a dataset does not send the dataset.
+    dense = input.data if input._meta.is_dense else input.data.clone()
+    memory = host_array(restrided(dense, [dense.numel()], [1])).view(np.uint8)
+    layout = dense.dtype, dense._meta.shape, dense._meta.strides, dense.device
+    return rebuild_tensor, (memory, layout, type(input), input.requires_grad), added_attributes(input) or None
+
+
+@op(METHOD)
+def __copy__(input: Tensor) -> Tensor:
+    result = _recast(input._alias(), type(input), input.requires_grad)
+    vars(result).update(added_attributes(input))
+    return result
+
+
+@op(METHOD)
+def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
+    if not input.is_leaf:
+        raise RuntimeError("deepcopy: the tensor is the result of a recorded op; copy its detach() or clone() it")
+    # Tensors that share a buffer get copies that do.
+    key = ("buffer", id(input._buffer))
+    if key not in memo:
+        memo[key] = input.untyped_storage()._bytes.clone()._buffer, input._buffer
+    result = memo[id(input)] = _recast(
+        view_of_buffer(memo[key][0], input._meta, input._offset), type(input), input.requires_grad
+    )
+    result.grad = copy.deepcopy(input.grad, memo)
+    vars(result).update(copy.deepcopy(added_attributes(input), memo))
+    return result

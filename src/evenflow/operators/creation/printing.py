@@ -1,0 +1,137 @@
+"""Tensors as text. Programs and doctests compare this text, so it is PyTorch's to the character."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from evenflow.core import devices, dtypes
+from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
+from evenflow.engine.tensor import Tensor
+from evenflow.operators.creation.interop import host_array
+from evenflow.runtime.interface import Array
+
+
+@dataclasses.dataclass
+class _Options:
+    precision: int = 4
+    threshold: float = 1000
+    edgeitems: int = 3
+    linewidth: int = 80
+    sci_mode: bool | None = None
+
+
+_PROFILES = {
+    "default": _Options(),
+    "short": _Options(precision=2, edgeitems=2),
+    "full": _Options(threshold=math.inf),
+}
+_OPTIONS = _Options()
+
+
+@op(FUNCTION)
+def set_printoptions(
+    precision: int | None = None,
+    threshold: float | None = None,
+    edgeitems: int | None = None,
+    linewidth: int | None = None,
+    profile: str | None = None,
+    sci_mode: bool | None = None,
+) -> None:
+    """Change how tensors print. Above `threshold` elements, only `edgeitems` entries at each end are shown."""
+    if profile is not None and profile not in _PROFILES:
+        raise ValueError(f"set_printoptions: got profile {profile!r}; it takes one of {', '.join(_PROFILES)}")
+    given = {"precision": precision, "threshold": threshold, "edgeitems": edgeitems, "linewidth": linewidth}
+    vars(_OPTIONS).update(vars(_PROFILES[profile]) if profile else {})
+    vars(_OPTIONS).update({name: value for name, value in given.items() if value is not None}, sci_mode=sci_mode)
+
+
+def _float_style(values: Array) -> tuple[Callable[[float], str], Array]:
+    """One notation that suits all of the values, and those of them that decide the width of a column."""
+    telling = values[np.isfinite(values) & (values != 0)]
+    is_whole, scientific = bool((telling == np.ceil(telling)).all()), _OPTIONS.sci_mode
+    if scientific is None and telling.size:
+        least, most = float(abs(telling).min()), float(abs(telling).max())
+        scientific = most / least > 1000 or most > 1e8 or least < 1e-4
+    if is_whole and not (scientific and telling.size):
+        return lambda value: f"{value:.0f}{'.' * math.isfinite(value)}", telling
+    return f"{{:.{_OPTIONS.precision}{'e' if scientific else 'f'}}}".format, telling
+
+
+class _Grid:
+    """The elements that are shown, in nested brackets and columns of one width."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        values, self._edge = host_array(tensor), _OPTIONS.edgeitems
+        is_summary = tensor.numel() > _OPTIONS.threshold
+        self._cut = [is_summary and size > 2 * self._edge for size in tensor.shape]
+        if any(self._cut):
+            ends = np.arange(-self._edge, self._edge)
+            kept = [
+                np.roll(ends, self._edge) if cut else range(n) for cut, n in zip(self._cut, tensor.shape, strict=True)
+            ]
+            values = values[np.ix_(*kept)]
+        self._style: Callable[[Any], str] = str
+        telling = values
+        if tensor.dtype.is_floating_point:
+            values = values.astype(np.float64)
+            self._style, telling = _float_style(values)
+        self._values = values.tolist()
+        self._width = max((len(self._style(each)) for each in telling.ravel().tolist()), default=1)
+
+    def text(self, indent: int) -> str:
+        return self._block(self._values, self._cut, indent)
+
+    def _block(self, values: Any, cut: Sequence[bool], indent: int) -> str:
+        if not cut:
+            return self._style(values).rjust(self._width)
+        entries = [self._block(each, cut[1:], indent + 1) for each in values]
+        if cut[0]:
+            entries.insert(self._edge, " ..." if len(cut) == 1 and entries else "...")
+        if len(cut) == 1:
+            count = max((_OPTIONS.linewidth - indent) // (self._width + 2), 1)
+            entries = [", ".join(entries[start : start + count]) for start in range(0, len(entries), count)]
+        return "[" + ("," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)).join(entries) + "]"
+
+
+def _notes(tensor: Tensor) -> list[str]:
+    """What the elements alone would not tell."""
+    notes, is_empty = [], not tensor.numel()
+    if tensor.device.type != devices.current().type:
+        notes.append(f"device='{tensor.device}'")
+    if (tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems:
+        notes.append(f"size={tensor._meta.shape}")
+    if tensor.dtype is not dtypes.defaults.dtype and (is_empty or tensor.dtype not in (dtypes.int64, dtypes.bool_)):
+        notes.append(f"dtype={tensor.dtype}")
+    try:
+        origin = tensor.grad_fn and tensor.grad_fn.name()
+    except RuntimeError:  # a view whose history autograd has lost
+        origin = "Invalid"
+    if origin or tensor.requires_grad:
+        notes.append(f"grad_fn=<{origin}>" if origin else "requires_grad=True")
+    return notes
+
+
+@op(METHOD)
+def __repr__(input: Tensor) -> str:
+    kind = type(input).__name__
+    opening = "tensor(" if kind in ("Tensor", "Parameter") else f"{kind}("
+    text = opening + (_Grid(input).text(len(opening)) if input.numel() else "[]")
+    column = len(text.rpartition("\n")[2]) + 2
+    for note in _notes(input):
+        if column + len(note) + 2 > _OPTIONS.linewidth:
+            text, column = f"{text},\n{' ' * len(opening)}{note}", len(opening) + len(note)
+        else:
+            text, column = f"{text}, {note}", column + len(note) + 2
+    return text + ")"
+
+
+@op(METHOD)
+def __format__(input: Tensor, format_spec: str) -> str:
+    if not input.ndim and type(input) is Tensor:
+        return format(input.item(), format_spec)
+    return object.__format__(input, format_spec)

@@ -1,0 +1,96 @@
+"""New vectors of evenly spaced numbers."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Unpack
+
+from evenflow.core import dtypes, scalars
+from evenflow.core.dtypes import NUMBERS, DType
+from evenflow.core.scalars import Number
+from evenflow.engine import kernels
+from evenflow.engine.dispatch.registry import FUNCTION, op, require_dtype
+from evenflow.engine.kernels import Position
+from evenflow.engine.tensor import Tensor
+from evenflow.formula.expr import Expr, where
+from evenflow.operators.arguments import number_from
+from evenflow.operators.creation.factories import Options, finished, resolved, unfilled
+
+
+@kernels.Map
+def _stepped(index: Expr, start: Expr, step: Expr) -> Expr:
+    return start + index.to(step.dtype) * step
+
+
+@op(FUNCTION)
+def arange(
+    start: Tensor | Number | None = None,
+    end: Tensor | Number | None = None,
+    step: Tensor | Number = 1,
+    **options: Unpack[Options],
+) -> Tensor:
+    """The numbers from `start`, `step` apart, that come before `end`. A single argument is the end."""
+    given = (0, start, step) if end is None else (0 if start is None else start, end, step)
+    first, last, stride = numbers = [number_from("arange", each) for each in given]
+    is_integral = float not in map(type, numbers)
+    dtype, device = resolved("arange", options, dtypes.int64 if is_integral else None)
+    require_dtype("arange", dtype, NUMBERS)
+    if not (math.isfinite(first) and math.isfinite(last) and (last - first) * stride >= 0 and stride):
+        raise RuntimeError(f"arange: steps of {stride} do not lead from {first} to {last}")
+    if dtype is dtypes.int64 and not is_integral:
+        # For this dtype alone, PyTorch drops the fractions before it counts the steps.
+        first, last, stride = (int(scalars.fitted("arange", each, dtype)) for each in numbers)
+        if not stride:
+            raise ValueError(f"arange: a step of {step} is 0 in int64; use a floating dtype")
+        is_integral = True
+    count = -((first - last) // stride) if is_integral else (last - first) / stride
+    if not count < 2**63:
+        raise RuntimeError(f"arange: the number of steps of {stride} from {first} to {last} overflows 64 bits")
+    result = unfilled("arange", [math.ceil(count)], options, dtype, device)
+    # Whole numbers that float64 would hold exactly come out the same in integers, which every device has.
+    in_integers = not dtype.is_floating_point or (is_integral and max(map(abs, numbers)) < 2**53)
+    kind, carrier = (int, dtypes.int64) if in_integers else (float, dtypes.float64)
+    first, stride = (kind(scalars.fitted("arange", each, carrier)) for each in (first, stride))
+    _stepped(Position(result._meta.shape, (1,)), first, stride, out=result.data)
+    return finished(result, options)
+
+
+@kernels.Map
+def _spaced(index: Expr, start: Expr, end: Expr, step: Expr, steps: Expr, half: Expr) -> Expr:
+    # Each half is measured from its own end, so that both ends are exact.
+    ahead, behind = index.to(dtypes.float64), (steps - 1 - index).to(dtypes.float64)
+    return where(index < half, start + step * ahead, end - step * behind)
+
+
+def _ends(name: str, start: Tensor | Number, end: Tensor | Number, steps: int, dtype: DType) -> list[Number]:
+    """The ends as numbers. If there are steps between them, an integer dtype first makes them its own."""
+    if any(isinstance(each, Tensor) and each.ndim for each in (start, end)):
+        raise RuntimeError(f"{name}: the ends must be numbers or 0-dim tensors")
+    ends = [number_from(name, each) for each in (start, end)]
+    if steps <= 1 or dtype.is_floating_point:
+        return ends
+    require_dtype(name, dtype, NUMBERS)
+    return [scalars.wrapped(int(scalars.fitted(name, each, dtype)), dtype) for each in ends]
+
+
+@op(FUNCTION)
+def linspace(start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]) -> Tensor:
+    """So many evenly spaced numbers, from `start` to `end` inclusive."""
+    steps = operator.index(steps)
+    result = unfilled("linspace", [steps], options)
+    first, last = _ends("linspace", start, end, steps, result.dtype)
+    step, half = (last - first) / max(steps - 1, 1), max(steps // 2, 1)
+    _spaced(Position((steps,), (1,)), float(first), float(last), step, steps, half, out=result.data)
+    return finished(result, options)
+
+
+@op(FUNCTION)
+def logspace(
+    start: Tensor | Number, end: Tensor | Number, steps: int, base: float = 10.0, **options: Unpack[Options]
+) -> Tensor:
+    """`base` to the power of each number of `linspace`."""
+    dtype, device = resolved("logspace", options)
+    first, last = _ends("logspace", start, end, steps, dtype)
+    exponents = linspace(first, last, steps, dtype=dtypes.float64, device=device)
+    return finished((float(base) ** exponents).to(dtype), options)

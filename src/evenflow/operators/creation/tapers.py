@@ -1,0 +1,45 @@
+"""The tapers of signal processing."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Unpack
+
+from evenflow.core import dtypes
+from evenflow.engine.dispatch.registry import FUNCTION, op, require_dtype
+from evenflow.engine.tensor import Tensor
+from evenflow.operators.creation.factories import Options, finished, resolved
+from evenflow.operators.creation.ranges import arange
+
+
+def _cosine_window(name: str, length: int, periodic: bool, weights: list[float], options: Options) -> Tensor:
+    """The sum of `weights[k] * cos(k * angle)`, as the angle goes once round."""
+    dtype, device = resolved(name, options)
+    require_dtype(name, dtype, dtypes.FLOATS, RuntimeError)
+    angles = arange(operator.index(length), dtype=dtypes.widened(dtype), device=device)
+    if length < 2:
+        return finished(angles.to(dtype), options, 1)
+    angles = angles * (2 * math.pi / (length if periodic else length - 1))
+    terms = [(angles * k).cos() * weight for k, weight in enumerate(weights)]
+    return finished(sum(terms[1:], terms[0]).to(dtype), options)
+
+
+@op(FUNCTION)
+def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """A raised cosine that starts at 0. A periodic window is a symmetric one without its last point."""
+    return _cosine_window("hann_window", window_length, periodic, [0.5, -0.5], options)
+
+
+@op(FUNCTION)
+def hamming_window(
+    window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]
+) -> Tensor:
+    """The window `alpha - beta * cos(angle)`."""
+    return _cosine_window("hamming_window", window_length, periodic, [alpha, -beta], options)
+
+
+@op(FUNCTION)
+def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
+    """A window of three cosine terms, with lower side lobes than Hann's."""
+    return _cosine_window("blackman_window", window_length, periodic, [0.42, -0.5, 0.08], options)

@@ -1,0 +1,156 @@
+"""Convolution and transposed convolution in one to three dimensions."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from evenflow.core import dtypes
+from evenflow.core.dtypes import NUMBERS
+from evenflow.core.meta import Meta, shape_cache
+from evenflow.core.shapes import Shape
+from evenflow.core.strides import MemoryFormat
+from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
+from evenflow.engine.tensor import Tensor
+from evenflow.operators.nn.convolution_kernels import Geometry, correlate, spread_back
+from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_over
+
+
+def _require_compatible(name: str, input: Meta, weight: Meta, groups: int, channels: int) -> MemoryFormat:
+    """Check the operands, and give the format of the result."""
+    if (
+        len(input.shape) != len(weight.shape)
+        or 0 in weight.shape[2:]
+        or (0 in input.shape[2:] and all(input.shape[:2]))
+    ):
+        raise RuntimeError(
+            f"{name}: got an input of {list(input.shape)} and a weight of {list(weight.shape)}; "
+            "both need two leading dimensions and the same number of spatial ones, none empty"
+        )
+    if groups < 1 or weight.shape[0] % groups or weight.shape[0] < groups or input.shape[1] != channels:
+        raise RuntimeError(
+            f"{name}: a weight of {list(weight.shape)} in {groups} groups does not fit an input of "
+            f"{list(input.shape)}; the groups must divide its first size, and the input have {channels} channels"
+        )
+    if input.dtype is not weight.dtype:
+        raise RuntimeError(
+            f"{name}: the input is {input.dtype.name} and the weight {weight.dtype.name}; they must be one dtype"
+        )
+    formats = [meta.memory_format for meta in (input, weight)]
+    return next((each for each in formats if each is not MemoryFormat.contiguous_format), formats[0])
+
+
+@shape_cache
+def _geometry(
+    name: str, input: Meta, weight: Meta, stride: Shape, padding: Shape | str, dilation: Shape, groups: int
+) -> Geometry:
+    memory_format = _require_compatible(name, input, weight, groups, weight.shape[1] * groups)
+    sizes, taps = input.shape[2:], weight.shape[2:]
+    if padding == "same" and set(stride) == {1}:
+        each = zip(sizes, taps, dilation, strict=True)
+        slides = tuple(Slide(count, 1, gap, (count - 1) * gap // 2, size) for size, count, gap in each)
+    elif isinstance(padding, str) and padding != "valid":
+        raise RuntimeError(f"{name}: got padding {padding!r}; it takes numbers, 'valid', or 'same' with a stride of 1")
+    else:
+        slides = slides_over(
+            name, sizes, taps, stride, dilation, (0,) * len(sizes) if isinstance(padding, str) else padding
+        )
+    return Geometry(input.shape, weight.shape, slides, groups, memory_format)
+
+
+@shape_cache
+def _transposed_geometry(
+    name: str, input: Meta, weight: Meta, stride: Shape, padding: Shape, extra: Shape, dilation: Shape, groups: int
+) -> Geometry:
+    """That of the convolution which leads from the result back to `input`."""
+    memory_format = _require_compatible(name, input, weight, groups, weight.shape[0])
+    slides = tuple(map(Slide, weight.shape[2:], stride, dilation, padding, input.shape[2:]))
+    sizes = [(s.places - 1) * s.stride + s.span - 2 * s.before + more for s, more in zip(slides, extra, strict=True)]
+    if min(sizes) < 1 or any(more >= max(s.stride, s.dilation) for s, more in zip(slides, extra, strict=True)):
+        raise RuntimeError(
+            f"{name}: got output_padding {list(extra)} and an output of {sizes}; the first must be below the stride "
+            "or the dilation, and the second positive"
+        )
+    return Geometry((input.shape[0], weight.shape[1] * groups, *sizes), weight.shape, slides, groups, memory_format)
+
+
+def _run(
+    name: str,
+    rank: int,
+    primitive: Callable[[Tensor, Tensor, Geometry], Tensor],
+    plan: Callable[[Meta], Geometry],
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+) -> Tensor:
+    if input.ndim not in (rank + 1, rank + 2) or weight.ndim != rank + 2:
+        raise RuntimeError(
+            f"{name}: got an input of {list(input.shape)} and a weight of {list(weight.shape)}; "
+            f"they take {rank + 1} or {rank + 2} dimensions, and {rank + 2}"
+        )
+    if input.ndim == rank + 1:
+        return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
+    geometry, wide = plan(input._meta), dtypes.widened(input.dtype)
+    # Halves are widened before they are cut into windows, and rounded once, after the bias.
+    result = (
+        primitive(input, weight, geometry)
+        if wide is input.dtype
+        else primitive(input.to(wide), weight.to(wide), geometry)
+    )
+    if bias is not None:
+        if bias.shape != result.shape[1:2] or bias.dtype is not input.dtype:
+            raise RuntimeError(f"{name}: got a bias of {bias._meta}; it must be {input.dtype.name}[{result.shape[1]}]")
+        result.add_(bias.view(bias.shape + (1,) * rank))
+    return result if wide is input.dtype else result.to(input.dtype)
+
+
+def _declare(rank: int) -> None:
+    forward, transposed = f"conv{rank}d", f"conv_transpose{rank}d"
+
+    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS, name=forward, overflows=True)
+    def conv(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints | str = 0,
+        dilation: Ints = 1,
+        groups: int = 1,
+    ) -> Tensor:
+        """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+        steps, gaps = each_dim(forward, "stride", stride, rank, 1), each_dim(forward, "dilation", dilation, rank, 1)
+        pads = padding if isinstance(padding, str) else each_dim(forward, "padding", padding, rank, 0)
+
+        def plan(batched: Meta) -> Geometry:
+            return _geometry(forward, batched, weight._meta, steps, pads, gaps, operator.index(groups))
+
+        return _run(forward, rank, correlate, plan, input, weight, bias)
+
+    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS, name=transposed, overflows=True)
+    def conv_transpose(
+        input: Tensor,
+        weight: Tensor,
+        bias: Tensor | None = None,
+        stride: Ints = 1,
+        padding: Ints = 0,
+        output_padding: Ints = 0,
+        groups: int = 1,
+        dilation: Ints = 1,
+    ) -> Tensor:
+        """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+        steps, gaps = (
+            each_dim(transposed, "stride", stride, rank, 1),
+            each_dim(transposed, "dilation", dilation, rank, 1),
+        )
+        pads, extra = (each_dim(transposed, "padding", each, rank, 0) for each in (padding, output_padding))
+
+        def plan(batched: Meta) -> Geometry:
+            return _transposed_geometry(
+                transposed, batched, weight._meta, steps, pads, extra, gaps, operator.index(groups)
+            )
+
+        return _run(transposed, rank, spread_back, plan, input, weight, bias)
+
+
+for _rank in (1, 2, 3):
+    _declare(_rank)

@@ -1,0 +1,148 @@
+"""Resizing one dimension: each new entry is a weighted sum of a few old ones, its taps."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import NamedTuple, TypeVar
+
+from evenflow.core import dtypes
+from evenflow.core.dtypes import DType
+from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.shapes import replaced
+from evenflow.core.strides import MemoryFormat
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.kernels import Map, Position, Reduction
+from evenflow.engine.tensor import Tensor, allocate, restrided
+from evenflow.formula.elementary import sin
+from evenflow.formula.expr import Expr, where
+from evenflow.formula.primitives import bounded_index, copysign, displaced, floor, maximum, minimum
+from evenflow.operators.indexing.lookup import slices_lookup, summed
+
+V = TypeVar("V", Expr, Tensor)
+
+# How many entries each filter reaches to either side.
+RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}
+
+
+class Taps(NamedTuple):
+    """Matrices with a column for each new entry."""
+
+    places: Tensor
+    weights: Tensor
+
+
+def _cubic_near(distance: V, slope: float) -> V:
+    return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
+
+
+def _cubic_far(distance: V, slope: float) -> V:
+    return ((slope * distance - 5 * slope) * distance + 8 * slope) * distance - 4 * slope
+
+
+def neighbour_weights(fraction: V, filter: str) -> dict[int, V]:
+    """The weights of the entries around a point that lies `fraction` past entry 0."""
+    if filter == "linear":
+        return {0: 1 - fraction, 1: fraction}
+    return {
+        -1: _cubic_far(fraction + 1, -0.75),
+        0: _cubic_near(fraction, -0.75),
+        1: _cubic_near(1 - fraction, -0.75),
+        2: _cubic_far(2 - fraction, -0.75),
+    }
+
+
+def _clamped(value: Expr, highest: Expr | int) -> Expr:
+    return minimum(maximum(value, 0), highest)
+
+
+@Map
+def _point_taps(
+    tap: Expr, entry: Expr, size: Expr, scale: Expr, margin: Expr, *, filter: str, real: DType
+) -> tuple[Expr, Expr]:
+    point = (entry.to(real) + margin) * scale - margin
+    point = maximum(point, 0) if filter == "linear" else point
+    below = minimum(floor(point).to(dtypes.int64), size - 1)
+    place = maximum(below + 1 - RADIUS[filter], 0) + tap
+    # The weight of a neighbour beyond an end goes to that end.
+    neighbours = neighbour_weights(_clamped(point - below.to(real), 1), filter)
+    first, *rest = (where(_clamped(below + n, size - 1) == place, weight, 0) for n, weight in neighbours.items())
+    return minimum(place, size - 1), sum(rest, first)
+
+
+def _sinc(x: Expr) -> Expr:
+    return where(x == 0, 1, sin(x * math.pi) / (x * math.pi))
+
+
+def _response(distance: Expr, filter: str) -> Expr:
+    if filter == "linear":
+        return 1 - distance
+    if filter == "cubic":
+        return where(distance < 1, _cubic_near(distance, -0.5), _cubic_far(distance, -0.5))
+    return _sinc(distance) * _sinc(distance / RADIUS[filter])
+
+
+@Map
+def _area_taps(tap: Expr, entry: Expr, size: Expr, scale: Expr, *, filter: str, real: DType) -> tuple[Expr, Expr]:
+    centre, stretch = (entry.to(real) + 0.5) * scale, maximum(scale.to(real), 1)
+    place = maximum((centre - stretch * RADIUS[filter] + 0.5).to(dtypes.int64), 0) + tap
+    distance = abs(place.to(real) - centre + 0.5) / stretch
+    return minimum(place, size - 1), where((place < size) & (distance < RADIUS[filter]), _response(distance, filter), 0)
+
+
+def taps_for(
+    input: Tensor, dim: int, size: int, scale: float, filter: str, align_corners: bool, antialias: bool
+) -> Taps:
+    """The taps for `size` new entries that lie `scale` old ones apart. `antialias` widens the filter to match."""
+    old, real = input.shape[dim], input.dtype if input.dtype.is_floating_point else dtypes.float64
+    count = 2 * math.ceil(RADIUS[filter] * max(scale, 1)) + 1 if antialias else 2 * RADIUS[filter]
+    shape = (min(count, old), size)
+    taps = Taps(*(allocate(packed_meta(dtype, shape, input.device)) for dtype in (dtypes.int64, real)))
+    operands = (Position.along(shape, 0), Position.along(shape, 1), old, scale)
+    if antialias:
+        _area_taps.several(*operands, out=taps, filter=filter, real=real)
+        taps.weights.div_(taps.weights.sum(0))
+    else:
+        _point_taps.several(*operands, 0.0 if align_corners else 0.5, out=taps, filter=filter, real=real)
+    return taps
+
+
+def _weighted(first: Expr, place: Expr, weight: Expr, size: Expr, stride: Expr) -> Expr:
+    return displaced(first, bounded_index(place, size, wrap=False) * stride).to(weight.dtype) * weight
+
+
+_WEIGHTED_SUM = Reduction("interpolate", _weighted, operator.add, [0])
+
+
+def _resampled_gradient(grad: Tensor, input_meta: Meta, dim: int, places: Tensor, weights: Tensor) -> Tensor:
+    lookup = slices_lookup("interpolate", input_meta.shape, (dim,), places._meta.shape)
+    shares = grad.unsqueeze(dim) * weights.view(weights.shape + (1,) * lookup.trailing)
+    return summed(shares, (places,), lookup, input_meta.shape)
+
+
+@differentiable(input=_resampled_gradient)
+def resampled(input: Tensor, dim: int, places: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
+    """The weighted sums along `dim`, in the dtype of the weights. `input` may not be empty along it."""
+    meta, (count, size) = input._meta, places.shape
+    result = allocate(packed_meta(weights.dtype, replaced(meta.shape, dim, size), meta.device, memory_format))
+    first = restrided(input, replaced(meta.shape, dim, 1), meta.strides)
+    tables = (each.view(count, *replaced((1,) * input.ndim, dim, size)) for each in (places, weights))
+    _WEIGHTED_SUM.reduce((0,), first, *tables, meta.shape[dim], meta.strides[dim], out=[result.data[None]])
+    return result
+
+
+@Map
+def _fixed_point(weight: Expr, unit: Expr) -> Expr:
+    return (weight * unit + copysign(0.5, weight)).to(dtypes.int32)
+
+
+@Map
+def _byte(total: Expr, bits: Expr) -> Expr:
+    return _clamped(((total >> (bits - 1)) + 1) >> 1, 255).to(dtypes.uint8)
+
+
+def resampled_bytes(input: Tensor, dim: int, places: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
+    """`resampled` for uint8, as PyTorch rounds it: the weights are 16-bit fixed-point numbers."""
+    largest = float(weights.max())
+    bits = next((n for n in range(1, 22) if largest * 2 ** (n + 1) + 0.5 >= 2**15), 22)
+    return _byte(resampled(input, dim, places, _fixed_point(weights, 2**bits), memory_format), bits)

@@ -1,0 +1,188 @@
+"""Max pooling and unpooling. Indices count the elements of one channel of one image."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+from evenflow.core import dtypes
+from evenflow.core.dtypes import FLOATS, NUMBERS, DType
+from evenflow.core.meta import Meta, packed_meta, shape_cache
+from evenflow.core.shapes import Shape
+from evenflow.core.strides import MemoryFormat, contiguous
+from evenflow.engine import indexed, kernels
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
+from evenflow.engine.kernels import Position, Reduction
+from evenflow.engine.tensor import Tensor, allocate, restrided
+from evenflow.formula.expr import Expr, where
+from evenflow.formula.primitives import is_nan, maximum
+from evenflow.operators.creation.ranges import arange
+from evenflow.operators.nn.pooling import (
+    adaptive_arguments,
+    adaptive_windows,
+    as_batch,
+    as_given,
+    pooling_slides,
+    pooling_steps,
+)
+from evenflow.operators.nn.sliding_windows import Ints, Slides, each_dim, framed, image_like, windows_of
+
+
+def _better(a: Expr, a_index: Expr, b: Expr, b_index: Expr) -> tuple[Expr, Expr]:
+    """The first of equal values wins, but the last NaN."""
+    earlier = b_index < a_index
+    wins = where(is_nan(a), is_nan(b) & ~earlier, is_nan(b) | (b > a) | ((b == a) & earlier))
+    return where(wins, b, a), where(wins, b_index, a_index)
+
+
+_LARGEST = Reduction("max_pool", lambda value: value, maximum, [dtypes.lowest])
+_LARGEST_AND_INDEX = Reduction(
+    "max_pool", lambda value, index: (value, index), _better, [dtypes.lowest, dtypes.highest]
+)
+
+
+def _plane_indices(input: Tensor) -> Tensor:
+    """[1, 1, *sizes] of each element's index, in as few bits as hold it."""
+    shape = (1, 1, *input.shape[2:])
+    plane = allocate(packed_meta(dtypes.int32 if math.prod(shape) < 2**31 else dtypes.int64, shape, input.device))
+    return kernels.copy(Position(shape, contiguous(shape)), out=plane)
+
+
+def _reduced(reduction: Reduction, input: Tensor, types: Sequence[DType], *windows: Tensor) -> list[Tensor]:
+    """Fold windows of [batch, channels, *places, *taps] into images in the input's format."""
+    rank, shape = input.ndim - 2, windows[0]._meta.shape[: input.ndim]
+    results = [allocate(packed_meta(dtype, shape, input.device, input._meta.memory_format)) for dtype in types]
+    out = [restrided(each, shape + (1,) * rank, each._meta.strides + (0,) * rank) for each in results]
+    reduction.reduce(tuple(range(input.ndim, input.ndim + rank)), *windows, out=out)
+    return results
+
+
+def _by_index(image: Tensor, rank: int) -> Tensor:
+    """A dense image as `indexed` takes it: [index, batch, channels, 1, ...]."""
+    (batch, channels, *sizes), strides = image._meta.shape, image._meta.strides
+    return restrided(image, (math.prod(sizes), batch, channels, *[1] * rank), (strides[-1], *strides[:2], *[0] * rank))
+
+
+def _picked(grad: Tensor, indices: Tensor) -> Tensor:
+    return grad.flatten(2).gather(2, indices.flatten(2)).view(indices.shape)
+
+
+@differentiable(values=_picked)
+def _placed(values: Tensor, indices: Tensor, shape: Shape, memory_format: MemoryFormat, is_gradient: bool) -> Tensor:
+    """A gradient adds up where windows overlap, and its indices are the pooling's own."""
+    result = image_like(values, shape, memory_format).zero_()
+    combine, error = (operator.add, None) if is_gradient else (indexed.replace, RuntimeError)
+    indexed.scatter("max_unpool", _by_index(result, values.ndim - 2), [indices], values, combine, error=error)
+    return result
+
+
+def _gradient(grad: Tensor, second_result: Tensor, input_meta: Meta) -> Tensor:
+    return _placed(grad, second_result, input_meta.shape, input_meta.memory_format, True)
+
+
+@shape_cache
+def _can_miss(slides: Slides, shape: Shape) -> bool:
+    """Whether a window's taps can lie so far apart that all fall in the padding, on either side of the image."""
+    return any(slide.before and slide.dilation > size for slide, size in zip(slides, shape[2:], strict=True))
+
+
+def _first_taps(images: Tensor, slides: Slides) -> Tensor:
+    """PyTorch's index for a window that misses the image: that of its first tap past the leading padding."""
+    indices = images.new_zeros((), dtype=dtypes.int64)
+    for slide, size in zip(slides, images.shape[2:], strict=True):
+        starts = arange(slide.places, device=images.device) * slide.stride - slide.before
+        indices = indices.unsqueeze(-1) * size + starts.where(starts >= 0, starts % slide.dilation)
+    return indices
+
+
+def _sliding_gradient(grad: Tensor, second_result: Tensor, input_meta: Meta, slides: Slides) -> Tensor:
+    indices = second_result
+    if _can_miss(slides, input_meta.shape):
+        is_inside = indices < math.prod(input_meta.shape[2:])
+        grad, indices = grad.where(is_inside, 0), indices.where(is_inside, 0)
+    return _gradient(grad, indices, input_meta)
+
+
+@differentiable(input=_sliding_gradient)
+def _pool(input: Tensor, slides: Slides, index_dtype: DType) -> list[Tensor]:
+    # Padding loses every tie, as it has the highest index.
+    plane = _plane_indices(input)
+    frames = framed(input, slides, dtypes.lowest(input.dtype)), framed(plane, slides, dtypes.highest(plane.dtype))
+    return _reduced(
+        _LARGEST_AND_INDEX, input, (input.dtype, index_dtype), *(windows_of(each, slides) for each in frames)
+    )
+
+
+@differentiable(input=_gradient)
+def _pool_adaptively(input: Tensor, sizes: Shape) -> list[Tensor]:
+    windows = (adaptive_windows(each, sizes) for each in (input, _plane_indices(input)))
+    return _reduced(_LARGEST_AND_INDEX, input, (input.dtype, dtypes.int64), *windows)
+
+
+def _answer(input: Tensor, results: Sequence[Tensor], return_indices: bool) -> Any:
+    results = [as_given(each, input) for each in results]
+    return tuple(results) if return_indices else results[0]
+
+
+def _declare(rank: int) -> None:
+    pool, adaptive, unpool = f"max_pool{rank}d", f"adaptive_max_pool{rank}d", f"max_unpool{rank}d"
+
+    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS if rank > 1 else FLOATS, name=pool)
+    def max_pool(
+        input: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+        images = as_batch(pool, input, rank)
+        slides = pooling_slides(pool, images, kernel_size, stride, padding, dilation, ceil_mode)
+        if return_indices or (MODE.enabled and input.requires_grad):
+            is_small = not return_indices and images.shape[2:].numel() < 2**31
+            values, indices = _pool(images, slides, dtypes.int32 if is_small else dtypes.int64)
+            if return_indices and _can_miss(slides, images._meta.shape):
+                indices = indices.where(indices < images.shape[2:].numel(), _first_taps(images, slides))
+            return _answer(input, (values, indices), return_indices)
+        windows = windows_of(framed(images, slides, dtypes.lowest(input.dtype)), slides)
+        (result,) = _reduced(_LARGEST, images, [input.dtype], windows)
+        return result if images is input else result.squeeze(0)
+
+    @op(FUNCTIONAL, accepts=FLOATS, name=adaptive)
+    def adaptive_max_pool(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
+        """Max pooling with the windows that give an output of this size."""
+        return _answer(input, _pool_adaptively(*adaptive_arguments(adaptive, input, rank, output_size)), return_indices)
+
+    @op(FUNCTIONAL, accepts=FLOATS, name=unpool)
+    def max_unpool(
+        input: Tensor,
+        indices: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        output_size: Sequence[int] | None = None,
+    ) -> Tensor:
+        """Zeros, with each value of `input` at the index that max pooling found for it."""
+        images = as_batch(unpool, input, rank)
+        if indices.shape != input.shape or indices.dtype is not dtypes.int64:
+            raise RuntimeError(f"{unpool}: got indices of {indices._meta}; they must be int64{list(input.shape)}")
+        taps = each_dim(unpool, "kernel_size", kernel_size, rank, 1)
+        pads = each_dim(unpool, "padding", padding, rank, 0)
+        steps = pooling_steps(unpool, stride, taps)
+        usual = [(n - 1) * s + k - 2 * p for n, s, k, p in zip(images.shape[2:], steps, taps, pads, strict=True)]
+        sizes = usual if output_size is None else list(output_size[2:] if len(output_size) == rank + 2 else output_size)
+        if len(sizes) != rank or any(abs(a - b) >= step for a, b, step in zip(sizes, usual, steps, strict=True)):
+            raise ValueError(f"{unpool}: got output_size {sizes}; it must lie within one stride of {usual}")
+        shape = (*images.shape[:2], *sizes)
+        result = _placed(images, indices.reshape(images.shape), shape, images._meta.memory_format, False)
+        return as_given(result, input)
+
+
+for _rank in (1, 2, 3):
+    _declare(_rank)

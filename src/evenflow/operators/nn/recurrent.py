@@ -1,0 +1,232 @@
+"""The loop of a recurrent layer, as one node: a step is one matrix product and one formula, forward and backward.
+
+The rows of a sequence are packed: `sizes[0]` rows for the first step, `sizes[1]` for the second, and so on, never
+rising. A step updates that many rows of the state, and the rest keep their values.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from evenflow.engine.autograd.backward import gradients_through
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.contraction import contract
+from evenflow.engine.kernels import Map
+from evenflow.engine.tensor import Tensor, raw_view
+from evenflow.formula.expr import Expr, constant, where
+from evenflow.operators.creation.factories import empty_like, zeros_like
+from evenflow.operators.nn.activations import relu
+from evenflow.operators.pointwise.elementary import sigmoid
+from evenflow.operators.pointwise.trigonometry import tanh
+from evenflow.operators.shape.joining import cat
+
+Values = Sequence[Any]  # formula terms, or whole tensors
+
+
+class Cell(NamedTuple):
+    """The arithmetic of a step. Each gate has a part that comes from the input, and one from the hidden state.
+
+    `step(inputs, hiddens, state)` gives the new state, the hidden part first.
+    `pullback(inputs, hiddens, state, grads)` gives the gradients of the gates' parts, and of the old state other than
+    through `hiddens`. Where a gate `adds` its parts, they have one gradient, which is given once.
+    """
+
+    gates: int
+    states: int
+    adds: bool
+    step: Callable[[Values, Values, Values], Values]
+    pullback: Callable[[Values, Values, Values, Values], Values]
+
+
+def _elman(activation: Callable[[Any], Any], chain: Callable[[Expr, Expr], Expr]) -> Cell:
+    def step(inputs: Values, hiddens: Values, state: Values) -> Values:
+        return [activation(inputs[0] + hiddens[0])]
+
+    def pullback(inputs: Values, hiddens: Values, state: Values, grads: Values) -> Values:
+        return chain(grads[0], step(inputs, hiddens, state)[0]), constant(0, grads[0].dtype)
+
+    return Cell(1, 1, True, step, pullback)
+
+
+def _lstm_gates(inputs: Values, hiddens: Values) -> Values:
+    admit, keep, fresh, emit = (a + b for a, b in zip(inputs, hiddens, strict=True))
+    return sigmoid(admit), sigmoid(keep), tanh(fresh), sigmoid(emit)
+
+
+def _lstm_step(inputs: Values, hiddens: Values, state: Values) -> Values:
+    admit, keep, fresh, emit = _lstm_gates(inputs, hiddens)
+    memory = keep * state[1] + admit * fresh
+    return emit * tanh(memory), memory
+
+
+def _lstm_pullback(inputs: Values, hiddens: Values, state: Values, grads: Values) -> Values:
+    admit, keep, fresh, emit = _lstm_gates(inputs, hiddens)
+    squashed = tanh(keep * state[1] + admit * fresh)
+    memory = grads[1] + grads[0] * emit * (1 - squashed * squashed)
+    return (
+        memory * fresh * admit * (1 - admit),
+        memory * state[1] * keep * (1 - keep),
+        memory * admit * (1 - fresh * fresh),
+        grads[0] * squashed * emit * (1 - emit),
+        constant(0, memory.dtype),
+        memory * keep,
+    )
+
+
+def _gru_gates(inputs: Values, hiddens: Values) -> Values:
+    recall = sigmoid(inputs[0] + hiddens[0])
+    return recall, sigmoid(inputs[1] + hiddens[1]), tanh(inputs[2] + recall * hiddens[2])
+
+
+def _gru_step(inputs: Values, hiddens: Values, state: Values) -> Values:
+    _, keep, fresh = _gru_gates(inputs, hiddens)
+    return [fresh + keep * (state[0] - fresh)]
+
+
+def _gru_pullback(inputs: Values, hiddens: Values, state: Values, grads: Values) -> Values:
+    recall, keep, fresh = _gru_gates(inputs, hiddens)
+    third = grads[0] * (1 - keep) * (1 - fresh * fresh)
+    first, second = third * hiddens[2] * recall * (1 - recall), grads[0] * (state[0] - fresh) * keep * (1 - keep)
+    return first, second, third, first, second, third * recall, grads[0] * keep
+
+
+CELLS = {
+    "RNN_TANH": _elman(tanh, lambda grad, result: grad * (1 - result * result)),
+    "RNN_RELU": _elman(relu, lambda grad, result: where(result <= 0, 0, grad)),
+    "LSTM": Cell(4, 2, True, _lstm_step, _lstm_pullback),
+    "GRU": Cell(3, 1, False, _gru_step, _gru_pullback),
+}
+
+
+def _gate_parts(cell: Cell, operands: Sequence[Expr]) -> tuple[Values, Values, Values]:
+    """The inputs, the hiddens with their bias, and the operands after those."""
+    inputs, products, biases = (operands[n * cell.gates : (n + 1) * cell.gates] for n in range(3))
+    return inputs, [a + b for a, b in zip(products, biases, strict=True)], operands[3 * cell.gates :]
+
+
+@Map
+def _step(*operands: Expr, mode: str) -> Values:
+    inputs, hiddens, state = _gate_parts(CELLS[mode], operands)
+    new = CELLS[mode].step(inputs, hiddens, state)
+    return new[0], *state, *new
+
+
+@Map
+def _step_back(*operands: Expr, mode: str) -> Values:
+    cell = CELLS[mode]
+    inputs, hiddens, (from_output, from_product, *rest) = _gate_parts(cell, operands)
+    state, (direct, *grads) = rest[: cell.states], rest[cell.states :]
+    return cell.pullback(inputs, hiddens, state, [from_output + from_product + direct, *grads])
+
+
+class Walk(NamedTuple):
+    mode: str
+    sizes: Sequence[int]
+    reverse: bool
+
+    def steps(self) -> list[tuple[int, int]]:
+        """The first row of each step and how many it has, in the order that they are taken."""
+        steps = list(zip(itertools.accumulate(self.sizes, initial=0), self.sizes, strict=False))
+        return steps[::-1] if self.reverse else steps
+
+
+def _rows(matrix: Tensor, start: int, count: int, blocks: int = 1) -> list[Tensor]:
+    """Some rows, as blocks of columns. They have their own write counts, so filling them marks nothing as changed."""
+    meta = matrix._meta
+    width, (down, across) = meta.shape[1] // blocks, meta.strides
+    block, offset = meta.restrided((count, width), meta.strides), matrix._offset + start * down
+    return [raw_view(matrix, block, offset + number * width * across) for number in range(blocks)]
+
+
+def _through_time(
+    grads: Sequence[Tensor | None],
+    needs: Sequence[bool],
+    inputs: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    state: Sequence[Tensor],
+    tape: Sequence[Tensor],
+    walk: Walk,
+) -> Values:
+    cell, (products, *before) = CELLS[walk.mode], tape
+    given = [zeros_like(like) if grad is None else grad for grad, like in zip(grads, (before[0], *state), strict=True)]
+    if MODE.enabled:
+        return gradients_through(functools.partial(_unrolled, walk, None), (inputs, weight, bias, *state), given, needs)
+    carried, through = [each.clone() for each in given[1:]], inputs.new_zeros(state[0].shape)
+    parts = [inputs.new_empty(inputs.shape) for _ in range(1 if cell.adds else 2)]
+    biases = _rows(bias.unsqueeze(0), 0, 1, cell.gates)
+    for start, count in reversed(walk.steps()):
+        product, *direct = (_rows(each, 0, count)[0] for each in (through, *carried))
+        _step_back.several(
+            *_rows(inputs, start, count, cell.gates),
+            *_rows(products, start, count, cell.gates),
+            *biases,
+            *_rows(given[0], start, count),
+            product,
+            *(_rows(each, start, count)[0] for each in before),
+            *direct,
+            out=[*(block for part in parts for block in _rows(part, start, count, cell.gates)), *direct],
+            mode=walk.mode,
+        )
+        contract(product, "bh", _rows(parts[-1], start, count)[0], "bg", weight, "gh")
+    carried[0] += through
+    for_weight = contract(weight.new_empty(weight.shape), "gh", parts[-1], "ng", before[0], "nh") if needs[1] else None
+    return parts[0], for_weight, parts[-1].sum(0) if needs[2] else None, *carried
+
+
+@differentiable({("inputs", "weight", "bias", "state"): _through_time})
+def _recurrence(
+    inputs: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor], tape: Sequence[Tensor], walk: Walk
+) -> Sequence[Tensor]:
+    """The outputs and the last state. For the derivative, `tape` gets each row's product and the state that it met."""
+    cell, (products, *before) = CELLS[walk.mode], tape
+    output = empty_like(before[0])
+    state, biases = [each.new_empty(each.shape).copy_(each) for each in state], _rows(bias[None], 0, 1, cell.gates)
+    for start, count in walk.steps():
+        active = [_rows(each, 0, count)[0] for each in state]
+        contract(_rows(products, start, count)[0], "bg", active[0], "bh", weight, "gh")
+        _step.several(
+            *_rows(inputs, start, count, cell.gates),
+            *_rows(products, start, count, cell.gates),
+            *biases,
+            *active,
+            out=[*(_rows(each, start, count)[0] for each in (output, *before)), *active],
+            mode=walk.mode,
+        )
+    return output, *state
+
+
+def _unrolled(
+    walk: Walk, projection: Tensor | None, inputs: Tensor, weight: Tensor, bias: Tensor, *state: Tensor
+) -> Sequence[Tensor]:
+    """`_recurrence` op by op, so that autograd sees inside it."""
+    cell, outputs, steps = CELLS[walk.mode], [], inputs.split(list(walk.sizes))
+    for rows in steps[::-1] if walk.reverse else steps:
+        active = [each[: len(rows)] for each in state]
+        hiddens = active[0] @ weight.t() + bias
+        hidden, *rest = cell.step(rows.chunk(cell.gates, 1), hiddens.chunk(cell.gates, 1), active)
+        outputs.append(hidden if projection is None else hidden @ projection.t())
+        state = tuple(cat([new, old[len(rows) :]]) for new, old in zip((outputs[-1], *rest), state, strict=True))
+    return cat(outputs[::-1] if walk.reverse else outputs), *state
+
+
+def recur(
+    walk: Walk, inputs: Tensor, state: Sequence[Tensor], weight: Tensor, bias: Tensor | None, projection: Tensor | None
+) -> Sequence[Tensor]:
+    """The output rows and the last state. `inputs` holds the input's part of the gates, for all steps."""
+    cell, batch, (gates, width) = CELLS[walk.mode], walk.sizes[0], weight.shape
+    bias = weight.new_zeros(gates) if bias is None else bias
+    got = [list(each.shape) for each in (inputs, bias, *state)]
+    wanted = [[sum(walk.sizes), gates], [gates], [batch, width], [batch, gates // cell.gates]][: 2 + cell.states]
+    if got != wanted or not 0 <= min(walk.sizes) <= max(walk.sizes) <= batch:
+        raise RuntimeError(f"{walk.mode}: the gates, bias and state have shapes {got}; the weights take {wanted}")
+    # Under autocast, the gates' dtype is the one to compute in.
+    weight, bias, *state = (each.to(inputs.dtype) for each in (weight, bias, *state))
+    if projection is None and gates == cell.gates * width:
+        tape = [inputs.new_empty(len(inputs), columns) for columns in (gates, *[width] * cell.states)]
+        return _recurrence(inputs, weight, bias, state, tape, walk)
+    return _unrolled(walk, projection, inputs, weight, bias, *state)

@@ -1,0 +1,1 @@
+"""Ops that apply a scalar formula to each element."""

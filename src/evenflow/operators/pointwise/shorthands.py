@@ -1,0 +1,19 @@
+"""What the declarations of several families share."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from evenflow.core.promotion import Promotion
+from evenflow.engine.dispatch.pointwise import Pointwise
+from evenflow.engine.dispatch.pointwise_forms import USUAL, pointwise
+from evenflow.engine.dispatch.registry import IN_PLACE_FUNCTION, Form
+from evenflow.formula.expr import Expr
+
+EVERY_FORM: Form = USUAL | IN_PLACE_FUNCTION
+
+# `pointwise`, for an op that takes integers and bools as the default float.
+floating: Callable[..., Callable[[Callable[..., Expr]], Pointwise]] = functools.partial(
+    pointwise, promote=Promotion.TO_FLOAT
+)

@@ -1,0 +1,1 @@
+"""Ops that work along a dimension: sums, extremes, scans, sorting and searching."""

@@ -1,0 +1,147 @@
+"""Several tensors copied into one."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from evenflow.core import strides
+from evenflow.core.meta import Meta, packed_meta, shape_cache
+from evenflow.core.promotion import promote_types
+from evenflow.core.shapes import Shape, replaced, wrap_dim
+from evenflow.core.strides import MemoryFormat
+from evenflow.engine import kernels
+from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.dispatch.registry import FUNCTION, op
+from evenflow.engine.tensor import Tensor, allocate, raw_view
+from evenflow.operators.shape.reshaping import at_least
+from evenflow.operators.shape.views import unsqueezed_meta
+
+
+class _Layout(NamedTuple):
+    """Where the parts go in the result."""
+
+    result: Meta
+    dim: int
+    lengths: Shape  # of each part along `dim`
+    windows: Sequence[tuple[Meta, int]]  # a meta and an offset for each part
+
+
+def listed_tensors(name: str, tensors: Sequence[Tensor], when_empty: type[Exception] = RuntimeError) -> list[Tensor]:
+    """A user's list of tensors, checked to be one and to have some."""
+    if not isinstance(tensors, (list, tuple)) or not all(isinstance(each, Tensor) for each in tensors):
+        raise TypeError(f"{name}: the argument must be a list or tuple of tensors only")
+    if not tensors:
+        raise when_empty(f"{name}: got no tensors; it takes at least one")
+    return list(tensors)
+
+
+def _result_meta(parts: Sequence[Meta], shape: Shape) -> Meta:
+    formats = {part.memory_format for part in parts}
+    return packed_meta(
+        functools.reduce(promote_types, {part.dtype for part in parts}),
+        shape,
+        kernels.device_of("cat", parts),
+        formats.pop() if len(formats) == 1 else MemoryFormat.contiguous_format,
+    )
+
+
+@shape_cache
+def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
+    if not all(part.shape for part in parts):
+        raise RuntimeError("cat: a 0-dim tensor has no dimension to join along; use stack")
+    # An empty vector may stand beside tensors of any shape.
+    shapes = [part.shape for part in parts if part.shape != (0,)]
+    dim, model = (wrap_dim("cat", dim, len(shapes[0])), shapes[0]) if shapes else (0, (0,))
+    for shape in shapes:
+        if len(shape) != len(model) or replaced(shape, dim) != replaced(model, dim):
+            raise RuntimeError(f"cat: got shapes {list(model)} and {list(shape)}; only dimension {dim} may differ")
+    lengths = tuple(0 if part.shape == (0,) else part.shape[dim] for part in parts)
+    result = _result_meta(parts, replaced(model, dim, sum(lengths)))
+    windows, offset = [], 0
+    for part, length in zip(parts, lengths, strict=True):
+        windows.append((result.restrided(part.shape, result.strides[: len(part.shape)]), offset))
+        offset += length * result.strides[dim]
+    return _Layout(result, dim, lengths, windows)
+
+
+@shape_cache
+def _stack_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
+    shape = parts[0].shape
+    dim = wrap_dim("stack", dim, len(shape) + 1)
+    for part in parts:
+        if part.shape != shape:
+            raise RuntimeError(f"stack: got shapes {list(shape)} and {list(part.shape)}; all must be equal")
+    if dim == len(shape):
+        joined = _cat_layout(tuple(unsqueezed_meta(part, dim) for part in parts), dim).result
+    else:
+        joined = _cat_layout(parts, dim).result
+    # The result lies in memory as `cat`'s would.
+    stacked = (*shape[:dim], len(parts), *shape[dim:])
+    result = joined.restrided(stacked, strides.reshaped(joined.shape, joined.strides, stacked) or ())
+    entry = result.restrided(shape, replaced(result.strides, dim))
+    return _Layout(result, dim, (1,) * len(parts), [(entry, n * result.strides[dim]) for n in range(len(parts))])
+
+
+def _assembled(tensors: Sequence[Tensor], layout: _Layout) -> Tensor:
+    result = allocate(layout.result)
+    for tensor, (meta, offset) in zip(tensors, layout.windows, strict=True):
+        kernels.copy(tensor, out=raw_view(result, meta, offset))
+    return result
+
+
+def _cat_gradient(grad: Tensor, layout: _Layout) -> list[Tensor]:
+    parts = zip(grad.split_with_sizes(layout.lengths, layout.dim), layout.windows, strict=True)
+    return [part if meta.numel else part.reshape(meta.shape) for part, (meta, _) in parts]
+
+
+@differentiable(tensors=_cat_gradient)
+def _cat(tensors: list[Tensor], layout: _Layout) -> Tensor:
+    return _assembled(tensors, layout)
+
+
+@differentiable(tensors=lambda grad, layout: grad.unbind(layout.dim))
+def _stack(tensors: list[Tensor], layout: _Layout) -> Tensor:
+    return _assembled(tensors, layout)
+
+
+@op(FUNCTION, aliases=["concat", "concatenate"])
+def cat(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors along a dimension that they have."""
+    parts = listed_tensors("cat", tensors, ValueError)
+    return _cat(parts, _cat_layout(tuple([part._meta for part in parts]), operator.index(dim)))
+
+
+@op(FUNCTION)
+def stack(tensors: Sequence[Tensor], dim: int = 0) -> Tensor:
+    """Join tensors of one shape along a new dimension."""
+    parts = listed_tensors("stack", tensors)
+    return _stack(parts, _stack_layout(tuple([part._meta for part in parts]), operator.index(dim)))
+
+
+@op(FUNCTION)
+def hstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the columns. Vectors are joined end to end."""
+    parts = [at_least(1, each) for each in listed_tensors("hstack", tensors)]
+    return cat(parts, 0 if parts[0].ndim == 1 else 1)
+
+
+@op(FUNCTION, aliases=["row_stack"])
+def vstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the rows. A vector is one row."""
+    return cat([at_least(2, each) for each in listed_tensors("vstack", tensors)])
+
+
+@op(FUNCTION)
+def dstack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the third dimension, which smaller tensors are given."""
+    return cat([at_least(3, each) for each in listed_tensors("dstack", tensors)], 2)
+
+
+@op(FUNCTION)
+def column_stack(tensors: Sequence[Tensor]) -> Tensor:
+    """Join along the columns. A vector is one column."""
+    parts = listed_tensors("column_stack", tensors)
+    return cat([part if part.ndim > 1 else part.reshape(part.numel(), 1) for part in parts], 1)

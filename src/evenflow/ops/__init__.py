@@ -1,7 +1,0 @@
-"""Op declarations, one module for each family. Importing this package registers them all."""
-
-import importlib
-import pkgutil
-
-for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
-    importlib.import_module(_module.name)

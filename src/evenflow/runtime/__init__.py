@@ -1,0 +1,66 @@
+"""The backends, each imported when its device is first used."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from typing import TYPE_CHECKING
+
+from evenflow.core.devices import GPU_TYPES, Device, DeviceLike, current_gpu
+from evenflow.runtime.interface import Backend
+from evenflow.runtime.shared.recording import Recorder, StandIn
+
+if TYPE_CHECKING:
+    from evenflow.runtime.gpu.driver import Gpu
+
+NAMES = ("cpu", "numpy", *GPU_TYPES)
+
+
+@functools.cache
+def gpus(kind: str) -> list[Gpu]:
+    """The devices of "opencl" or "cuda". Where there is none, a RuntimeError says what is missing."""
+    try:
+        found: list[Gpu] = importlib.import_module(f"{__name__}.gpu.{kind}").gpus()
+    except RuntimeError as error:
+        raise RuntimeError(f"device {kind!r} is not available: {error}") from None
+    return found
+
+
+@functools.cache
+def gpu_count(kind: str) -> int:
+    try:
+        return len(gpus(kind))
+    except RuntimeError:
+        return 0
+
+
+@functools.cache
+def backend_of(device: Device) -> Backend:
+    """The backend of a device that is `usable`."""
+    if isinstance(device, StandIn):
+        return Recorder(backend_of(device.real))
+    if device.type not in NAMES:
+        raise RuntimeError(f"device {str(device)!r} is not available; the backends are {', '.join(NAMES)}")
+    count = len(gpus(device.type)) if device.type in GPU_TYPES else 1
+    if (device.index or 0) >= count:
+        raise RuntimeError(f"device {str(device)!r} is not available; the last is '{device.type}:{count - 1}'")
+    if device.type in GPU_TYPES:
+        from evenflow.runtime.gpu.backend import GpuBackend
+
+        return GpuBackend(importlib.import_module(f"{__name__}.gpu.{device.type}").DeviceRuntime(device.index))
+    backend: Backend = importlib.import_module(f"{__name__}.{device.type}").BACKEND
+    return backend
+
+
+_USABLE: dict[DeviceLike, Device] = {}
+
+
+def usable(device: DeviceLike) -> Device:
+    """The device as a tensor reports it: with an index if it is a GPU, and else without. An absent one is refused."""
+    if found := _USABLE.get(device):
+        return found
+    named = Device(device)
+    if named.type in GPU_TYPES and named.index is None:
+        return usable(current_gpu(named.type))
+    backend_of(named)
+    return _USABLE.setdefault(device, named if named.type in GPU_TYPES else Device(named.type))

@@ -1,0 +1,71 @@
+"""The map family: a formula at each point."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from evenflow.core.shapes import Shape
+from evenflow.formula.program import Program
+from evenflow.runtime.cpu.builder import strips
+from evenflow.runtime.cpu.compiler import compiled
+from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
+from evenflow.runtime.cpu.loop_nest import Nest, NestCode
+from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, piece_size, vector_widths
+from evenflow.runtime.cpu.target import host
+from evenflow.runtime.interface import Access, Launch, Source
+from evenflow.runtime.shared.dims import Dim, coalesced, dims_of
+
+_TILE_COLUMNS = 64
+_SHORTEST_ROW = 4
+
+
+def plan_map(program: Program, shape: Shape, outputs: Sequence[Access], inputs: Sequence[Access]) -> Launch:
+    accesses = [*outputs, *inputs]
+    dims = coalesced(dims_of(shape, accesses, range(len(shape))), lead=0) or [
+        Dim(1, (1,) * len(outputs) + (0,) * len(inputs))
+    ]
+    column_limit = None
+    if len(dims) > 1 and dims[-1].size < _SHORTEST_ROW <= dims[-2].size:
+        dims[-2:] = dims[-1], dims[-2]
+        column_limit = 4 * _TILE_COLUMNS
+    elif (across := _transposed_dim(dims, accesses)) is not None:
+        # In a tile, the cache lines that one row touches are still there for the next.
+        dims.insert(-1, dims.pop(across))
+        column_limit = _TILE_COLUMNS
+    nest = Nest(dims, len(accesses), piece_size(program), column_limit)
+    specialised = along(nest.columns, accesses)
+    widths = vector_widths(host(), specialised, program)
+    if nest.pieces > 1 and _is_long_chain(program, specialised) and len(widths) == 2:
+        widths = (4 * widths[0], *widths)
+    kernel = compiled(write_map, program, specialised, widths)
+    return launcher(kernel, accesses, nest.words, nest.pieces, is_long=nest.pieces > 1)
+
+
+def _is_long_chain(program: Program, specialised: Sequence[Operand]) -> bool:
+    """Whether a vector mostly waits for its own results, so that several at once pay for their compile time."""
+    kinds = {node.kind for node in program.nodes}
+    is_plain = not kinds & {"loop", "displaced"} and all(o.step in (0, 1) for o in specialised)
+    return is_plain and (len(program.nodes) > SHORT_FORMULA or "near_quotient" in kinds)
+
+
+def _transposed_dim(dims: Sequence[Dim], accesses: Sequence[Access]) -> int | None:
+    """The dimension along which an input is contiguous, if it takes long strides along the columns."""
+    for index, access in enumerate(accesses):
+        if access.source is Source.MEMORY and abs(dims[-1].strides[index]) > 4:
+            return next((number for number, dim in enumerate(dims) if dim.strides[index] == 1), None)
+    return None
+
+
+def write_map(program: Program, specialised: Sequence[Operand], widths: Sequence[int]) -> None:
+    def body(kernel: Kernel) -> None:
+        nest = NestCode(kernel, len(specialised))
+        operands = Operands(kernel, specialised, len(program.outputs), nest.column_strides)
+        for number in kernel.pieces():
+            piece = nest.piece(number)
+            for row in nest.rows(piece, nest.origin):
+                with operands.in_row(program, row):
+                    for column, lanes in strips(*piece.columns, widths):
+                        offsets = operands.at_column(row, column)
+                        operands.store(operands.evaluate(program, offsets, lanes), offsets, lanes)
+
+    define_kernel(body)

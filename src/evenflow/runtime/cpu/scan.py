@@ -1,0 +1,82 @@
+"""The scan family. Threads work across lines. Vectors lie along a line if it is contiguous, and else across lines."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from evenflow.core.shapes import Shape
+from evenflow.formula.program import Fold
+from evenflow.runtime.cpu.builder import Value, literal, loop, strips, target
+from evenflow.runtime.cpu.compiler import compiled
+from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
+from evenflow.runtime.cpu.loop_nest import Nest, NestCode, advanced
+from evenflow.runtime.cpu.lowering import applied
+from evenflow.runtime.cpu.operands import Operand, Operands, along, piece_size, vector_widths
+from evenflow.runtime.cpu.reduce import State
+from evenflow.runtime.interface import Access, Launch
+from evenflow.runtime.shared.dims import coalesced, dims_of, volume
+
+
+def plan_scan(fold: Fold, shape: Shape, dim: int, outputs: Sequence[Access], inputs: Sequence[Access]) -> Launch:
+    accesses = [*outputs, *inputs]
+    (line,) = dims_of(shape, accesses, [dim])
+    others = coalesced(dims_of(shape, accesses, (other for other in range(len(shape)) if other != dim)), lead=0)
+    size = piece_size(fold.element, fold.combine)
+    along_lines = line.strides[0] == 1
+    nest = Nest(
+        others, len(accesses), size // line.size + 1, column_limit=None if along_lines else max(64, size // line.size)
+    )
+    kernel = compiled(write_scan, fold, along(line if along_lines else nest.columns, accesses), along_lines)
+    words = [line.size, *line.strides, *nest.words]
+    return launcher(kernel, accesses, words, nest.pieces, is_long=volume(others) * line.size > size)
+
+
+def write_scan(fold: Fold, specialised: Sequence[Operand], along_lines: bool) -> None:
+    widths = vector_widths(target(), specialised, fold.element)[-2:]
+
+    def body(kernel: Kernel) -> None:
+        length, *strides = kernel.take(1 + len(specialised))
+        nest = NestCode(kernel, len(specialised))
+        operands = Operands(
+            kernel, specialised, len(fold.finish.outputs), strides if along_lines else nest.column_strides
+        )
+
+        def scan_line(start: Sequence[Value]) -> None:
+            before = State(fold, 1)
+            for index, lanes in strips(0, length, widths):
+                offsets = operands.at_column(start, index)
+                own = _prefixes(fold, [value.splat(lanes) for value in operands.evaluate(fold.element, offsets, lanes)])
+                operands.store(
+                    applied(fold.finish, *applied(fold.combine, *before.values, *own), length), offsets, lanes
+                )
+                before.absorb([value.lane(lanes - 1) for value in own])
+
+        def scan_lines(start: Sequence[Value], lanes: int) -> None:
+            state = State(fold, lanes)
+            for index in loop(0, length):
+                offsets = advanced(start, strides, index)
+                state.absorb(operands.evaluate(fold.element, offsets, lanes))
+                operands.store(state.finished(length), offsets, lanes)
+
+        for number in kernel.pieces():
+            piece = nest.piece(number)
+            if along_lines:
+                for start in nest.points(piece, nest.origin):
+                    scan_line(start)
+                continue
+            for row in nest.rows(piece, nest.origin):
+                for column, lanes in strips(*piece.columns, widths):
+                    scan_lines(operands.at_column(row, column), lanes)
+
+    define_kernel(body)
+
+
+def _prefixes(fold: Fold, values: list[Value]) -> list[Value]:
+    """The scan of one vector. Each round doubles the number of lanes that a lane has taken in."""
+    lanes = values[0].lanes
+    identity = [literal(each, value.dtype).splat(lanes) for each, value in zip(fold.identity, values, strict=True)]
+    for reach in (1 << power for power in range(lanes.bit_length() - 1)):
+        picks = range(lanes - reach, 2 * lanes - reach)
+        earlier = [nothing.shuffle(picks, value) for nothing, value in zip(identity, values, strict=True)]
+        values = applied(fold.combine, *earlier, *values)
+    return values

@@ -1,0 +1,132 @@
+"""`save`: a pickle that names only what PyTorch has, and the bytes of each storage, once."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import pickle
+import struct
+import zipfile
+from collections import OrderedDict
+from typing import IO, Any
+
+from evenflow import nn
+from evenflow.core import dtypes
+from evenflow.core.files import replacing
+from evenflow.core.shapes import Size
+from evenflow.engine.tensor import Tensor
+from evenflow.operators.creation.interop import host_array
+from evenflow.operators.creation.pickling import added_attributes
+from evenflow.operators.creation.storage import UntypedStorage
+from evenflow.serialization import _vocabulary
+from evenflow.serialization._loading import File
+from evenflow.serialization._vocabulary import TypedStorage
+from evenflow.version import Version
+
+_ALIGNMENT = 64  # of each entry's bytes in the file, for readers that map it
+
+
+def save(
+    obj: object,
+    f: File,
+    pickle_module: object = pickle,
+    pickle_protocol: int = 2,
+    _use_new_zipfile_serialization: bool = True,
+) -> None:
+    """Write any picklable object. Views keep sharing their storage. A path gets the whole file, or stays as it was."""
+    if pickle_module is not pickle:
+        raise NotImplementedError("save: `pickle_module` must be Python's own pickle")
+    if isinstance(f, str | os.PathLike) and not os.path.isdir(folder := os.path.dirname(f) or "."):
+        raise RuntimeError(f"save: the folder {folder} does not exist")
+    pickler = _Pickler(pickle_protocol, is_legacy=not _use_new_zipfile_serialization)
+    pickler.dump(obj)
+    with replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
+        (_write_legacy if pickler.is_legacy else _write_zip)(file, pickler)
+
+
+class _Pickler(pickle._Pickler):
+    """Python's own pickler, in the version that can write a name without importing it."""
+
+    def __init__(self, protocol: int, is_legacy: bool) -> None:
+        self.output, self.is_legacy = io.BytesIO(), is_legacy
+        self.storages: dict[str, TypedStorage] = {}
+        self._keys: dict[tuple[int, int, int], str] = {}
+        super().__init__(self.output, protocol)
+
+    def save(self, obj: Any, save_persistent_id: bool = True) -> None:
+        if name := _vocabulary.pytorch_name(obj):
+            self.write(pickle.GLOBAL + "{0}\n{2}\n".format(*name.rpartition(".")).encode())  # type: ignore[attr-defined]
+        elif isinstance(obj, Version):  # as text, which every reader allows
+            self.save(str(obj))
+        else:
+            super().save(obj, save_persistent_id)  # type: ignore[misc]
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, Size):
+            return Size, (tuple(obj),)
+        if not isinstance(obj, Tensor):
+            return NotImplemented
+        state = added_attributes(obj)
+        hooks: OrderedDict[int, object] = OrderedDict()  # the format has a place for them, which is always empty
+        if isinstance(obj, nn.Parameter):
+            if state:
+                return _vocabulary.rebuild_parameter_with_state, (obj.data, obj.requires_grad, hooks, state)
+            return _vocabulary.rebuild_parameter, (obj.data, obj.requires_grad, hooks)
+        storage = TypedStorage(obj.untyped_storage(), obj.dtype)
+        arguments = storage, obj.storage_offset(), tuple(obj.shape), obj.stride(), obj.requires_grad, hooks
+        kind = Tensor if type(obj) is nn.Buffer else type(obj)  # in PyTorch, a buffer is a tensor with attributes
+        if kind is Tensor and not state:
+            return _vocabulary.rebuild_tensor, arguments
+        return _vocabulary.rebuild_subclass, (_vocabulary.rebuild_tensor, kind, arguments, state)
+
+    def persistent_id(self, obj: object) -> tuple[object, ...] | None:
+        if not isinstance(obj, TypedStorage | UntypedStorage):
+            return None
+        storage = obj if isinstance(obj, TypedStorage) else TypedStorage(obj, dtypes.uint8)
+        memory = storage.untyped._bytes
+        key = self._keys.setdefault((id(memory._buffer), memory._offset, len(memory)), str(len(self._keys)))
+        if self.storages.setdefault(key, storage).dtype is not storage.dtype:
+            raise RuntimeError("save: two tensors view one storage as different dtypes; clone one of them")
+        kind = _vocabulary.STORAGE_TYPES[storage.dtype] if storage is obj else UntypedStorage
+        location = str(memory.device) if memory.is_cuda else "cpu"  # PyTorch could not read the name of any other
+        return "storage", kind, key, location, _count(storage), *[None] * self.is_legacy
+
+
+def _count(storage: TypedStorage) -> int:
+    return storage.untyped.nbytes() // storage.dtype.itemsize
+
+
+def _contents(storage: TypedStorage) -> memoryview:
+    return host_array(storage.untyped._bytes)[: _count(storage) * storage.dtype.itemsize].data
+
+
+def _write_zip(file: IO[bytes], pickler: _Pickler) -> None:
+    with zipfile.ZipFile(file, "w") as archive:
+        _add_entry(archive, "data.pkl", pickler.output.getbuffer())
+        _add_entry(archive, "byteorder", b"little")
+        for key, storage in pickler.storages.items():
+            _add_entry(archive, f"data/{key}", _contents(storage))
+        _add_entry(archive, "version", b"3\n")
+
+
+def _add_entry(archive: zipfile.ZipFile, name: str, contents: bytes | memoryview) -> None:
+    entry, is_large = zipfile.ZipInfo(f"archive/{name}"), len(contents) > 1 << 30
+    # The header, the name, the padding's own tag and length, and the field for 64-bit sizes.
+    start = archive.start_dir + 30 + len(entry.filename) + 4 + 20 * is_large
+    padding = -start % _ALIGNMENT
+    entry.extra = struct.pack(f"<2sH{padding}x", b"FB", padding)
+    with archive.open(entry, "w", force_zip64=is_large) as stream:
+        stream.write(contents)
+
+
+def _write_legacy(file: IO[bytes], pickler: _Pickler) -> None:
+    version = _vocabulary.LEGACY_VERSION
+    machine = {"protocol_version": version, "little_endian": True, "type_sizes": {"short": 2, "int": 4, "long": 4}}
+    for part in (_vocabulary.LEGACY_MAGIC, version, machine):
+        pickle.dump(part, file, 2)
+    file.write(pickler.output.getbuffer())
+    pickle.dump(list(pickler.storages), file, 2)
+    for storage in pickler.storages.values():
+        file.write(_count(storage).to_bytes(8, "little"))
+        file.write(_contents(storage))

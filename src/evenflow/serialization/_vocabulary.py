@@ -1,0 +1,149 @@
+"""The names by which a checkpoint's pickle refers to PyTorch, and what each one means here."""
+
+from __future__ import annotations
+
+import importlib
+from dataclasses import dataclass
+from typing import Any
+
+from evenflow import nn, optim
+from evenflow.core import dtypes
+from evenflow.core.devices import Device
+from evenflow.core.dtypes import DType
+from evenflow.core.meta import meta_of
+from evenflow.core.namespaces import lacks
+from evenflow.core.shapes import Size
+from evenflow.engine.dispatch import registry
+from evenflow.engine.tensor import Tensor, view_of_buffer
+from evenflow.operators.creation.casts import LEGACY_NAMES
+from evenflow.operators.creation.storage import UntypedStorage
+
+# The first two pickles of a file in the format that came before zip archives.
+LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
+LEGACY_VERSION = 1001
+
+
+@dataclass(frozen=True, eq=False)
+class StorageType:
+    """What `torch.FloatStorage` and its kin stand for."""
+
+    dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
+class TypedStorage:
+    untyped: UntypedStorage
+    dtype: DType
+
+
+def require_new_attributes(kind: type, state: object) -> None:
+    """A file may add attributes to a tensor or a dict, but not replace those that it works by."""
+    if type(state) is not dict:
+        raise ValueError(f"the attributes of a {kind.__name__} are a {type(state).__name__}, not a dict")
+    for name in state:
+        if type(name) is not str or name.startswith("__") or hasattr(kind, name):
+            raise ValueError(f"the file replaces the attribute {name!r} of a {kind.__name__}")
+
+
+def rebuild_tensor(
+    storage: TypedStorage,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    requires_grad: bool = False,
+    hooks: object = None,
+    flags: dict[str, bool] | None = None,
+) -> Tensor:
+    if not (isinstance(storage, TypedStorage) and isinstance(shape, tuple) and isinstance(strides, tuple)):
+        raise ValueError("a tensor is not described by a storage, a shape and strides")
+    if len(shape) != len(strides) or any(type(n) is not int or not 0 <= n < 2**63 for n in (offset, *shape, *strides)):
+        raise ValueError("a tensor's offset, shape and strides are not matching counts of elements")
+    if flags:
+        raise ValueError("a tensor is a lazily negated view; save it after resolve_neg()")
+    memory = storage.untyped._bytes
+    tensor = view_of_buffer(memory._buffer, meta_of(storage.dtype, tuple(shape), tuple(strides), memory.device), offset)
+    tensor._writes = memory._write_counter()
+    return tensor.requires_grad_(requires_grad)
+
+
+def rebuild_parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
+    return nn.Parameter(data, requires_grad)
+
+
+def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: object, state: dict[str, Any]) -> Tensor:
+    return _with_attributes(nn.Parameter(data, requires_grad), state)
+
+
+def rebuild_subclass(rebuild: object, kind: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
+    if rebuild is not rebuild_tensor or not issubclass(kind, Tensor) or type(arguments) is not tuple:
+        raise ValueError("a tensor with attributes is not a dense tensor")
+    tensor = rebuild_tensor(*arguments)
+    tensor.__class__ = kind
+    return _with_attributes(tensor, state or {})
+
+
+def _with_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
+    require_new_attributes(Tensor, state)
+    vars(tensor).update(state)
+    return tensor
+
+
+REBUILDERS = {
+    "torch._utils._rebuild_tensor": rebuild_tensor,
+    "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_parameter": rebuild_parameter,
+    "torch._utils._rebuild_parameter_with_state": rebuild_parameter_with_state,
+    "torch._tensor._rebuild_from_type_v2": rebuild_subclass,
+}
+STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in dtypes.ALL}
+MEANINGS: dict[str, object] = {
+    **REBUILDERS,
+    **{str(dtype): dtype for dtype in dtypes.ALL},
+    **{f"torch.{LEGACY_NAMES[dtype]}Storage": kind for dtype, kind in STORAGE_TYPES.items()},
+    "torch.Size": Size,
+    "torch.Tensor": Tensor,
+    "torch.device": Device,
+    "torch.nn.parameter.Parameter": nn.Parameter,
+    "torch.storage.UntypedStorage": UntypedStorage,
+}
+
+
+def _classes(namespace: object) -> list[type]:
+    return [value for name, value in vars(namespace).items() if isinstance(value, type) and not name.startswith("_")]
+
+
+# The classes that PyTorch defines in another file than we do.
+_MOVED: dict[str, object] = {
+    "torch.nn.modules.activation.MultiheadAttention": nn.MultiheadAttention,
+    "torch.nn.parallel.data_parallel.DataParallel": nn.DataParallel,
+    **{f"torch.optim.{kind.__name__.lower()}.{kind.__name__}": kind for kind in _classes(optim)},
+    **{f"torch.optim.lr_scheduler.{kind.__name__}": kind for kind in _classes(optim.lr_scheduler)},
+}
+_NAMES = {id(meaning): name for name, meaning in (MEANINGS | _MOVED).items()}
+_OP_MODULES = {registry.FUNCTIONAL: "torch.nn.functional", registry.FUNCTION: "torch"}
+
+
+def pytorch_name(value: Any) -> str | None:
+    """The dotted name that PyTorch has for a class, function or constant of ours."""
+    if id(value) in _NAMES:
+        return _NAMES[id(value)]
+    if not (
+        callable(value) and hasattr(value, "__qualname__") and str(value.__module__).partition(".")[0] == "evenflow"
+    ):
+        return None
+    for form, module in _OP_MODULES.items():
+        if registry.PUBLISHED[form].get(name := value.__name__) is value:
+            return f"{module}.{name}"
+    is_mirrored = value.__module__.startswith(("evenflow.nn.", "evenflow.optim.")) and "." not in value.__qualname__
+    return f"torch{value.__module__.removeprefix('evenflow')}.{value.__name__}" if is_mirrored else None
+
+
+def counterpart(module: str, name: str) -> object:
+    """Our class or function for one in a module of PyTorch's."""
+    if name == "_VariableFunctionsClass":  # the owner of the top-level ops
+        return importlib.import_module("evenflow")
+    own = "evenflow" + module.replace("._C._nn", ".nn.functional").removeprefix("torch")
+    try:
+        return _MOVED.get(f"{module}.{name}") or getattr(importlib.import_module(own), name)
+    except (ImportError, AttributeError):
+        raise NotImplementedError(f"load: {lacks(f'{module}.{name}')}") from None

@@ -1,0 +1,76 @@
+"""Convolutions large enough for blocking, slices of the depth and Winograd."""
+
+import numpy as np
+import pytest
+import torch
+from harness import agree, to_numpy
+
+import evenflow
+from evenflow.operators.nn import winograd
+
+# Input, weight and options.
+DIRECT = [
+    ((2, 3, 61, 47), (20, 3, 7, 7), {"stride": 2, "padding": 3}),
+    ((3, 300, 7, 7), (70, 300, 1, 1), {}),
+    ((3, 40, 14, 15), (50, 40, 1, 1), {"stride": 2}),
+    ((2, 33, 15, 14), (49, 33, 3, 3), {"stride": 2, "padding": 1}),
+    ((5, 8, 56, 56), (13, 8, 3, 3), {"padding": 2, "dilation": 2}),
+    ((2, 48, 19, 19), (48, 1, 3, 3), {"padding": 1, "groups": 48}),
+    ((2, 48, 19, 19), (96, 12, 5, 3), {"stride": (2, 1), "groups": 4}),
+    ((2, 3, 33, 32), (24, 3, 8, 8), {"stride": 8}),
+]
+WINOGRAD = [
+    ((2, 96, 20, 23), (80, 96, 3, 3), {"padding": 1}),
+    ((6, 100, 15, 9), (128, 100, 3, 3), {"padding": 1}),
+    ((3, 96, 21, 18), (96, 96, 3, 5), {"padding": (0, 2)}),
+    ((3, 96, 16, 18), (96, 96, 3, 3), {"padding": 2}),
+]
+
+
+def convolved(library, arrays, options, dtype="float32", layout="contiguous_format"):
+    """The output and both gradients."""
+    formats = {"dtype": getattr(library, dtype), "memory_format": getattr(library, layout)}
+    input, weight = (library.tensor(array).to(**formats).requires_grad_() for array in arrays)
+    output = library.nn.functional.conv2d(input, weight, **options)
+    seed = library.tensor(np.random.default_rng(1).integers(-2, 3, tuple(output.shape))).to(output.dtype)
+    return [output.detach(), *library.autograd.grad(output, (input, weight), seed)]
+
+
+@pytest.fixture
+def transforms(monkeypatch):
+    calls, original = [], winograd._transformed_windows
+    monkeypatch.setattr(winograd, "_transformed_windows", lambda *args: calls.append(1) or original(*args))
+    return calls
+
+
+@pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
+@pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
+def test_small_integers_give_exact_results(case, layout, transforms):
+    *shapes, options = case
+    arrays = [np.random.default_rng(0).integers(-2, 3, shape) for shape in shapes]
+    ours, exact = convolved(evenflow, arrays, options, layout=layout), convolved(torch, arrays, options, "float64")
+    for got, want in zip(ours, exact, strict=True):
+        np.testing.assert_array_equal(to_numpy(got), to_numpy(want))
+    assert len(transforms) == (3 if case in WINOGRAD else 0)
+
+
+@pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
+def test_rounding_error_is_near_pytorchs(case):
+    *shapes, options = case
+    arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
+    exact = convolved(torch, arrays, options, "float64")
+
+    def worst_error(library):
+        pairs = zip(map(to_numpy, convolved(library, arrays, options)), map(to_numpy, exact), strict=True)
+        return max(np.linalg.norm(got - want) / np.linalg.norm(want) for got, want in pairs)
+
+    assert worst_error(evenflow) < 2.5 * worst_error(torch)
+
+
+@pytest.mark.parametrize("value", [np.inf, np.nan, 3e38])
+def test_winograd_does_not_spread_what_is_not_finite(value, transforms):
+    *shapes, options = WINOGRAD[0]
+    input, weight = np.ones(shapes[0]), np.full(shapes[1], 0.5)
+    input[1, 2, 5, 6] = value
+    assert agree(lambda library: convolved(library, (input, weight), options)[0])
+    assert transforms
