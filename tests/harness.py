@@ -1,5 +1,6 @@
 """Runs one call in evenflow and in PyTorch, and compares the whole answer."""
 
+import contextlib
 import functools
 import os
 import warnings
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
+import pytest
 import torch
 
 import evenflow
@@ -23,6 +25,9 @@ TAIL = 67  # past the widest vector, with some left over
 
 # (rtol, atol): those of torch.testing.assert_close.
 TOLERANCE = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+# How a library refuses a call. A test's own mistake raises a NameError, AttributeError, KeyError or AssertionError in
+# both libraries alike, so those count only where a test names them.
+REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)
 
 
 @dataclass
@@ -168,20 +173,50 @@ def assert_same(got, want, slack=1, strides=True):
 
 
 def agree(program, slack=1, strides=True):
-    """`program(library)` gives the same answer in both libraries, or an error of the same class."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        try:
-            want = program(torch)
-        except Exception as error:
-            expected = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
-            try:
-                program(evenflow)
-            except expected:
-                return False
-            raise AssertionError(f"no error, where PyTorch raises {error!r}") from None
+    """`program(library)` gives the same answer in both libraries. An error in either fails the test."""
+    want = in_pytorch(program)
+    assert_same(program(evenflow), want, slack, strides)
+
+
+def both_refuse(program, error=REFUSALS):
+    """`program(library)` raises `error` in PyTorch, and an error of the same built-in class in evenflow."""
+    with pytest.raises(error) as refusal:
+        in_pytorch(program)
+    assert_refuses(program, refusal.value)
+
+
+def agree_or_both_refuse(program, slack=1, strides=True):
+    """For a sweep that mixes answers and refusals. Returns whether PyTorch answered, which the sweep must count."""
+    try:
+        want = in_pytorch(program)
+    except REFUSALS as refusal:
+        assert_refuses(program, refusal)
+        return False
     assert_same(program(evenflow), want, slack, strides)
     return True
+
+
+def in_pytorch(program):
+    with warnings.catch_warnings(action="ignore"):
+        return program(torch)
+
+
+def assert_refuses(program, refusal):
+    """evenflow raises an error of the built-in class of PyTorch's `refusal`."""
+    builtin = next(base for base in type(refusal).__mro__ if base.__module__ == "builtins")
+    with warnings.catch_warnings(action="ignore"), contextlib.suppress(builtin):
+        program(evenflow)
+        pytest.fail(f"no error, where PyTorch raises {refusal!r}")
+
+
+@contextlib.contextmanager
+def noting(*facts):
+    """Adds the facts to an error, so that a failure in a loop names its case."""
+    try:
+        yield
+    except Exception as error:
+        error.add_note(" ".join(map(str, facts)))
+        raise
 
 
 def built(sample, library, device, leaves=None):

@@ -3,7 +3,7 @@
 import importlib
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -37,7 +37,7 @@ def test_cast_rules(call):
         with library.autocast("cpu"):
             return eval(call, {"t": library, "F": library.nn.functional, "x": library.arange(4.0).view(2, 2)})
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.skipif(evenflow.cuda.is_available(), reason="this machine has the device")
@@ -51,7 +51,7 @@ def test_blocks_nest():
         results[0].sum().backward()
         return results, x @ x, x.grad
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_checkpointed_function_is_cast_again():
@@ -61,7 +61,7 @@ def test_a_checkpointed_function_is_cast_again():
             y = importlib.import_module(f"{library.__name__}.utils.checkpoint").checkpoint(x.mm, x, use_reentrant=False)
         return library.autograd.grad(y.sum(), x)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_the_scale_backs_off_and_grows():
@@ -76,7 +76,7 @@ def test_the_scale_backs_off_and_grows():
             history.append((weight.detach().clone(), scaler.get_scale(), scaler.state_dict()))
         return history
 
-    assert agree(program)
+    agree(program)
 
 
 def test_unscaling_twice_is_refused():
@@ -100,7 +100,7 @@ def test_gradients_that_were_never_scaled_are_not_unscaled():
         weight.sum().backward()
         library.amp.GradScaler("cpu").step(library.optim.SGD([weight]))
 
-    assert not agree(program)
+    both_refuse(program, AssertionError)
 
 
 def test_the_dtype_outlasts_a_block_that_is_off():
@@ -108,4 +108,4 @@ def test_the_dtype_outlasts_a_block_that_is_off():
         with t.autocast("cpu", t.float16), t.autocast("cpu", enabled=False), t.autocast("cpu"):
             return t.ones(2, 2) @ t.ones(2, 2)
 
-    assert agree(program)
+    agree(program)

@@ -4,7 +4,7 @@ import gc
 import weakref
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -114,7 +114,7 @@ def returns_its_input(torch):
     "program", [mixed_arguments, separate_context, several_outputs, second_derivative, in_place, returns_its_input]
 )
 def test_answers(program):
-    assert agree(program, strides=False)
+    agree(program, strides=False)
 
 
 def answering(answer):
@@ -144,7 +144,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_refusals(mistake):
-    assert not agree(lambda torch: MISTAKES[mistake](torch, leaf(torch)))
+    both_refuse(lambda torch: MISTAKES[mistake](torch, leaf(torch)))
 
 
 def test_a_saved_output_forms_no_cycle():
@@ -172,12 +172,12 @@ def test_checks_tell_right_from_wrong(check):
         x = leaf(torch)
         return [getattr(torch.autograd, check)(each, x, raise_exception=False) for each in functions], x
 
-    assert agree(program)
+    agree(program)
 
 
 def test_gradcheck_raises():
-    assert not agree(lambda torch: torch.autograd.gradcheck(reversal(torch), (leaf(torch),)))
-    assert not agree(lambda torch: torch.autograd.gradcheck(torch.exp, torch.ones(2)))
+    both_refuse(lambda torch: torch.autograd.gradcheck(reversal(torch), (leaf(torch),)))
+    both_refuse(lambda torch: torch.autograd.gradcheck(torch.exp, torch.ones(2)))
 
 
 @pytest.mark.parametrize("create_graph", [False, True])
@@ -192,8 +192,8 @@ def test_functional_derivatives(create_graph):
             functional.vjp(torch.exp, x, x.detach(), create_graph),
         )
 
-    assert agree(program, strides=False)
-    assert not agree(lambda torch: torch.autograd.functional.jacobian(lambda a, b: a, (leaf(torch),) * 2, strict=True))
+    agree(program, strides=False)
+    both_refuse(lambda torch: torch.autograd.functional.jacobian(lambda a, b: a, (leaf(torch),) * 2, strict=True))
 
 
 def test_variable():
@@ -201,4 +201,4 @@ def test_variable():
         x, variable = leaf(torch), torch.autograd.Variable
         return variable(x), variable(x * 2, requires_grad=True).is_leaf, isinstance(x, variable)
 
-    assert agree(program)
+    agree(program)

@@ -3,7 +3,7 @@ import pickle
 
 import pytest
 import torch
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -24,13 +24,17 @@ def mixed_draws(library, device="cpu"):
     ]
 
 
-@pytest.mark.parametrize("seed", [0, 1337, -1, 2**40 + 5, 2**64])
+@pytest.mark.parametrize("seed", [0, 1337, -1, 2**40 + 5])
 def test_a_seed_gives_pytorchs_stream(seed, device):
     agree(lambda library: (library.manual_seed(seed).initial_seed(), mixed_draws(library, device)))
 
 
+def test_a_seed_has_64_bits():
+    both_refuse(lambda library: library.manual_seed(2**64))
+
+
 def test_an_unseeded_generator_starts_as_pytorchs():
-    assert agree(lambda library: library.rand(3, generator=library.Generator()))
+    agree(lambda library: library.rand(3, generator=library.Generator()))
 
 
 def test_float32_uniform_samples_are_equal_bit_for_bit(device):
@@ -54,13 +58,13 @@ def test_states_carry_over_between_the_libraries(source, used):
         library.set_rng_state(library.tensor(state))
         return library.initial_seed(), mixed_draws(library)
 
-    assert agree(resumed)
+    agree(resumed)
     assert resumed(torch)[1][-1].tolist() == expected
 
 
 @pytest.mark.parametrize(("size", "dtype"), [(5056, "float32"), (5056, "uint8"), (7, "uint8")])
 def test_a_bad_state_is_refused(size, dtype):
-    assert not agree(lambda library: library.set_rng_state(library.zeros(size, dtype=getattr(library, dtype))))
+    both_refuse(lambda library: library.set_rng_state(library.zeros(size, dtype=getattr(library, dtype))))
 
 
 @pytest.mark.parametrize(
@@ -80,7 +84,7 @@ def test_fork_rng_undoes_its_draws():
             library.rand(3)
         return library.rand(3)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_seed_reports_the_seed_that_it_picked():
@@ -94,7 +98,7 @@ def test_a_fill_is_a_write_that_autograd_notices():
         result.detach().normal_()
         result.sum().backward()
 
-    assert not agree(program)
+    both_refuse(program)
 
 
 @pytest.mark.parametrize("name", ["rand", "randn"])
@@ -103,4 +107,4 @@ def test_numbers_are_drawn_in_the_dtype_of_out(name):
         library.manual_seed(0)
         return getattr(library, name)(20, out=library.empty(0, dtype=library.float64))
 
-    assert agree(program)
+    agree(program)

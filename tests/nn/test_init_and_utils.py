@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 FILLS = [
     ("uniform_", (6, 4), {"a": -2}),
@@ -30,14 +30,14 @@ def test_one_seed_gives_the_same_weights(name, shape, settings):
         t.manual_seed(0)
         return getattr(t.nn.init, name)(t.nn.Parameter(t.empty(shape)), **settings), t.rand(1)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize(
     ("name", "settings"), [("xavier_normal_", {}), ("eye_", {}), ("kaiming_normal_", {"mode": ""})]
 )
 def test_refusals(name, settings):
-    assert not agree(lambda t: getattr(t.nn.init, name)(t.empty(3), **settings))
+    both_refuse(lambda t: getattr(t.nn.init, name)(t.empty(3), **settings))
 
 
 def with_gradients(t, scale=1.0):
@@ -56,11 +56,11 @@ def test_clipping(scale, norm_type):
         t.nn.utils.clip_grad_value_(parameters[0], 0.1)
         return total, [parameter.grad for parameter in parameters], t.nn.utils.clip_grad_norm_(parameters[2], 1)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_clipping_can_refuse_a_norm_that_is_not_finite():
-    assert not agree(lambda t: t.nn.utils.clip_grad_norm_(with_gradients(t, math.inf), 1, error_if_nonfinite=True))
+    both_refuse(lambda t: t.nn.utils.clip_grad_norm_(with_gradients(t, math.inf), 1, error_if_nonfinite=True))
 
 
 def test_parameters_as_a_vector():
@@ -69,7 +69,7 @@ def test_parameters_as_a_vector():
         t.nn.utils.vector_to_parameters(t.nn.utils.parameters_to_vector(parameters).flip(0), parameters)
         return parameters
 
-    assert agree(program)
+    agree(program)
 
 
 def test_padding_and_packing():
@@ -78,4 +78,4 @@ def test_padding_and_packing():
         packed = rnn.pack_sequence(sequences, enforce_sorted=False)
         return rnn.pad_sequence(sequences, True, -1, "left"), packed, rnn.unpack_sequence(packed)
 
-    assert agree(program, strides=False)
+    agree(program, strides=False)

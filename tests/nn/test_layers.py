@@ -5,7 +5,7 @@ import io
 
 import pytest
 import torch
-from harness import agree, gradients, tensors_in
+from harness import agree, both_refuse, gradients, tensors_in
 
 import evenflow
 
@@ -158,7 +158,7 @@ RECURRENT = [
     + [pytest.param(layer, inputs, id=repr(layer)) for layer, inputs in SEVERAL_INPUTS + RECURRENT],
 )
 def test_layer(layer, inputs):
-    assert agree(lambda library: behaviour(library, layer(library), *inputs(library)), slack=4, strides=False)
+    agree(lambda library: behaviour(library, layer(library), *inputs(library)), slack=4, strides=False)
 
 
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
@@ -172,7 +172,7 @@ def test_recurrent_layers_on_packed_sequences(name, device):
         results = rnn.pad_packed_sequence(output, padding_value=-1, total_length=4), state
         return results, gradients(library, results, [batch, first, *layer.parameters()])
 
-    assert agree(program, slack=4, strides=False)
+    agree(program, slack=4, strides=False)
 
 
 @pytest.mark.parametrize("name", ["GRU", "LSTM"])
@@ -183,7 +183,7 @@ def test_recurrent_layers_have_second_derivatives(name):
         output, _ = layer(batch, layer(batch)[1])  # the state depends on the weights too
         return gradients(library, gradients(library, output, leaves, create_graph=True), leaves)
 
-    assert agree(program, slack=20, strides=False)
+    agree(program, slack=20, strides=False)
 
 
 @pytest.mark.parametrize(("dtype", "batch"), [("float64", 2), ("bfloat16", 2), ("float32", 0)])
@@ -194,7 +194,7 @@ def test_recurrent_output_can_be_changed_in_place(dtype, batch):
         output.mul_(2).sum().backward()
         return output, layer.weight_hh_l0.grad
 
-    assert agree(program, slack=20, strides=False)
+    agree(program, slack=20, strides=False)
 
 
 def masks(library):
@@ -213,7 +213,7 @@ def test_attention(settings, need_weights):
         key = x[..., :2] if "kdim" in settings else x
         return behaviour(library, layer, x, key, x, padding, need_weights, causal.isinf())
 
-    assert agree(program, slack=4, strides=False)
+    agree(program, slack=4, strides=False)
 
 
 @pytest.mark.parametrize("settings", [{}, {"norm_first": True, "activation": "gelu", "bias": False}])
@@ -224,7 +224,7 @@ def test_transformer(settings):
         hidden = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
         return behaviour(library, layer, source, target, tgt_mask=causal, tgt_is_causal=True, **hidden)
 
-    assert agree(program, slack=10, strides=False)
+    agree(program, slack=10, strides=False)
 
 
 @pytest.mark.parametrize(
@@ -239,7 +239,6 @@ def test_transformer(settings):
         lambda t: t.nn.ConvTranspose1d(4, 2, 3, 2)(t.ones(SEQUENCE), [15]),
         lambda t: t.nn.BatchNorm2d(4)(t.ones(SEQUENCE)),
         lambda t: t.nn.GroupNorm(3, 4),
-        lambda t: t.nn.Embedding(3, 2, padding_idx=3),
         lambda t: t.nn.GRU(3, 4, proj_size=2),
         lambda t: t.nn.LSTM(5, 4)(t.ones(SEQUENCE)),
         lambda t: t.nn.LSTM(6, 4)(t.ones(IMAGE)),
@@ -247,22 +246,26 @@ def test_transformer(settings):
         lambda t: t.nn.GRU(6, 5)(t.ones(SEQUENCE), t.ones(1, 3, 5)),
         lambda t: t.nn.GRU(6, 5)(t.ones(SEQUENCE), t.ones(1, 4, 5).double()),
         lambda t: t.nn.GRU(6, 5)(t.nn.utils.rnn.PackedSequence(t.ones(3, 6), t.tensor([2, 2]))),
-        lambda t: t.nn.MultiheadAttention(6, 4),
         lambda t: t.nn.MultiheadAttention(6, 2)(*[t.ones(SEQUENCE)] * 3, attn_mask=t.ones(2, 2)),
         lambda t: t.nn.MultiheadAttention(6, 2)(*[t.ones(SEQUENCE)] * 3, is_causal=True),
         lambda t: t.nn.utils.rnn.pack_padded_sequence(t.ones(SEQUENCE), [1, 2, 3, 3]),
     ],
 )
 def test_misuse_raises_in_the_same_class(misuse):
-    assert not agree(misuse)
+    both_refuse(misuse)
+
+
+def test_misuse_that_pytorch_refuses_with_an_assertion():
+    both_refuse(lambda t: t.nn.Embedding(3, 2, padding_idx=3), AssertionError)
+    both_refuse(lambda t: t.nn.MultiheadAttention(6, 4), AssertionError)
 
 
 def test_a_pretrained_embedding_is_frozen():
-    assert agree(lambda t: t.nn.Embedding.from_pretrained(t.ones(3, 2), padding_idx=0).weight)
+    agree(lambda t: t.nn.Embedding.from_pretrained(t.ones(3, 2), padding_idx=0).weight)
 
 
 def test_weights_of_a_loss_are_buffers():
-    assert agree(lambda t: list(t.nn.BCEWithLogitsLoss(t.ones(2), pos_weight=t.ones(2)).double().state_dict().items()))
+    agree(lambda t: list(t.nn.BCEWithLogitsLoss(t.ones(2), pos_weight=t.ones(2)).double().state_dict().items()))
 
 
 def test_constructors_have_the_same_parameters():
@@ -290,4 +293,4 @@ def test_layers_pickled_by_pytorch_run(layer, inputs):
         library.manual_seed(0)
         return repr(loaded), loaded(*inputs(library))
 
-    assert agree(program, slack=4, strides=False)
+    agree(program, slack=4, strides=False)

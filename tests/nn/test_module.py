@@ -3,7 +3,7 @@ import pickle
 from collections import OrderedDict
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -29,7 +29,7 @@ def members(net):
 
 
 def test_members_and_state():
-    assert agree(lambda t: members(model(t)))
+    agree(lambda t: members(model(t)))
 
 
 def test_assignment_moves_a_name_between_tables():
@@ -42,7 +42,7 @@ def test_assignment_moves_a_name_between_tables():
         net.set_submodule("first.inner", t.nn.Tanh())
         return members(net), net.get_parameter("last.bias"), net.get_buffer("scratch"), "first" in dir(net)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda net: pickle.loads(pickle.dumps(net))])
@@ -53,7 +53,7 @@ def test_copies_keep_ties_and_share_nothing(duplicate):
         net.first.weight.data.zero_()
         return members(twin), twin.last.weight is twin.first.weight, type(twin.gain).__name__
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("assign", [False, True])
@@ -66,7 +66,7 @@ def test_loading(assign):
         keys = net.load_state_dict(state | {"norm.odd": 1, "odd.one": 2, "scratch": 3}, strict=False, assign=assign)
         return repr(keys), members(net), net.first.bias is before, net.gain.requires_grad
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_failed_load_names_every_fault():
@@ -95,7 +95,7 @@ def test_state_hooks_and_extra_state():
         net.load_state_dict(state)
         return list(state), events
 
-    assert agree(program)
+    agree(program)
 
 
 def test_conversions_keep_parameters_and_reach_gradients():
@@ -108,7 +108,7 @@ def test_conversions_keep_parameters_and_reach_gradients():
         net.zero_grad(set_to_none=False)
         return members(net), net[0].weight is weight, weight.grad, net[1].training
 
-    assert agree(program)
+    agree(program)
 
 
 def test_forward_hooks():
@@ -125,7 +125,7 @@ def test_forward_hooks():
             layer(t.ones(2), odd=1)
         return events, copy.deepcopy(layer)(t.ones(2))
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("tracked", [True, False])
@@ -140,7 +140,7 @@ def test_backward_hooks(tracked):
         layer(x).pow(2).sum().backward()
         return events, x.grad, layer.weight.grad
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_model_may_use_any_private_name():
@@ -150,7 +150,7 @@ def test_a_model_may_use_any_private_name():
         net.extra = t.nn.Linear(1, 1)
         return members(net)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_containers():
@@ -167,32 +167,42 @@ def test_containers():
         table.update([("d", nn.ParameterDict({"y": t.ones(2), "x": t.ones(1)}))])
         return repr(steps), members(table), len(stack), "a" in table, table.d.pop("y"), list(table.d), table.c[-1]
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize(
     "misuse",
     [
-        lambda t: model(t).missing,
         lambda t: setattr(model(t), "gain", t.ones(1)),
         lambda t: setattr(model(t), "first", 1),
         lambda t: setattr(model(t), "kept", 1),
-        lambda t: model(t).register_buffer("a.b", t.ones(1)),
-        lambda t: model(t).add_module("gain", t.nn.ReLU()),
-        lambda t: model(t).get_submodule("first.weight"),
-        lambda t: model(t).get_parameter("kept"),
         lambda t: model(t).to(t.int32),
+        lambda t: model(t).to("junk"),
         lambda t: model(t).train("yes"),
         lambda t: model(t).load_state_dict([]),
         lambda t: model(t)[4],
         lambda t: t.nn.Module()(1),
         lambda t: t.nn.ModuleList([1]),
         lambda t: t.nn.Parameter(t.ones(1, dtype=t.int64)),
-        lambda t: setattr(object.__new__(t.nn.Module), "early", t.nn.ReLU()),
     ],
 )
 def test_misuse_raises_in_the_same_class(misuse):
-    assert not agree(misuse)
+    both_refuse(misuse)
+
+
+@pytest.mark.parametrize(
+    ("misuse", "error"),
+    [
+        (lambda t: model(t).missing, AttributeError),
+        (lambda t: model(t).get_submodule("first.weight"), AttributeError),
+        (lambda t: model(t).get_parameter("kept"), AttributeError),
+        (lambda t: setattr(object.__new__(t.nn.Module), "early", t.nn.ReLU()), AttributeError),
+        (lambda t: model(t).register_buffer("a.b", t.ones(1)), KeyError),
+        (lambda t: model(t).add_module("gain", t.nn.ReLU()), KeyError),
+    ],
+)
+def test_a_bad_member_name_is_refused(misuse, error):
+    both_refuse(misuse, error)
 
 
 def plus_one(module, args, output):
@@ -206,7 +216,7 @@ def test_hook_tables_hold_the_functions_themselves():
         second._forward_hooks[-1] = plus_one
         return list(first._forward_hooks.values()), second(t.ones(1))
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_failing_hook_does_not_hide_the_error_of_forward():
@@ -220,7 +230,6 @@ def test_a_failing_hook_does_not_hide_the_error_of_forward():
     "program",
     [
         lambda t: t.nn.BatchNorm1d(2).to(float).weight,
-        lambda t: t.nn.ReLU().to("junk"),
         lambda t: [t.nn.MSELoss(*old).reduction for old in ((0,), (None, 0), (1, 1), (None, True, "sum"))],
         lambda t: list(reversed(t.nn.ParameterDict({"a": t.ones(1), "b": t.ones(1)}))),
         lambda t: (steps := t.nn.Sequential(t.nn.ReLU(), t.nn.Tanh())).__imul__(2) is steps and repr(steps),

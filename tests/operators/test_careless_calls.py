@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -27,7 +27,7 @@ def test_an_integer_may_be_numpys_or_a_tensor(integer):
             library.isin(library.arange(3), two),
         ]
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_shape_keeps_only_plain_integers():
@@ -45,7 +45,7 @@ def test_a_shape_keeps_only_plain_integers():
     ],
 )
 def test_what_pytorch_refuses_is_refused(program):
-    assert not agree(program)
+    both_refuse(program)
 
 
 def attend(library, bias_k, bias_v, **options):
@@ -72,12 +72,19 @@ def attend(library, bias_k, bias_v, **options):
         lambda library, x: x.min(0, other=x),
         lambda library, x: x.var(True, False),
         lambda library, x: x.scatter(0, x.long() * 0, x, value=3),
-        lambda library, x: attend(library, x, None),
-        lambda library, x: attend(library, x, x, static_k=wave(library, 2, 2, 2)),
     ],
 )
 def test_an_argument_is_refused_rather_than_ignored(call):
-    assert not agree(lambda library: call(library, wave(library, 1, 1, 4)))
+    both_refuse(lambda library: call(library, wave(library, 1, 1, 4)))
+
+
+def test_attention_refuses_a_bias_that_it_would_ignore():
+    def program(library, has_value_bias, **options):
+        x = wave(library, 1, 1, 4)
+        return attend(library, x, x if has_value_bias else None, **options)
+
+    both_refuse(lambda library: program(library, False), AssertionError)
+    both_refuse(lambda library: program(library, True, static_k=wave(library, 2, 2, 2)), AssertionError)
 
 
 @pytest.mark.parametrize(("shape", "dilation"), [((2, 2), 3), ((2, 4, 2), 3), ((2, 1, 3), 2), ((1, 2, 5, 4), 3)])
@@ -86,7 +93,7 @@ def test_a_window_wholly_in_the_padding_has_pytorchs_index(shape, dilation):
         pool = getattr(library.nn.functional, f"max_pool{len(shape) - 1}d")
         return pool(wave(library, *shape), 2, 1, 1, dilation, return_indices=True)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_a_window_wholly_in_the_padding_passes_on_no_gradient(device):
@@ -110,20 +117,18 @@ def test_a_window_of_zeros_gives_lp_pool_no_gradient(power):
         input = library.tensor([[0.0, 0, 1, 2]], requires_grad=True)
         return library.autograd.grad(library.nn.functional.lp_pool1d(input, power, 2).sum(), input)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("grad", [False, True])
 @pytest.mark.parametrize("name", ["avg_pool1d", "max_pool1d", "adaptive_avg_pool1d", "adaptive_max_pool1d"])
 def test_pooling_a_transposed_sequence_gives_pytorchs_strides(name, grad):
-    assert agree(
-        lambda library: getattr(library.nn.functional, name)(wave(library, 2, 7, 3).mT.requires_grad_(grad), 2)
-    )
+    agree(lambda library: getattr(library.nn.functional, name)(wave(library, 2, 7, 3).mT.requires_grad_(grad), 2))
 
 
 @pytest.mark.parametrize("name", ["avg_pool3d", "max_pool3d", "adaptive_avg_pool3d", "adaptive_max_pool3d"])
 def test_pooling_a_channels_last_volume_gives_pytorchs_strides(name):
-    assert agree(lambda library: getattr(library.nn.functional, name)(wave(library, 2, 4, 5, 4, 3).movedim(4, 1), 2))
+    agree(lambda library: getattr(library.nn.functional, name)(wave(library, 2, 4, 5, 4, 3).movedim(4, 1), 2))
 
 
 def test_an_optimizer_refuses_expanded_state():

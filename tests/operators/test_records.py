@@ -1,11 +1,20 @@
 """Each op, in each dtype, on each backend, against PyTorch."""
 
-import contextlib
 import itertools
 
 import pytest
 import torch
-from harness import DEVICES, Input, Maker, agree, built, gradients, is_drawn_for_gpu, tensors_in
+from harness import (
+    DEVICES,
+    Input,
+    Maker,
+    agree_or_both_refuse,
+    built,
+    gradients,
+    is_drawn_for_gpu,
+    noting,
+    tensors_in,
+)
 from records import RECORDS
 
 from evenflow.engine.dispatch.registry import DECLARATIONS, Form
@@ -16,15 +25,6 @@ TELL_THE_DEVICE = {f"Tensor.{name}" for name in ("__array__", "__dlpack__", "__d
 TELL_THE_DEVICE |= {"get_device", *(f"Tensor.{name}" for name in ("is_cpu", "is_cuda", "share_memory_", "type"))}
 
 each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.path)
-
-
-@contextlib.contextmanager
-def noting(*facts):
-    try:
-        yield
-    except Exception as error:
-        error.add_note(" ".join(map(str, facts)))
-        raise
 
 
 def samples_of(record, dtype):
@@ -66,7 +66,7 @@ def compare_answers(record, dtype, device):
             return result, [shares_memory(each, *first) for each in tensors_in(result, library) if first]
 
         with noting(dtype, sample):
-            answered += agree(program, record.slack, record.strides)
+            answered += agree_or_both_refuse(program, record.slack, record.strides)
     return answered
 
 
@@ -80,7 +80,7 @@ def compare_gradients(record, device):
             return result, gradients(library, result, leaves)
 
         with noting(sample):
-            agree(program, record.slack, strides=False)
+            agree_or_both_refuse(program, record.slack, strides=False)
 
 
 @each_record
@@ -137,7 +137,7 @@ def test_second_derivatives(record):
         except (RuntimeError, ValueError, TypeError, IndexError):
             continue
         with noting(sample):
-            agree(program, 10 * record.slack, strides=False)
+            agree_or_both_refuse(program, 10 * record.slack, strides=False)
 
 
 @pytest.mark.parametrize(
@@ -159,4 +159,4 @@ def test_in_place_form(record):
             return target, gradients(library, target, leaves)
 
         with noting(sample):
-            agree(program, record.slack, strides=False)
+            agree_or_both_refuse(program, record.slack, strides=False)

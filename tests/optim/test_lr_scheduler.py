@@ -2,7 +2,7 @@ import copy
 
 import pytest
 import torch
-from harness import agree, assert_same
+from harness import agree, assert_same, both_refuse
 
 import evenflow
 
@@ -46,12 +46,12 @@ def run(scheduler, steps):
 
 @pytest.mark.parametrize("name", SINGLE | COMBINED)
 def test_rates(name):
-    assert agree(lambda t: run(made(t, (SINGLE | COMBINED)[name], "Adam"), 14))
+    agree(lambda t: run(made(t, (SINGLE | COMBINED)[name], "Adam"), 14))
 
 
 @pytest.mark.parametrize("name", SINGLE)
 def test_jumping_to_an_epoch(name):
-    assert agree(lambda t: run(made(t, SINGLE[name]), [3, 9, 2]))
+    agree(lambda t: run(made(t, SINGLE[name]), [3, 9, 2]))
 
 
 @pytest.mark.parametrize("name", SINGLE)
@@ -61,7 +61,7 @@ def test_resuming_from_last_epoch(name):
         run(first, 3)
         return run(SINGLE[name](t.optim.lr_scheduler, first.optimizer, last_epoch=3), 4)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -80,14 +80,13 @@ def test_state_resumes_in_the_other_library(name, writer, reader):
 )
 def test_plateau(settings):
     metrics = [3, 2, 2, 2, 2.2, 1, 1, 1, 1, 4, 4, 4, 1]
-    assert agree(lambda t: run(made(t, lambda s, o: s.ReduceLROnPlateau(o, patience=1, **settings)), metrics))
+    agree(lambda t: run(made(t, lambda s, o: s.ReduceLROnPlateau(o, patience=1, **settings)), metrics))
 
 
 @pytest.mark.parametrize(
     "schedule",
     [
         lambda s, o: s.StepLR(None, 1),
-        lambda s, o: s.StepLR(o, 1, last_epoch=3),
         lambda s, o: s.LambdaLR(o, [abs]),
         lambda s, o: s.LinearLR(o, 0),
         lambda s, o: s.OneCycleLR(o, 1),
@@ -98,4 +97,8 @@ def test_plateau(settings):
     ],
 )
 def test_misuse_raises_in_the_same_class(schedule):
-    assert not agree(lambda t: made(t, schedule))
+    both_refuse(lambda t: made(t, schedule))
+
+
+def test_resuming_needs_the_initial_rate():
+    both_refuse(lambda t: made(t, lambda s, o: s.StepLR(o, 1, last_epoch=3)), KeyError)

@@ -4,7 +4,7 @@ import io
 
 import pytest
 import torch
-from harness import agree, assert_same
+from harness import agree, assert_same, both_refuse
 
 import evenflow
 
@@ -53,7 +53,7 @@ def test_steps_and_state(name, settings, device):
         params, optimizer = made(t, name, settings, device if t is evenflow else "cpu")
         return train(t, params, optimizer, 1), flattened(optimizer), repr(copy.deepcopy(optimizer))
 
-    assert agree(program, slack=4)
+    agree(program, slack=4)
 
 
 @pytest.mark.parametrize(("name", "settings"), OPTIMIZERS)
@@ -86,7 +86,7 @@ def test_a_step_counts_as_a_write():
         train(t, params, optimizer, 1)
         loss.backward()
 
-    assert not agree(program)
+    both_refuse(program)
 
 
 def test_named_parameters_hooks_and_a_tensor_rate():
@@ -101,7 +101,7 @@ def test_named_parameters_hooks_and_a_tensor_rate():
         optimizer.zero_grad(set_to_none=False)
         return events, layer.bias.grad, flattened(optimizer)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +120,7 @@ def test_named_parameters_hooks_and_a_tensor_rate():
     ],
 )
 def test_misuse_raises_in_the_same_class(misuse):
-    assert not agree(lambda t: misuse(t, t.ones(2, requires_grad=True)))
+    both_refuse(lambda t: misuse(t, t.ones(2, requires_grad=True)))
 
 
 def test_hooks_and_a_trainer_may_both_wrap_step():
@@ -133,7 +133,7 @@ def test_hooks_and_a_trainer_may_both_wrap_step():
         optimizer.step()
         return events
 
-    assert agree(program)
+    agree(program)
 
 
 def test_converting_a_model_after_a_step_is_refused():

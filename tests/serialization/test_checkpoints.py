@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 import torch
-from harness import DTYPES, agree, assert_same
+from harness import DTYPES, agree, assert_same, both_refuse
 
 import evenflow
 
@@ -191,5 +191,5 @@ def test_copies():
         copy.copy(base)[0] = 5
         return base, whole, other, other.grad, pickle.loads(pickle.dumps(library.nn.Parameter(leaf)))
 
-    assert agree(program)
-    assert not agree(lambda library: copy.deepcopy(library.ones(1, requires_grad=True) * 2))
+    agree(program)
+    both_refuse(lambda library: copy.deepcopy(library.ones(1, requires_grad=True) * 2))

@@ -3,7 +3,7 @@
 import itertools
 
 import pytest
-from harness import Maker, agree, built, tensors_in
+from harness import Maker, agree, agree_or_both_refuse, both_refuse, built, tensors_in
 from records import RECORDS
 
 # Their derivatives here do not read the result, so they allow more than PyTorch's do.
@@ -27,7 +27,7 @@ def test_a_result_may_be_overwritten_where_pytorch_allows_it(record):
                     result.detach().zero_()
                     library.autograd.grad(total, leaves, allow_unused=True)
 
-        agree(program)
+        agree_or_both_refuse(program)
 
 
 def test_an_in_place_activation_may_follow_max_pooling():
@@ -36,7 +36,7 @@ def test_an_in_place_activation_may_follow_max_pooling():
         torch.nn.Sequential(torch.nn.MaxPool2d(2), torch.nn.ReLU(inplace=True))(image).sum().backward()
         return image.grad
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("part", [1, slice(1, 2), slice(None)])
@@ -47,12 +47,12 @@ def test_assignment_broadcasts_a_part_of_its_own_target(shape, part):
         x[...] = x[part]
         return x
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("shape", [(0,), (0, 3)])
 def test_selecting_from_nothing(shape):
-    assert not agree(lambda torch: torch.zeros(shape).index_select(0, torch.tensor([0])))
+    both_refuse(lambda torch: torch.zeros(shape).index_select(0, torch.tensor([0])))
 
 
 def test_an_expanded_tensor_may_be_copied_to_itself(device):
@@ -60,7 +60,7 @@ def test_an_expanded_tensor_may_be_copied_to_itself(device):
         x = Maker("float32")(3).build(torch, device if torch.__name__ == "evenflow" else "cpu").expand(2, 3)
         return x.copy_(x)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_an_expanded_operand_that_is_converted_decides_the_layout():
@@ -68,4 +68,4 @@ def test_an_expanded_operand_that_is_converted_decides_the_layout():
         a, b = torch.ones(3, 3).expand(2, 3, 3), torch.ones(3, 2, 3, dtype=torch.float64).permute(1, 0, 2)
         return a + b, b + a, a > b, a + b.float(), a.long() / b.float(), torch.where(b > 0, a, b)
 
-    assert agree(program)
+    agree(program)

@@ -3,7 +3,7 @@ import importlib
 import weakref
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 from evenflow.utils.checkpoint import CheckpointError, checkpoint
@@ -35,7 +35,7 @@ def test_gradients_and_random_numbers(use_reentrant):
         y.sum().backward()
         return y, text, x.grad, weight.grad, between, torch.rand(2)
 
-    assert agree(program)
+    agree(program)
 
 
 @either_form
@@ -46,7 +46,7 @@ def test_sequential(use_reentrant):
         tools(torch).checkpoint_sequential(steps, 2, x, use_reentrant=use_reentrant).sum().backward()
         return x.grad, calls
 
-    assert agree(program)
+    agree(program)
 
 
 @either_form
@@ -70,7 +70,7 @@ def test_keywords_and_second_derivatives():
         (first,) = torch.autograd.grad(y.sum(), x, create_graph=True)
         return first, torch.autograd.grad(first.sum(), x)
 
-    assert agree(program)
+    agree(program)
 
 
 @either_form
@@ -81,7 +81,7 @@ def test_a_changed_argument_is_noticed(use_reentrant):
         x.add_(1)
         y.sum().backward()
 
-    assert not agree(program)
+    both_refuse(program)
 
 
 def test_the_reentrant_form_refuses_grad():
@@ -89,7 +89,7 @@ def test_the_reentrant_form_refuses_grad():
         x = leaf(torch)
         torch.autograd.grad(tools(torch).checkpoint(torch.exp, x, use_reentrant=True).sum(), x)
 
-    assert not agree(program)
+    both_refuse(program)
 
 
 def test_a_function_that_varies_is_noticed():
@@ -108,7 +108,7 @@ def test_autocast_holds_in_the_second_run(use_reentrant):
         y.sum().backward()
         return y, x.grad
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("early_stop", [True, False])
@@ -130,7 +130,7 @@ def test_options_do_not_reach_the_function(early_stop):
         tools(torch).checkpoint(block, x, use_reentrant=False, early_stop=early_stop, **options).sum().backward()
         return x.grad, events
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("early_stop", [True, False])
@@ -143,7 +143,7 @@ def test_a_function_may_differentiate_by_itself(early_stop):
         tools(torch).checkpoint(force, x, use_reentrant=False, early_stop=early_stop).sum().backward()
         return x.grad
 
-    assert agree(program)
+    agree(program)
 
 
 def test_hooks_on_saved_tensors_end_with_their_outermost_block():
@@ -155,4 +155,4 @@ def test_hooks_on_saved_tensors_end_with_their_outermost_block():
         leaf(torch).exp()
         return len(packed)
 
-    assert agree(program)
+    agree(program)

@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 from evenflow.utils.data import DataLoader
@@ -38,7 +38,7 @@ def test_orders(name, has_generator):
         sampler = SAMPLERS[name](library.utils.data, **options)
         return len(sampler), list(sampler), list(sampler), library.rand(1, **options)
 
-    assert agree(program)
+    agree(program)
 
 
 def test_random_draws_are_lazy():
@@ -69,7 +69,7 @@ def test_batches_and_their_randomness(options):
         loader = library.utils.data.DataLoader(Augmented(), **options)
         return len(loader), list(loader), list(loader), library.rand(1)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 2}, {"num_workers": 2, "drop_last": True}], ids=str)
@@ -82,15 +82,15 @@ def test_streams(options):
 
         return list(library.utils.data.DataLoader(Uneven() + Uneven(), 2, **options))
 
-    assert agree(program)
+    agree(program)
 
 
 def test_collation():
     sample = {"a": Pair(1, 2.0), "b": (np.float32(1), np.ones(2, np.int16)), "c": "text", "d": [True]}
-    assert agree(lambda library: repr(library.utils.data.default_collate([sample, sample])))
-    assert agree(lambda library: repr(library.utils.data.default_convert(sample)))
+    agree(lambda library: repr(library.utils.data.default_collate([sample, sample])))
+    agree(lambda library: repr(library.utils.data.default_convert(sample)))
     for wrong in ([None], [[1], [1, 2]], [np.array(["a"])]):
-        assert not agree(lambda library, wrong=wrong: library.utils.data.default_collate(wrong))
+        both_refuse(lambda library, wrong=wrong: library.utils.data.default_collate(wrong))
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_collation():
     ids=str,
 )
 def test_contradictory_options(options):
-    assert not agree(lambda library: library.utils.data.DataLoader([1], **options))
+    both_refuse(lambda library: library.utils.data.DataLoader([1], **options))
 
 
 def failing_at_three(action, **options):
@@ -165,8 +165,8 @@ def test_an_abandoned_epoch_lets_a_worker_finish_its_sample(tmp_path):
 
 @pytest.mark.parametrize("name", ["batch_size", "sampler", "drop_last", "dataset"])
 def test_a_setting_that_would_be_ignored_cannot_be_changed(name):
-    assert not agree(lambda library: setattr(library.utils.data.DataLoader(range(4)), name, 2))
+    both_refuse(lambda library: setattr(library.utils.data.DataLoader(range(4)), name, 2))
 
 
 def test_a_split_takes_no_broken_counts():
-    assert not agree(lambda library: library.utils.data.random_split(range(5), [3.5, 2.5]))
+    both_refuse(lambda library: library.utils.data.random_split(range(5), [3.5, 2.5]))

@@ -5,7 +5,7 @@ import threading
 import weakref
 
 import pytest
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 
@@ -209,7 +209,7 @@ def frozen_after_recording(torch):
     ],
 )
 def test_answers(program):
-    assert agree(program, strides=False)
+    agree(program, strides=False)
 
 
 def hooked(x, hook):
@@ -243,7 +243,7 @@ MISTAKES = {
 
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_refusals(mistake):
-    assert not agree(lambda torch: MISTAKES[mistake](torch, leaf(torch)))
+    both_refuse(lambda torch: MISTAKES[mistake](torch, leaf(torch)))
     assert evenflow.is_grad_enabled()
     assert not evenflow.is_anomaly_enabled()
 

@@ -1,7 +1,7 @@
 """Autograd through views and in-place ops, against PyTorch."""
 
 import pytest
-from harness import agree, gradients
+from harness import agree, agree_or_both_refuse, both_refuse, gradients
 from hypothesis import given, settings, strategies as st
 
 PROGRAMS = {}
@@ -113,7 +113,7 @@ def test_values_and_two_orders_of_gradients(name):
         first = gradients(torch, squares, leaves, create_graph=True)
         return results, [each.detach() for each in first], gradients(torch, first, leaves)
 
-    assert agree(run, strides=False)
+    agree(run, strides=False)
 
 
 def without_grad(torch, make_view):
@@ -151,7 +151,7 @@ def test_what_autograd_cannot_follow_is_refused(name):
         x = leaf(torch, 3, 4)
         return REFUSED[name](torch, x, x * 2)
 
-    assert not agree(run)
+    both_refuse(run)
 
 
 def test_a_view_retains_its_gradient_across_a_write():
@@ -163,7 +163,7 @@ def test_a_view_retains_its_gradient_across_a_write():
         (row * row).sum().backward()
         return row.grad
 
-    assert agree(run)
+    agree(run)
 
 
 def first_of(tensor):
@@ -192,18 +192,25 @@ STEPS = {
 PICK = st.integers(0, 7)
 
 
-@settings(max_examples=150)
-@given(st.lists(st.tuples(st.sampled_from(list(STEPS)), PICK, PICK), min_size=2, max_size=8))
-def test_random_programs(steps):
-    def run(torch):
-        leaves = leaf(torch, 3, 4), leaf(torch, 2, 2)
-        pool = [leaves[0] * 2, leaves[1].clone()]
-        for name, first, second in steps:
-            pool.append(STEPS[name](pool[-1 - first % len(pool)], pool[second % len(pool)]))
-        results = [each.clone() for each in pool]
-        return results, gradients(torch, results, leaves)
+def run_steps(torch, steps):
+    leaves = leaf(torch, 3, 4), leaf(torch, 2, 2)
+    pool = [leaves[0] * 2, leaves[1].clone()]
+    for name, first, second in steps:
+        pool.append(STEPS[name](pool[-1 - first % len(pool)], pool[second % len(pool)]))
+    results = [each.clone() for each in pool]
+    return results, gradients(torch, results, leaves)
 
-    agree(run, strides=False)
+
+def test_random_programs():
+    answered = []
+
+    @settings(max_examples=150)
+    @given(st.lists(st.tuples(st.sampled_from(list(STEPS)), PICK, PICK), min_size=2, max_size=8))
+    def sweep(steps):
+        answered.append(agree_or_both_refuse(lambda torch: run_steps(torch, steps), strides=False))
+
+    sweep()
+    assert sum(answered) > len(answered) / 2
 
 
 @pytest.mark.parametrize("written", ["never", "before the view", "before requires_grad_", "after"])
@@ -225,9 +232,9 @@ def test_a_view_that_is_older_than_its_bases_wish_for_gradients(written, view):
         (part * part).sum().backward()
         return x.grad
 
-    assert agree(program)
+    agree(program)
 
 
 def test_an_op_in_place_cannot_take_another_dtype():
-    assert not agree(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float64))
-    assert agree(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float32))
+    both_refuse(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float64))
+    agree(lambda torch: torch.ones(3).cumsum_(0, dtype=torch.float32))

@@ -1,11 +1,12 @@
 """What all pointwise ops share: promotion, strides, forms and overlap, against PyTorch."""
 
+import functools
 import itertools
 import operator
 
 import numpy as np
 import pytest
-from harness import DTYPES, Maker, agree
+from harness import DTYPES, Maker, agree, agree_or_both_refuse, both_refuse
 
 import evenflow
 
@@ -22,7 +23,7 @@ def test_promotion_across_ranks():
             ]
         return [(library.result_type(a, b), a + b, b * a, a >= b) for a, b in pairs]
 
-    assert agree(program)
+    agree(program)
 
 
 def test_default_dtype_decides_what_integers_become():
@@ -35,19 +36,20 @@ def test_default_dtype_decides_what_integers_become():
         finally:
             library.set_default_dtype(library.float32)
 
-    assert agree(program)
+    agree(program)
 
 
-@pytest.mark.parametrize("scalar", [300, -1, 2**63, 2**64, -(2**63), -(2**63) - 1, 1e300])
 @pytest.mark.parametrize("dtype", ["uint8", "int64", "float32"])
 @pytest.mark.parametrize("apply", [operator.add, operator.iadd, operator.gt, lambda x, y: x.clamp(0, y)])
-def test_scalars_out_of_range(apply, dtype, scalar):
-    def program(library):
+def test_scalars_out_of_range(apply, dtype):
+    def program(library, scalar):
         x = library.tensor([1, 100], dtype=getattr(library, dtype))
         apply(x.clone(), 1)  # so that the call below finds a plan
         return apply(x, scalar)
 
-    agree(program)
+    scalars = [300, -1, 2**63, 2**64, -(2**63), -(2**63) - 1, 1e300]
+    answered = [agree_or_both_refuse(functools.partial(program, scalar=scalar)) for scalar in scalars]
+    assert any(answered)
 
 
 @pytest.mark.parametrize("scalar", [np.int32(3), np.uint8(3), np.float32(2.5), np.float64(2.5)])
@@ -57,7 +59,7 @@ def test_numpy_scalars_on_either_side(apply, scalar):
         x = library.tensor([1, 2, 3], dtype=library.int16)
         return apply(x, scalar), apply(scalar, x)
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize("name", OPERATORS)
@@ -69,7 +71,7 @@ def test_operator_forms(name):
         assert augmented(augmented(target, y), 2) is target
         return forward(x, y), forward(x, 2), forward(2, y), target
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize(
@@ -77,20 +79,29 @@ def test_operator_forms(name):
     [
         lambda x: (-x, +x, ~x, abs(x), x.__rdiv__(2), x.__div__(2)),
         lambda x: (x == None, x != "text"),  # noqa: E711
-        lambda x: x + None,
-        lambda x: x < "text",
-        lambda x: x.logical_and(1),
         lambda x: (True & (x > 1), (x > 1) | False, 1 ^ (x > 1)),
-        lambda x: x.add_(0.5),
-        lambda x: x.add_(x[:, None]),
-        lambda x: x.expand(2, 3).add_(1),
         lambda x: x.gt_(1),
         lambda x: x.mul(other=x),
-        lambda x: x.mul(),
     ],
 )
 def test_odd_operands(program):
     agree(lambda library: program(library.tensor([1, 2, 3])))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda x: x + None,
+        lambda x: x < "text",
+        lambda x: x.logical_and(1),
+        lambda x: x.add_(0.5),
+        lambda x: x.add_(x[:, None].clone()),
+        lambda x: x.expand(2, 3).add_(1),
+        lambda x: x.mul(),
+    ],
+)
+def test_refused_operands(program):
+    both_refuse(lambda library: program(library.tensor([1, 2, 3])))
 
 
 @pytest.mark.parametrize(
@@ -101,12 +112,21 @@ def test_odd_operands(program):
         lambda library, x: library.gt(x, 1, out=library.empty(6, dtype=library.int8)[::2]),
         lambda library, x: library.clamp(x, 0, 2, out=x),
         lambda library, x: library.where(x > 1, x, -x, out=library.empty(0)),
-        lambda library, x: library.neg(x, out=library.empty(3, dtype=library.int64)),
-        lambda library, x: library.neg(x.requires_grad_(), out=library.empty(3)),
     ],
 )
 def test_out_form(program):
     agree(lambda library: program(library, library.tensor([1.0, 2.0, 3.0])))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
+        lambda library, x: library.neg(x, out=library.empty(3, dtype=library.int64)),
+        lambda library, x: library.neg(x.requires_grad_(), out=library.empty(3)),
+    ],
+)
+def test_refused_out_form(program):
+    both_refuse(lambda library: program(library, library.tensor([1.0, 2.0, 3.0])))
 
 
 def test_strides_of_mixed_layouts():
@@ -118,7 +138,7 @@ def test_strides_of_mixed_layouts():
         built = [each.build(library, "numpy" if library is evenflow else "cpu") for each in operands]
         return [(a + b, a > 0, (a > 0).where(b > 0, True)) for a, b in itertools.product(built, repeat=2)]
 
-    assert agree(program)
+    agree(program)
 
 
 @pytest.mark.parametrize(
@@ -127,14 +147,24 @@ def test_strides_of_mixed_layouts():
         lambda x: x.add_(x),
         lambda x: x.add_(x.view(3, 3)),
         lambda x: x[0].add_(x[1]),
+    ],
+)
+def test_an_operand_may_be_the_target_or_apart_from_it(program):
+    for _ in range(2):  # the second call finds a plan
+        agree(lambda library: program(library.arange(9).view(3, 3)))
+
+
+@pytest.mark.parametrize(
+    "program",
+    [
         lambda x: x.add_(x.t()),
         lambda x: x[1:].add_(x[:-1]),
         lambda x: x.addcmul_(x, x.t()),
     ],
 )
-def test_overlap_is_refused_where_pytorch_refuses_it(program):
+def test_partial_overlap_is_refused(program):
     for _ in range(2):  # the second call finds a plan
-        agree(lambda library: program(library.arange(9).view(3, 3)))
+        both_refuse(lambda library: program(library.arange(9).view(3, 3)))
 
 
 def test_only_a_0_dim_cpu_tensor_goes_with_another_device():
@@ -161,4 +191,4 @@ def test_second_derivatives(formula):
         first = library.autograd.grad(formula(*leaves).sum(), leaves, create_graph=True)
         return library.autograd.grad((first[0] * first[1]).sum(), leaves)
 
-    assert agree(program, slack=10)
+    agree(program, slack=10)

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 import torch
-from harness import agree
+from harness import agree, both_refuse
 
 import evenflow
 from evenflow.utils import dlpack
@@ -72,11 +72,11 @@ def test_a_read_only_array_is_never_written():
 
 
 def test_strides_that_split_an_element_are_refused():
-    assert not agree(lambda library: library.from_numpy(np.zeros(3, "i4,i1")["f0"]))
+    both_refuse(lambda library: library.from_numpy(np.zeros(3, "i4,i1")["f0"]))
 
 
 def test_a_misaligned_buffer_computes():
-    assert agree(lambda library: library.frombuffer(bytearray(1025), dtype=library.float32, offset=1).add_(2) * 3)
+    agree(lambda library: library.frombuffer(bytearray(1025), dtype=library.float32, offset=1).add_(2) * 3)
 
 
 def test_two_tensors_on_one_array_are_seen_to_overlap():
@@ -86,9 +86,9 @@ def test_two_tensors_on_one_array_are_seen_to_overlap():
 
 
 def test_numpy_needs_a_detached_tensor_only_while_recording():
-    assert not agree(lambda library: library.ones(2, requires_grad=True).numpy())
-    assert agree(lambda library: library.no_grad()(library.ones(2, requires_grad=True).numpy)())
+    both_refuse(lambda library: library.ones(2, requires_grad=True).numpy())
+    agree(lambda library: library.no_grad()(library.ones(2, requires_grad=True).numpy)())
 
 
 def test_a_numpy_function_gives_a_tensor():
-    assert agree(lambda library: (np.sin(library.ones(2)), np.isnan(library.ones(2))))
+    agree(lambda library: (np.sin(library.ones(2)), np.isnan(library.ones(2))))

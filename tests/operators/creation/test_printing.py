@@ -44,11 +44,11 @@ def test_any_tensor_under_any_options(shape, values, dtype, options, requires_gr
 
 @pytest.mark.parametrize("shape", [(1001,), (40, 40), (2, 600), (11, 10, 10)])
 def test_large_tensors_are_summarised(shape):
-    assert agree(lambda library: str(library.arange(int(np.prod(shape))).view(shape) / 8))
+    agree(lambda library: str(library.arange(int(np.prod(shape))).view(shape) / 8))
 
 
 def test_a_summary_reads_only_what_it_shows():
-    assert agree(lambda library: str(library.ones(()).expand(2**30, 2**30)))
+    agree(lambda library: str(library.ones(()).expand(2**30, 2**30)))
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,7 @@ def test_a_summary_reads_only_what_it_shows():
     ],
 )
 def test_history_and_class_are_named(expression):
-    assert agree(lambda library: str(eval(expression, {"torch": library, "x": library.ones(2, 3, requires_grad=True)})))
+    agree(lambda library: str(eval(expression, {"torch": library, "x": library.ones(2, 3, requires_grad=True)})))
 
 
 def test_another_device_is_named():

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Maker, agree, args, built, gradients
+from harness import Maker, agree, args, both_refuse, built, gradients
 
 import evenflow
 
@@ -40,7 +40,7 @@ def test_a_bad_index_is_refused_before_any_write(name, bad, device):
         targets.append(x)
         return INDEXED[name](library, x, index)
 
-    assert not agree(program)
+    both_refuse(program)
     np.testing.assert_array_equal(targets[-1].cpu().numpy(), sample.args[0].values)
 
 
@@ -72,7 +72,7 @@ LARGE = {
 def test_large_inputs(name, device):
     make = Maker("int32")
     sample = args(make.of(make(700, 515).values, "float32"), make(700, 515, low=0, high=514, dtype="int64"))
-    assert agree(lambda library: LARGE[name](*built(sample, library, device)[0]))
+    agree(lambda library: LARGE[name](*built(sample, library, device)[0]))
 
 
 # Each takes a library, a 3 x 4 tensor with one zero, and a 3 x 4 index.
@@ -98,7 +98,7 @@ def test_second_derivatives(name):
         result = SMOOTH[name](library, *built(sample, library, "numpy", leaves)[0])
         return gradients(library, gradients(library, result * result, leaves, create_graph=True), leaves)
 
-    assert agree(program, strides=False)
+    agree(program, strides=False)
 
 
 def test_out_is_filled_only_if_it_has_the_dtype_and_its_own_memory():
@@ -106,9 +106,9 @@ def test_out_is_filled_only_if_it_has_the_dtype_and_its_own_memory():
         x = library.tensor([1.0, 2.0])
         return library.index_select(x, 0, library.tensor([1, 0]), out=out(x))
 
-    assert agree(lambda library: program(library, lambda x: x.new_empty(0)))
-    assert not agree(lambda library: program(library, lambda x: x.double()))
-    assert not agree(lambda library: program(library, lambda x: x))
+    agree(lambda library: program(library, lambda x: x.new_empty(0)))
+    both_refuse(lambda library: program(library, lambda x: x.double()))
+    both_refuse(lambda library: program(library, lambda x: x))
 
 
 def test_a_large_integer_pad_value_is_exact(device):

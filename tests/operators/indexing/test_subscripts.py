@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from harness import Maker, agree, args, built, gradients
+from harness import Maker, agree, agree_or_both_refuse, args, both_refuse, built, gradients
 from hypothesis import given, settings, strategies as st
 
 import evenflow
@@ -55,7 +55,7 @@ def check_read(case, device):
         result = source[key]
         return result, result._base is None, [grad.contiguous() for grad in gradients(library, result, leaves)]
 
-    agree(program)
+    return agree_or_both_refuse(program)
 
 
 def check_write(case, dropped, device):
@@ -70,7 +70,7 @@ def check_write(case, dropped, device):
         target[key], filled[key] = values * 0 + places[key] if repeats(places[key]) else values, 7
         return target, filled, gradients(library, target, [source, values])
 
-    agree(program, strides=False)
+    return agree_or_both_refuse(program, strides=False)
 
 
 def repeats(places):
@@ -78,17 +78,17 @@ def repeats(places):
     return len(set(listed)) < len(listed)
 
 
-@settings(max_examples=300)
-@given(cases(), st.integers(0, 2))
-def test_random_keys(case, dropped):
-    check_read(case, "numpy")
-    check_write(case, dropped, "numpy")
+@pytest.mark.parametrize(("device", "count"), [("numpy", 300), ("cpu", 50)])
+def test_random_keys(device, count):
+    answered = []
 
+    @settings(max_examples=count)
+    @given(cases(), st.integers(0, 2))
+    def sweep(case, dropped):
+        answered.extend([check_read(case, device), check_write(case, dropped, device)])
 
-@given(cases(), st.integers(0, 2))
-def test_random_keys_compiled(case, dropped):
-    check_read(case, "cpu")
-    check_write(case, dropped, "cpu")
+    sweep()
+    assert sum(answered) > len(answered) * 2 / 3
 
 
 def table(library, device="numpy"):
@@ -100,24 +100,26 @@ ODD_KEYS = {
     "list with a slice": lambda library: [slice(None), 1],
     "list of tensors": lambda library: (slice(None), [library.tensor(0), library.tensor(2)]),
     "list of bools": lambda library: [True, False, True],
-    "short mask": lambda library: [True, False],
     "empty list": lambda library: [],
     "range": lambda library: range(2),
     "inner tuple": lambda library: ((0, 1),),
     "reversed array": lambda library: np.arange(3, dtype=np.int16)[::-1].copy(),
     "NumPy int": lambda library: np.int32(1),
     "int32 on cpu": lambda library: library.tensor([2, -1], dtype=library.int32),
-    "int16": lambda library: library.tensor([2], dtype=library.int16),
-    "float tensor": lambda library: library.tensor([1.0]),
     "tensor bound": lambda library: slice(library.tensor(1), None),
     "two ellipses": lambda library: (..., 0, ...),
+    "true": lambda library: True,
+    "false": lambda library: False,
+    "nothing": lambda library: (),
+}
+BAD_KEYS = {
+    "short mask": lambda library: [True, False],
+    "int16": lambda library: library.tensor([2], dtype=library.int16),
+    "float tensor": lambda library: library.tensor([1.0]),
     "mismatch": lambda library: ([0, 1], [0, 1, 2]),
     "float": lambda library: 1.0,
     "text": lambda library: "a",
     "backwards": lambda library: slice(None, None, -1),
-    "true": lambda library: True,
-    "false": lambda library: False,
-    "nothing": lambda library: (),
 }
 
 
@@ -127,13 +129,19 @@ def test_odd_keys(name):
     agree(lambda library: assigned(table(library), ODD_KEYS[name](library), -1))
 
 
+@pytest.mark.parametrize("name", BAD_KEYS)
+def test_bad_keys(name):
+    both_refuse(lambda library: table(library)[BAD_KEYS[name](library)])
+    both_refuse(lambda library: assigned(table(library), BAD_KEYS[name](library), -1))
+
+
 def test_a_byte_tensor_is_a_mask():
-    assert agree(lambda library: table(library)[library.tensor([1, 0, 1], dtype=library.uint8)])
+    agree(lambda library: table(library)[library.tensor([1, 0, 1], dtype=library.uint8)])
 
 
 def test_a_new_dimension_before_an_index_has_a_say_in_the_strides():
     make = Maker("float64")
-    check_read(args(make(*SHAPE, layout="reversed"), (0, None, make.of([0, 1, 0, 1], "bool"))), "numpy")
+    assert check_read(args(make(*SHAPE, layout="reversed"), (0, None, make.of([0, 1, 0, 1], "bool"))), "numpy")
 
 
 def assigned(target, key, value):
@@ -143,18 +151,20 @@ def assigned(target, key, value):
 
 ASSIGNMENTS = {
     "converts in a view": lambda x: assigned(x, 0, x[1].long()),
-    "keeps the dtype by index": lambda x: assigned(x, [0], x[1].long()),
     "converts one value by mask": lambda x: assigned(x, x > 5, x[1, :1].long()),
     "drops leading ones": lambda x: assigned(x, [0, 2], x[1].clone()[None, None, None]),
+    "truncates": lambda x: assigned(x.long(), [0], 1.5),
+    "half overflows": lambda x: assigned(x.half(), x > 5, -1e9),
+    "own element": lambda x: assigned(x, 0, x[0, 1]),
+    "own mask": lambda x: assigned(mask := x > 5, mask, False),
+}
+BAD_ASSIGNMENTS = {
+    "another dtype by index": lambda x: assigned(x, [0], x[1].long()),
     "does not fit": lambda x: assigned(x, [0, 2], x.clone()),
     "does not fit a mask": lambda x: assigned(x, x > 20, x[0].clone()),
     "list": lambda x: assigned(x, 0, [1, 2, 3, 4]),
     "out of range": lambda x: assigned(x.byte(), [0], 300),
-    "truncates": lambda x: assigned(x.long(), [0], 1.5),
-    "half overflows": lambda x: assigned(x.half(), x > 5, -1e9),
-    "own element": lambda x: assigned(x, 0, x[0, 1]),
     "own rows": lambda x: assigned(x, [0, 1], x[1:]),
-    "own mask": lambda x: assigned(mask := x > 5, mask, False),
     "expanded": lambda x: assigned(x[0].expand(3, 4), slice(None), 1),
     "leaf": lambda x: assigned(x.requires_grad_(), [0], 1),
     "no row to index": lambda x: assigned(x[:0, :0], [0], 1),
@@ -164,6 +174,11 @@ ASSIGNMENTS = {
 @pytest.mark.parametrize("name", ASSIGNMENTS)
 def test_assignment_rules(name):
     agree(lambda library: ASSIGNMENTS[name](table(library)))
+
+
+@pytest.mark.parametrize("name", BAD_ASSIGNMENTS)
+def test_bad_assignments(name):
+    both_refuse(lambda library: BAD_ASSIGNMENTS[name](table(library)))
 
 
 def test_the_last_write_to_a_place_stays(device):

@@ -13,7 +13,7 @@ def test_quotients_near_a_whole_number_round_as_in_pytorch(dtype, mode, device):
         pairs = [(a, b), (a, 0.37), (a, b[:1]), (8.3, b)] if mode == "trunc" else [(a, b), (a, 0.37)]
         return [library.div(*pair, rounding_mode=mode) for pair in pairs]
 
-    assert agree(program, slack=0)
+    agree(program, slack=0)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
@@ -23,4 +23,4 @@ def test_a_half_divisor_does_not_round_a_float32_quotient(dtype, device):
         a = library.tensor([65504.0, 1001.0], dtype=getattr(library, dtype), device=place)
         return a.div(library.tensor([2.0, 1.0], dtype=library.bfloat16, device=place), rounding_mode="trunc")
 
-    assert agree(program, slack=0)
+    agree(program, slack=0)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from harness import agree, gradients
+from harness import agree, both_refuse, gradients
 
 import evenflow
 
@@ -53,7 +53,7 @@ def test_large_reductions(device, layout):
         sums = [x.sum(dims) for dims in (None, 1, 3, (0, 2), (1, 3), (0, 1, 2), (1, 2, 3))]
         return sums, x.argmax(), [(*x.min(dim), x.cumsum(dim)) for dim in (1, 3)]
 
-    assert agree(program)
+    agree(program)
 
 
 def test_the_first_extreme_wins_across_the_pieces_of_a_long_line(device):
@@ -84,7 +84,7 @@ def test_second_derivatives(op):
         first = gradients(library, SMOOTH[op](x), [x], create_graph=True)
         return first, gradients(library, first, [x])
 
-    assert agree(program, strides=False)
+    agree(program, strides=False)
 
 
 @pytest.mark.parametrize(
@@ -100,4 +100,4 @@ def test_second_derivatives(op):
     ],
 )
 def test_bool_is_refused_in_pytorchs_class(call):
-    assert not agree(lambda library: call(library, library.ones(2, 2, dtype=library.bool)))
+    both_refuse(lambda library: call(library, library.ones(2, 2, dtype=library.bool)))
