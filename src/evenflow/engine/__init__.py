@@ -1,1 +1,1 @@
-"""Tensors, the op registry, call plans and autograd. The engine knows no op but through `Tensor` methods."""
+"""Tensors, kernels, dispatch and autograd. The engine imports no op, and reaches the few that it needs as methods."""

@@ -1,4 +1,4 @@
-"""Sums of products, unseen by autograd: what matrix products and convolutions are made of."""
+"""`contract` is the einsum-like kernel under matrix products and convolutions. Autograd does not see it."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _plan(
 
     m, n, k = (math.prod(axis.size for axis in index) for index in (rows, columns, depth))
     if min(m, n, k) <= 1 or m * n <= _SMALLEST_TILED or not out.numel:
-        # Elements are used too seldom for tiles to gain anything.
+        # Each element is reused too seldom for a tiled product to pay, so a plain reduction computes it.
         order = [*kept, *depth]
         sizes, summed = [axis.size for axis in order], tuple(range(len(kept), len(order)))
         target = out.restrided(sizes[: len(kept)] + [1] * len(depth), [axis.out for axis in order])

@@ -26,7 +26,7 @@ _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 
 
 class Generator:
-    """A stream of random numbers. It gives the same ones on every device, and serves any."""
+    """A stream of random numbers. It can be used with any device, and gives the same numbers on each."""
 
     def __init__(self, device: DeviceLike = CPU) -> None:
         self.device = Device(device)
@@ -78,7 +78,7 @@ class Generator:
         return self
 
     def clone_state(self) -> Generator:
-        """A generator that goes on from here by itself."""
+        """An independent generator at the same position in the stream."""
         return Generator(self.device).set_state(self.get_state())
 
     @property
@@ -97,7 +97,7 @@ class Generator:
         steps = np.arange(count)
         partner = steps.copy()
         partner[:-1] += self._words(max(count - 1, 0), 32) % (count - steps[:-1])
-        # What stands at place `i` when step `i` begins was put there by the last step to pick it, and so on back.
+        # When step `i` begins, place `i` holds what the last step that picked it put there. Follow that chain back.
         origin = steps.copy()
         moves = partner != steps
         origin[partner[moves]] = steps[moves]

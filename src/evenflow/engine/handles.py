@@ -1,4 +1,4 @@
-"""What registering a hook returns."""
+"""The handle that removes a registered hook."""
 
 from __future__ import annotations
 

@@ -1,7 +1,7 @@
-"""Reads and writes through tensors of indices, unseen by autograd. Every index is checked.
+"""Gather, scatter and argsort kernels. Autograd does not see them, and every index is checked.
 
-The first dimensions of the indexed tensor are the ones that the indices select from, one each. Its other dimensions
-broadcast with the indices, so `permute` and `unsqueeze` turn every kind of indexing into this one.
+With n index tensors, they select from the first n dimensions of the indexed tensor. Its other dimensions broadcast
+with the indices, so `permute` and `unsqueeze` turn every form of indexing into this one.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from evenflow.core.meta import Meta, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import Strides
 from evenflow.engine.dispatch import plans
-from evenflow.engine.kernels import Kind, Operand, access, device_of, kinds_of, shape_of, skip, traced
+from evenflow.engine.kernels import Operand, Spec, access, device_of, shape_of, skip, specs_of, traced
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
@@ -41,11 +41,11 @@ def gather(
 
     The result is contiguous, unless it is given other `strides`.
     """
-    key = (source._meta, kinds_of(indices), wrap, strides)
+    key = (source._meta, specs_of(indices), wrap, strides)
     launch, meta = _GATHERS.get(key) or plans.remember(_GATHERS, key, _plan_gather(op, *key))
     result = allocate(meta)
     if launch(result, source, *indices, *_extents(source._meta, len(indices))):
-        raise error(_complaint(op, source, indices, wrap))
+        raise error(_out_of_bounds_message(op, source, indices, wrap))
     return result
 
 
@@ -68,11 +68,11 @@ def scatter(
     The indices and values must not overlap the target. A bad index is found before anything is written. For indices
     that an op has made itself, `error=None` saves that pass.
     """
-    key = (target._meta, kinds_of([values, *indices]), combine, wrap, error is not None)
+    key = (target._meta, specs_of([values, *indices]), combine, wrap, error is not None)
     launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(op, *key))
     target._write_counter()[0] += 1
     if launch(target, values, *indices, *_extents(target._meta, len(indices))):
-        raise (error or IndexError)(_complaint(op, target, indices, wrap))
+        raise (error or IndexError)(_out_of_bounds_message(op, target, indices, wrap))
     return target
 
 
@@ -107,51 +107,51 @@ def _offset(wrap: bool, *indices_and_extents: Expr, reports: bool = True) -> Exp
     return sum(offsets[1:], offsets[0])
 
 
-def _refuse(*arguments: object) -> int:
-    """The launch for a dimension of size 0, where not even the index 0 is harmless."""
+def _always_out_of_bounds(*arguments: object) -> int:
+    """The launch for a dimension of size 0, where every index is out of bounds."""
     return 1
 
 
 def _plan_gather(
-    op: str, source: Meta, indices: Sequence[Kind], wrap: bool, strides: Strides | None
+    op: str, source: Meta, indices: Sequence[Spec], wrap: bool, strides: Strides | None
 ) -> tuple[Launch, Meta]:
     count = len(indices)
-    kinds = [source.restrided(source.shape[count:], source.strides[count:]), *indices, *[int] * (2 * count)]
-    result = packed_meta(source.dtype, shape_of(op, kinds), device_of(op, kinds))
+    specs = [source.restrided(source.shape[count:], source.strides[count:]), *indices, *[int] * (2 * count)]
+    result = packed_meta(source.dtype, shape_of(op, specs), device_of(op, specs))
     if strides is not None:
         result = result.restrided(result.shape, strides)
     if not result.numel or not source.numel:
-        return _refuse if result.numel else skip, result
-    program = traced(lambda first, *rest: displaced(first, _offset(wrap, *rest)).to(source.dtype), kinds)
-    outputs, inputs = [access(result, result.shape)], [access(kind, result.shape) for kind in kinds]
+        return _always_out_of_bounds if result.numel else skip, result
+    program = traced(lambda first, *rest: displaced(first, _offset(wrap, *rest)).to(source.dtype), specs)
+    outputs, inputs = [access(result, result.shape)], [access(spec, result.shape) for spec in specs]
     return backend_of(result.device).map(program, result.shape, outputs, inputs), result
 
 
-def _plan_scatter(op: str, target: Meta, given: Sequence[Kind], combine: Combine, wrap: bool, checks: bool) -> Launch:
+def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine, wrap: bool, checks: bool) -> Launch:
     count, dtype = len(given) - 1, target.dtype
     rest = target.restrided(target.shape[count:], target.strides[count:])
-    kinds = [*given, *[int] * (2 * count)]
-    shape, backend = shape_of(op, [rest, *kinds]), backend_of(device_of(op, [rest, *kinds]))
+    specs = [*given, *[int] * (2 * count)]
+    shape, backend = shape_of(op, [rest, *specs]), backend_of(device_of(op, [rest, *specs]))
     if 0 in shape or not target.numel:
-        return skip if 0 in shape else _refuse
-    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.to(dtype)), kinds)
+        return skip if 0 in shape else _always_out_of_bounds
+    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.to(dtype)), specs)
     wide = dtypes.widened(dtype)
     merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(dtype), (dtype, dtype))
-    write = backend.scatter(program, merge, shape, access(rest, shape), [access(kind, shape) for kind in kinds])
+    write = backend.scatter(program, merge, shape, access(rest, shape), [access(spec, shape) for spec in specs])
     if not checks:
         return write
 
     # A first pass over the indices alone, whose results all go to one place.
-    span = shape_of(op, kinds[1:])
-    probe = traced(lambda *rest: _offset(wrap, *rest), kinds[1:])
+    span = shape_of(op, specs[1:])
+    probe = traced(lambda *rest: _offset(wrap, *rest), specs[1:])
     check = backend.map(
-        probe, span, [Access(dtypes.int64, (0,) * len(span))], [access(kind, span) for kind in kinds[1:]]
+        probe, span, [Access(dtypes.int64, (0,) * len(span))], [access(spec, span) for spec in specs[1:]]
     )
     sink = packed_meta(dtypes.int64, (), target.device)
     return lambda out, values, *rest: check(allocate(sink), *rest) or write(out, values, *rest)
 
 
-def _complaint(op: str, indexed: Tensor, indices: Sequence[Tensor], wrap: bool) -> str:
+def _out_of_bounds_message(op: str, indexed: Tensor, indices: Sequence[Tensor], wrap: bool) -> str:
     for index, size in zip(indices, indexed.shape, strict=False):
         values, low = backend_of(index.device).to_host(index), -size if wrap else 0
         if len(outside := values[(values < low) | (values >= size)]):

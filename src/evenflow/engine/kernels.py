@@ -1,4 +1,4 @@
-"""Formulas run over tensors, unseen by autograd: the tools that primitives are made of.
+"""`Map` and `Reduction` run formulas over tensors. Autograd does not see them; primitives are built from them.
 
 Operands are tensors, Python numbers and `Position`s, and they broadcast. A formula gets halves as float32, and numbers
 as weak values that take the dtype of what they meet. Its keyword options are fixed at tracing, so each value of one is
@@ -35,34 +35,34 @@ class Position(NamedTuple):
 
     @classmethod
     def along(cls, shape: Sequence[int], dim: int) -> Position:
-        """The index in one dimension of `shape`."""
+        """An operand whose value at each element of `shape` is that element's index along `dim`."""
         chosen = [number == dim % len(shape) for number in range(len(shape))]
         return cls(tuple(size if hit else 1 for size, hit in zip(shape, chosen, strict=True)), tuple(map(int, chosen)))
 
 
 Operand = Tensor | Number | Position
-Kind = Meta | type | Position  # all that a plan knows of an operand
+Spec = Meta | type | Position  # all that a plan knows of an operand: a tensor's meta, a number's type, or a position
 ResultTypes = DType | DTypes | None
 
 
-def kinds_of(operands: Sequence[object]) -> tuple[Kind, ...]:
+def specs_of(operands: Sequence[object]) -> tuple[Spec, ...]:
     return tuple([o._meta if isinstance(o, Tensor) else o if type(o) is Position else type(o) for o in operands])
 
 
-def access(kind: Kind, shape: Shape) -> Access:
-    if isinstance(kind, Meta):
-        return Access(kind.dtype, kind.strides_as(shape))
-    if isinstance(kind, Position):
-        return Access(dtypes.int64, broadcast_strides(kind.shape, kind.strides, shape), Source.POSITION)
-    return Access(CARRIERS[kind], (0,) * len(shape), Source.SCALAR)
+def access(spec: Spec, shape: Shape) -> Access:
+    if isinstance(spec, Meta):
+        return Access(spec.dtype, spec.strides_as(shape))
+    if isinstance(spec, Position):
+        return Access(dtypes.int64, broadcast_strides(spec.shape, spec.strides, shape), Source.POSITION)
+    return Access(CARRIERS[spec], (0,) * len(shape), Source.SCALAR)
 
 
-def shape_of(op: str, kinds: Sequence[Kind]) -> Shape:
-    return broadcast(op, *(kind.shape for kind in kinds if not isinstance(kind, type)))
+def shape_of(op: str, specs: Sequence[Spec]) -> Shape:
+    return broadcast(op, *(spec.shape for spec in specs if not isinstance(spec, type)))
 
 
-def device_of(op: str, kinds: Sequence[Kind]) -> Device:
-    devices = list(dict.fromkeys(kind.device for kind in kinds if isinstance(kind, Meta)))
+def device_of(op: str, specs: Sequence[Spec]) -> Device:
+    devices = list(dict.fromkeys(spec.device for spec in specs if isinstance(spec, Meta)))
     if len(devices) > 1:
         raise RuntimeError(
             f"{op}: expected all tensors to be on the same device, but got {devices[0]} and {devices[1]}"
@@ -79,29 +79,29 @@ def raise_fault(op: str, faults: int) -> None:
 
 
 def skip(*arguments: object) -> int:
-    """The launch for an empty result."""
+    """A launch that does nothing, for an empty result."""
     return 0
 
 
 def traced(
-    formula: Formula, kinds: Sequence[Kind], results: Callable[[Sequence[Expr]], Sequence[Expr]] = tuple
+    formula: Formula, specs: Sequence[Spec], results: Callable[[Sequence[Expr]], Sequence[Expr]] = tuple
 ) -> Program:
-    """`results` may convert what the formula returns."""
+    """The program of `formula` for operands of these specs. `results` may convert what the formula returns."""
 
     def body(*inputs: Expr) -> Sequence[Expr]:
-        for value, kind in zip(inputs, kinds, strict=True):
-            value.weak = isinstance(kind, type)
+        for value, spec in zip(inputs, specs, strict=True):
+            value.weak = isinstance(spec, type)
         return results(
             as_tuple(formula(*(x.to(dtypes.float32) if x.dtype in dtypes.HALVES else x for x in inputs)), Expr)
         )
 
-    return Program(body, [access(kind, getattr(kind, "shape", ())).dtype for kind in kinds])
+    return Program(body, [access(spec, getattr(spec, "shape", ())).dtype for spec in specs])
 
 
-def _stored(values: Sequence[Expr], wanted: ResultTypes, kinds: Sequence[Kind]) -> list[Expr]:
+def _stored(values: Sequence[Expr], wanted: ResultTypes, specs: Sequence[Spec]) -> list[Expr]:
     """The values in the dtypes asked for. By default, float32 goes back to the half that the first operand came in."""
     if wanted is None:
-        first = next((kind.dtype for kind in kinds if isinstance(kind, Meta)), dtypes.float32)
+        first = next((spec.dtype for spec in specs if isinstance(spec, Meta)), dtypes.float32)
         wanted = tuple(first if value.dtype is dtypes.widened(first) else value.dtype for value in values)
     types = (wanted,) * len(values) if isinstance(wanted, DType) else wanted
     return [value.to(dtype) for value, dtype in zip(values, types, strict=True)]
@@ -120,7 +120,7 @@ class _Kernel:
     def _run(
         self, planner: Callable[..., _Plan], operands: Sequence[Operand], out: Sequence[Tensor], *settings: Hashable
     ) -> Sequence[Tensor]:
-        key = (kinds_of(operands), kinds_of(out) if out else (), *settings)
+        key = (specs_of(operands), specs_of(out) if out else (), *settings)
         launch, results = self._plans.get(key) or plans.remember(self._plans, key, planner(*key))
         for target in out:
             target._write_counter()[0] += 1
@@ -131,7 +131,7 @@ class _Kernel:
 
 
 class Map(_Kernel):
-    """A formula at each point. Use it as a decorator."""
+    """A kernel that applies a formula to each element. Use it as a decorator."""
 
     def __init__(self, formula: Formula) -> None:
         super().__init__(formula.__name__)
@@ -146,27 +146,31 @@ class Map(_Kernel):
     def several(
         self, *operands: Operand, out: Sequence[Tensor] = (), dtype: ResultTypes = None, **options: Hashable
     ) -> Sequence[Tensor]:
-        """The same, for a formula that returns a tuple."""
+        """The results of a formula that returns a tuple."""
         return self._run(self._plan, operands, out, dtype, *options.items())
 
-    def _plan(self, kinds: Sequence[Kind], out: Sequence[Meta], dtype: ResultTypes, *options: tuple[str, Any]) -> _Plan:
-        shape, device = shape_of(self.name, [*out, *kinds]), device_of(self.name, [*out, *kinds])
+    def _plan(self, specs: Sequence[Spec], out: Sequence[Meta], dtype: ResultTypes, *options: tuple[str, Any]) -> _Plan:
+        shape, device = shape_of(self.name, [*out, *specs]), device_of(self.name, [*out, *specs])
         if any(meta.shape != shape for meta in out):
             raise RuntimeError(f"{self.name}: a result of shape {list(shape)} does not fit {list(out[0].shape)}")
         if len(out) > 1 and any(meta.repeats_elements for meta in out):
             raise RuntimeError(f"{self.name}: it would write to an expanded tensor; clone that first")
         wanted = tuple(meta.dtype for meta in out) or dtype
-        program = traced(functools.partial(self._formula, **dict(options)), kinds, lambda r: _stored(r, wanted, kinds))
-        models = [*(kind for kind in kinds if isinstance(kind, Meta)), packed_meta(dtypes.bool_, shape, device)]
-        results = out or [pointwise_meta(self.name, each, models, device) for each in program.outputs]
+        program = traced(functools.partial(self._formula, **dict(options)), specs, lambda r: _stored(r, wanted, specs))
+        layouts = [*(spec for spec in specs if isinstance(spec, Meta)), packed_meta(dtypes.bool_, shape, device)]
+        results = out or [pointwise_meta(self.name, each, layouts, device) for each in program.outputs]
         if 0 in shape:
             return _Plan(skip, results)
-        outputs, inputs = ([access(kind, shape) for kind in group] for group in (results, kinds))
+        outputs, inputs = ([access(spec, shape) for spec in group] for group in (results, specs))
         return _Plan(backend_of(device).map(program, shape, outputs, inputs), results)
 
 
 class Reduction(_Kernel):
-    """A `Fold` over tensors. Options go to `element`. An entry of `identity` may be a function of its dtype."""
+    """A kernel that reduces or scans tensors.
+
+    `element` maps operands to a state, `combine` merges two states, and `finish` maps a state and a count to results.
+    A call's options go to `element`. An entry of `identity` may be a function of its dtype.
+    """
 
     def __init__(
         self,
@@ -188,59 +192,59 @@ class Reduction(_Kernel):
         dtype: ResultTypes = None,
         **options: Hashable,
     ) -> Sequence[Tensor]:
-        """Fold away `dims`, which are counted from the front. Tensors in `out` keep them, with size 1."""
+        """Reduce over `dims`, which are not negative. Tensors in `out` keep those dimensions, with size 1."""
         return self._run(self._plan, operands, out, dims, keepdim or bool(out), dtype, *options.items())
 
     def planned(
-        self, dims: Shape, *kinds: Kind, keepdim: bool, dtype: ResultTypes, **options: Hashable
+        self, dims: Shape, *specs: Spec, keepdim: bool, dtype: ResultTypes, **options: Hashable
     ) -> tuple[Launch, Sequence[Meta]]:
-        """The launch of `reduce` and the metas of its results, for a hot op that keeps them under a key of its own."""
-        return self._plan(kinds, (), dims, keepdim, dtype, *options.items())
+        """The launch of `reduce` and the metas of its results, for a hot op that caches them itself."""
+        return self._plan(specs, (), dims, keepdim, dtype, *options.items())
 
     def scan(self, dim: int, *operands: Operand, dtype: ResultTypes = None, **options: Hashable) -> Sequence[Tensor]:
-        """Fold each prefix along `dim`."""
+        """Reduce each prefix along `dim`."""
         return self._run(self._plan, operands, (), dim, True, dtype, *options.items())
 
     def _plan(
         self,
-        kinds: Sequence[Kind],
+        specs: Sequence[Spec],
         out: Sequence[Meta],
         dims: Shape | int,
         keepdim: bool,
         dtype: ResultTypes,
         *options: tuple[str, Any],
     ) -> _Plan:
-        shape, device = shape_of(self.name, kinds), device_of(self.name, [*out, *kinds])
-        fold = self._fold(kinds, tuple(meta.dtype for meta in out) or dtype, dict(options))
-        gone = () if isinstance(dims, int) else dims
-        kept = tuple(1 if dim in gone else size for dim, size in enumerate(shape))
+        shape, device = shape_of(self.name, specs), device_of(self.name, [*out, *specs])
+        fold = self._fold(specs, tuple(meta.dtype for meta in out) or dtype, dict(options))
+        reduced = () if isinstance(dims, int) else dims
+        kept = tuple(1 if dim in reduced else size for dim, size in enumerate(shape))
         if any(meta.shape != kept for meta in out):
             raise RuntimeError(f"{self.name}: a result of shape {list(kept)} does not fit {list(out[0].shape)}")
         written = out or [packed_meta(each, kept, device) for each in fold.finish.outputs]
-        squeezed = tuple(size for dim, size in enumerate(shape) if dim not in gone)
+        squeezed = tuple(size for dim, size in enumerate(shape) if dim not in reduced)
         results = written if keepdim else [packed_meta(meta.dtype, squeezed, device) for meta in written]
-        outputs, inputs = ([access(kind, shape) for kind in group] for group in (written, kinds))
+        outputs, inputs = ([access(spec, shape) for spec in group] for group in (written, specs))
         backend = backend_of(device)
         if 0 in kept:
             return _Plan(skip, results)
         if 0 in shape:
-            empty = Program(lambda: self._of_nothing(fold), ())
+            empty = Program(lambda: self._empty_result(fold), ())
             fill = backend.map(empty, kept, [access(meta, kept) for meta in written], [])
             return _Plan(lambda *arguments: fill(*arguments[: len(written)]), results)
         if isinstance(dims, int) and shape:
             return _Plan(backend.scan(fold, shape, dims, outputs, inputs), results)
-        return _Plan(backend.reduce(fold, shape, gone, outputs, inputs), results)
+        return _Plan(backend.reduce(fold, shape, reduced, outputs, inputs), results)
 
-    def _fold(self, kinds: Sequence[Kind], wanted: ResultTypes, options: dict[str, Any]) -> Fold:
-        element = traced(functools.partial(self._element, **options), kinds)
+    def _fold(self, specs: Sequence[Spec], wanted: ResultTypes, options: dict[str, Any]) -> Fold:
+        element = traced(functools.partial(self._element, **options), specs)
         states = element.outputs
         identity = [each(dtype) if callable(each) else each for each, dtype in zip(self._identity, states, strict=True)]
         finish = Program(
-            lambda *state: _stored(as_tuple(self._finish(*state), Expr), wanted, kinds), (*states, dtypes.int64)
+            lambda *state: _stored(as_tuple(self._finish(*state), Expr), wanted, specs), (*states, dtypes.int64)
         )
         return Fold(element, tuple(identity), Program(self._combine, states * 2), finish)
 
-    def _of_nothing(self, fold: Fold) -> list[Expr]:
+    def _empty_result(self, fold: Fold) -> list[Expr]:
         state = map(constant, (*fold.identity, 0), fold.finish.inputs)
         return _stored(as_tuple(self._finish(*state), Expr), fold.finish.outputs, ())
 

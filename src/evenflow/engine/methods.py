@@ -1,4 +1,4 @@
-"""Where the registry puts the methods that declarations give to `Tensor`. `methods.pyi` lists them for editors."""
+"""The base class of `Tensor` to which the registry adds declared methods. `methods.pyi` lists them for editors."""
 
 from evenflow.runtime.interface import Strided
 

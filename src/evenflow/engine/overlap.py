@@ -1,4 +1,4 @@
-"""What happens when an op writes to memory that it also reads."""
+"""Protects an op that writes to memory which it also reads: the input is copied, or the call is refused."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ def require_distinct_elements(op: str, target: Tensor) -> None:
 
 
 def overlaps(first: Tensor, second: Tensor) -> bool:
-    """Whether the stretches of memory that the two span have a byte in common."""
-    return _lead(first, second) is not None
+    """Whether the address ranges of the two tensors have a byte in common."""
+    return _byte_distance(first, second) is not None
 
 
 def apart_from(target: Tensor, source: Tensor) -> Tensor:
@@ -28,27 +28,27 @@ def apart_from(target: Tensor, source: Tensor) -> Tensor:
 
 def pointwise_source(op: str, target: Tensor, source: T) -> T | Tensor:
     """`source`, safe to read point by point while `target` is written. It is refused where PyTorch refuses it."""
-    if source is target or not isinstance(source, Tensor) or (lead := _lead(target, source)) is None:
+    if source is target or not isinstance(source, Tensor) or (distance := _byte_distance(target, source)) is None:
         return source
     ours, theirs = target._meta, source._meta
     alike = ours.shape == theirs.shape and ours.dtype.itemsize == theirs.dtype.itemsize
-    if lead == 0 and alike and equivalent(ours.shape, ours.strides, theirs.strides):
+    if distance == 0 and alike and equivalent(ours.shape, ours.strides, theirs.strides):
         return source
     if (
         ours.is_dense
         and theirs.is_dense
         and target._buffer is source._buffer
-        and (lead or ours.numel != theirs.numel or alike)
+        and (distance or ours.numel != theirs.numel or alike)
     ):
         raise RuntimeError(f"{op}: an input and the written-to tensor partly share memory; clone the input first")
     return source.clone()
 
 
-def _lead(first: Tensor, second: Tensor) -> int | None:
+def _byte_distance(first: Tensor, second: Tensor) -> int | None:
     """How many bytes after `first` the tensor `second` starts, if they overlap."""
     a, b = first._meta, second._meta
     apart = backend_of(a.device).distance(first._buffer, second._buffer) if a.device is b.device else None
     if apart is None or not a.numel or not b.numel:
         return None
-    lead = apart + second._offset * b.dtype.itemsize - first._offset * a.dtype.itemsize
-    return lead if -b.nbytes < lead < a.nbytes else None
+    distance = apart + second._offset * b.dtype.itemsize - first._offset * a.dtype.itemsize
+    return distance if -b.nbytes < distance < a.nbytes else None

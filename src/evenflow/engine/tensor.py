@@ -26,17 +26,17 @@ class Tensor(TensorMethods):
     __slots__ = ("__dict__", "__weakref__", "_tracked")
     _tracked: bool
 
-    # Most tensors never set these, so making one does not either.
+    # These are class defaults because most tensors never set them, and that keeps making a tensor cheap.
     _edge: Edge | None = None
     _wants_grad = False
     _grad: Tensor | None = None
     _leaf: weakref.ref[Leaf] | None = None
     _hooks: dict[int, dict[int, Hook]] | None = None
     _accumulation_hooks: dict[int, Callable[[Tensor], object]] | None = None
-    _writes: list[int] | None = None  # a count of in-place writes, shared with aliases; views use their base's
+    _writes: list[int] | None = None  # the version counter, shared with aliases; a view uses its base's
     _base: Tensor | None = None
     _base_edge: Edge | None = None  # the base's history when this view took its own
-    _base_version = 0  # the base's count of writes when this view was made
+    _base_version = 0  # the base's version when this view was made
     _restriction: str | None = None  # why autograd cannot follow a write to this view
 
     __array_priority__ = 1000  # so that a NumPy operand on the left leaves the operator to us
@@ -114,7 +114,7 @@ class Tensor(TensorMethods):
 
     @property
     def data(self) -> Tensor:
-        """The same memory, out of autograd's sight: not even a write to it is noticed."""
+        """A tensor on the same memory that autograd does not track, even when it is written to."""
         return raw_view(self, self._meta, self._offset)
 
     @data.setter
@@ -179,7 +179,7 @@ class Tensor(TensorMethods):
         return owner._writes
 
     def _alias(self) -> Tensor:
-        """The same memory and write count, with no history."""
+        """A tensor with the same memory and version counter, and no history."""
         alias = wrap_buffer(self._buffer, self._meta, self._offset)
         alias._writes = (self._base is None and self._writes) or self._write_counter()
         return alias
@@ -209,7 +209,7 @@ def allocate(meta: Meta) -> Tensor:
 
 
 def view_of_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:
-    """A tensor on a buffer. Kernels trust a tensor to lie inside its buffer, and this is where that is checked."""
+    """A tensor on an existing buffer. Kernels trust a tensor to lie inside its buffer, so this checks that it does."""
     available: int = buffer.nbytes  # type: ignore[attr-defined]
     if meta.numel and (offset + meta.first < 0 or (offset + meta.last + 1) * meta.dtype.itemsize > available):
         raise RuntimeError(
@@ -225,12 +225,12 @@ def tensor_from_host(elements: Array, meta: Meta) -> Tensor:
 
 
 def raw_view(source: Tensor, meta: Meta, offset: int) -> Tensor:
-    """Any part of `source`'s memory, unknown to autograd: for use inside a primitive."""
+    """A view of any part of `source`'s buffer. Autograd does not track it, so use it only inside a primitive."""
     return view_of_buffer(source._buffer, meta, offset)
 
 
 def restrided(source: Tensor, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Tensor:
-    """A `raw_view` that starts `shift` elements after `source`. Strides may be negative, if only kernels see it."""
+    """A `raw_view` that starts `shift` elements after `source`. Only a view for kernels may have negative strides."""
     return view_of_buffer(source._buffer, source._meta.restrided(shape, strides), source._offset + shift)
 
 

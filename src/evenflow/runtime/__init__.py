@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from evenflow.core.devices import GPU_TYPES, Device, DeviceLike, current_gpu
 from evenflow.runtime.interface import Backend
-from evenflow.runtime.shared.recording import Recorder, StandIn
+from evenflow.runtime.shared.recording import Recorder, TracingDevice
 
 if TYPE_CHECKING:
     from evenflow.runtime.gpu.driver import Gpu
@@ -37,7 +37,7 @@ def gpu_count(kind: str) -> int:
 @functools.cache
 def backend_of(device: Device) -> Backend:
     """The backend of a device that is `usable`."""
-    if isinstance(device, StandIn):
+    if isinstance(device, TracingDevice):
         return Recorder(backend_of(device.real))
     if device.type not in NAMES:
         raise RuntimeError(f"device {str(device)!r} is not available; the backends are {', '.join(NAMES)}")

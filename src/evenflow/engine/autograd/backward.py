@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, cast
 from evenflow.core.containers import as_tuple
 from evenflow.core.meta import Meta
 from evenflow.engine.autograd.grad_mode import call_in_mode
-from evenflow.engine.autograd.graph import Edge, Grads, Node, accumulate, announce, edge_of
+from evenflow.engine.autograd.graph import Edge, Grads, Node, accumulate, edge_of, run_accumulation_hooks
 from evenflow.engine.dispatch.checked_mode import checked
 from evenflow.runtime.interface import Strided
 
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 @dataclass
 class _Anomalies:
-    """Whether backward passes, in any thread, look for faults, and whether a NaN is one."""
+    """The settings of anomaly detection, for all threads."""
 
     enabled: bool = False
     check_nan: bool = True
@@ -42,7 +42,7 @@ _RUNNING = _Running()
 
 
 def epilogue() -> list[Callable[[], None]]:
-    """What this thread's outermost `backward` will call as it ends, unless it raises. Hooks may add to it."""
+    """The callbacks that this thread's outermost `backward` runs after it succeeds. Hooks may append to the list."""
     assert _RUNNING.epilogue is not None
     return _RUNNING.epilogue
 
@@ -65,7 +65,7 @@ def backward(
         for tensor, gradient in zip(chosen or (), found, strict=True):
             if gradient is not None:
                 call_in_mode(create_graph, accumulate, tensor, [gradient])
-                call_in_mode(create_graph, announce, tensor)
+                call_in_mode(create_graph, run_accumulation_hooks, tensor)
     finally:
         _RUNNING.epilogue = outer
     for callback in own:
@@ -97,7 +97,7 @@ def grad(
 def gradients_through(
     function: Callable[..., Tensors], inputs: Sequence[Any], seed: Seeds, needs: Sequence[bool]
 ) -> Grads:
-    """The recorded gradients of `function(*inputs)`. A fused op gets its higher orders from its composed form so."""
+    """The recorded gradients of `function(*inputs)`. Fused ops use it on their composed form, for higher orders."""
     # Copies keep apart inputs that are one tensor, or that depend on each other.
     copies = [each.clone() if needed else each for each, needed in zip(inputs, needs, strict=True)]
     found = iter(grad(function(*copies), itertools.compress(copies, needs), seed, create_graph=True))
@@ -116,7 +116,7 @@ def _run(
     given: Sequence[Tensor | None] = [None] * len(roots) if seeds is None else as_tuple(seeds, Strided)
     if len(given) != len(roots):
         raise RuntimeError(f"{op}: got {len(roots)} outputs and {len(given)} gradients; each output takes one")
-    if inputs == []:
+    if inputs is not None and not inputs:
         raise RuntimeError(f"{op}: `inputs` is empty")
     start = Node(op, [_required_edge(op, "output", index, root) for index, root in enumerate(roots)])
     wanted = [_required_edge(op, "input", index, each) for index, each in enumerate(inputs or ())]
@@ -148,35 +148,35 @@ def _seed(op: str, output: Tensor, seed: Tensor | None) -> Tensor:
 
 
 class _Pass:
-    """Runs each node once all gradients for it are in, the latest recorded first."""
+    """One backward pass. It runs a node once all of its gradients have arrived, the latest recorded node first."""
 
     def __init__(self, start: Node, wanted: Sequence[Edge], retain_graph: bool) -> None:
         self.wanted, self.retain_graph = set(wanted), retain_graph
-        self.awaited = _count_edges_into(start)
-        self.useful = self._leading_to_wanted() if wanted else None
-        self.inbox: dict[Node, Grads] = {}
+        self.dependencies = _count_edges_into(start)
+        self.needed = self._nodes_leading_to_wanted() if wanted else None
+        self.buffers: dict[Node, Grads] = {}
         self.ready: list[tuple[int, int, Node]] = []
         self.captured: dict[Edge, Tensor | None] = {}
 
-    def _leading_to_wanted(self) -> set[Node]:
-        useful: set[Node] = set()
-        for node in sorted(self.awaited, key=lambda node: node.sequence):
-            if any(edge in self.wanted or edge[0] in useful for edge in node.edges if edge):
-                useful.add(node)
-        return useful
+    def _nodes_leading_to_wanted(self) -> set[Node]:
+        needed: set[Node] = set()
+        for node in sorted(self.dependencies, key=lambda node: node.sequence):
+            if any(edge in self.wanted or edge[0] in needed for edge in node.edges if edge):
+                needed.add(node)
+        return needed
 
     def _needs(self, node: Node) -> list[bool]:
-        if self.useful is None:
+        if self.needed is None:
             return [edge is not None for edge in node.edges]
-        return [edge is not None and (edge in self.wanted or edge[0] in self.useful) for edge in node.edges]
+        return [edge is not None and (edge in self.wanted or edge[0] in self.needed) for edge in node.edges]
 
     def step(self) -> None:
         node = heapq.heappop(self.ready)[2]
-        grads = self.inbox.pop(node, None)
+        grads = self.buffers.pop(node, None)
         if grads and (node.hooks or node.retainers or self.wanted):
-            self._observe(node, grads)
+            self._run_hooks(node, grads)
         results: Sequence[Tensor | None] = [None] * len(node.edges)
-        if grads and (self.useful is None or node in self.useful):
+        if grads and (self.needed is None or node in self.needed):
             if self.wanted and node.is_reentrant:
                 raise RuntimeError(f"{node.label}: grad() and backward(inputs=...) need use_reentrant=False")
             results = node.backward(grads, self._needs(node))
@@ -187,7 +187,7 @@ class _Pass:
         if results:
             self.deliver(node, results)
 
-    def _observe(self, node: Node, grads: Grads) -> None:
+    def _run_hooks(self, node: Node, grads: Grads) -> None:
         for output, grad in enumerate(grads):
             if grad is None:
                 continue
@@ -208,14 +208,14 @@ class _Pass:
             if edge is None:
                 continue
             node, output = edge
-            if grad is not None and (self.useful is None or edge in self.wanted or node in self.useful):
-                inbox = self.inbox.setdefault(node, [None] * len(node.metas))
+            if grad is not None and (self.needed is None or edge in self.wanted or node in self.needed):
+                buffers = self.buffers.setdefault(node, [None] * len(node.metas))
                 if grad._meta is not node.metas[output]:
-                    grad = _conformed(grad, node.metas[output])
-                earlier = inbox[output]
-                inbox[output] = grad if earlier is None else earlier + grad
-            self.awaited[node] -= 1
-            if not self.awaited[node]:
+                    grad = _reduced_to(grad, node.metas[output])
+                earlier = buffers[output]
+                buffers[output] = grad if earlier is None else earlier + grad
+            self.dependencies[node] -= 1
+            if not self.dependencies[node]:
                 heapq.heappush(self.ready, (-node.sequence, id(node), node))
 
 
@@ -238,8 +238,8 @@ def _count_edges_into(start: Node) -> dict[Node, int]:
     return counts
 
 
-def _conformed(grad: Tensor, meta: Meta) -> Tensor:
-    """Undo the op's broadcasting and promotion."""
+def _reduced_to(grad: Tensor, meta: Meta) -> Tensor:
+    """The gradient in the shape, dtype and device of `meta`, which undoes broadcasting and promotion."""
     if grad._meta.shape != meta.shape:
         grad = grad.sum_to_size(meta.shape)
     if grad._meta.dtype is not meta.dtype or grad._meta.device is not meta.device:

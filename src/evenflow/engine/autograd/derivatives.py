@@ -37,7 +37,7 @@ Rule = Callable[..., Any]
 Rules = Mapping[Any, Rule]  # by the name of a parameter, or a tuple of names
 
 _RESULTS = ("result", "second_result")
-_LATE = ("grad", "grads", "needs")
+_BACKWARD_INPUTS = ("grad", "grads", "needs")
 _SEQUENCES = frozenset({list, tuple})
 
 
@@ -56,12 +56,12 @@ def undefined(op: str) -> Rule:
 
 
 def flat(grad: Tensor) -> Tensor:
-    """The rule of a result that does not move with its operand."""
+    """The rule of a result that does not depend on its operand: a zero gradient."""
     return grad.new_zeros(grad.shape)
 
 
 class _BoundRule(NamedTuple):
-    """A rule, and where each of its parameters comes from, as (its position, the source)."""
+    """A rule, and how to fill its parameters. Each pair is (the parameter's position, the index of its source)."""
 
     function: Rule
     targets: tuple[int, ...]  # the positions of the op's parameters that it differentiates
@@ -70,7 +70,7 @@ class _BoundRule(NamedTuple):
     arguments: Sequence[tuple[int, int]]
     metas: Sequence[tuple[int, int]]
     results: Sequence[tuple[int, int]]
-    late: Sequence[tuple[int, int]]
+    backward_inputs: Sequence[tuple[int, int]]
     takes_all_grads: bool
 
 
@@ -80,13 +80,15 @@ def _bound(rule: Rule, names: str | Sequence[str], parameters: Sequence[str]) ->
     def among(sources: Sequence[str]) -> list[tuple[int, int]]:
         return [(position, sources.index(want)) for position, want in enumerate(wants) if want in sources]
 
-    found = among(parameters), among([f"{name}_meta" for name in parameters]), among(_RESULTS), among(_LATE)
+    found = among(parameters), among([f"{name}_meta" for name in parameters]), among(_RESULTS), among(_BACKWARD_INPUTS)
     assert sum(map(len, found)) == len(wants), f"a rule of {parameters} cannot take {wants}"
     targets = tuple(map(parameters.index, [names] if isinstance(names, str) else names))
     return _BoundRule(rule, targets, not isinstance(names, str), len(wants), *found, "grads" in wants)
 
 
 class Derivative:
+    """The rules of one op. It makes the graph node for each recorded call."""
+
     def __init__(self, op: str, parameters: Sequence[str], rules: Rules) -> None:
         self.op = op.strip("_")
         self.label = f"{self.op.title().replace('_', '')}Backward0"
@@ -114,7 +116,7 @@ class Derivative:
                     require_writable(f"{self.op}_", overwritten)
                 saved: list[Any] = [None] * rule.arity
                 for index, position in rule.arguments:
-                    saved[index] = _kept(arguments[position], overwritten)
+                    saved[index] = _saved(arguments[position], overwritten)
                 for index, position in rule.metas:
                     saved[index] = _mapped(_meta_or_none, arguments[position])
                 calls.append((rule, slice(len(edges), len(edges) + len(own)), saved))
@@ -124,26 +126,26 @@ class Derivative:
 
 class _SavedSequence(tuple[Any, ...]):
     def unpack(self, node: Node) -> tuple[Any, ...]:
-        return tuple([each.unpack(node) if type(each) in _HOLDERS else each for each in self])
+        return tuple([each.unpack(node) if type(each) in _SAVED_TYPES else each for each in self])
 
 
-_HOLDERS = frozenset({Saved, _SavedSequence})
+_SAVED_TYPES = frozenset({Saved, _SavedSequence})
 
 
-def _kept(value: Any, overwritten: Tensor | None) -> Any:
+def _saved(value: Any, overwritten: Tensor | None) -> Any:
     if isinstance(value, Tensor):
         return Saved(value.clone() if value is overwritten else value)
     if type(value) not in _SEQUENCES:
         return value
-    items = tuple([_kept(each, overwritten) for each in value])
-    return items if _HOLDERS.isdisjoint(map(type, items)) else _SavedSequence(items)
+    items = tuple([_saved(each, overwritten) for each in value])
+    return items if _SAVED_TYPES.isdisjoint(map(type, items)) else _SavedSequence(items)
 
 
 def _meta_or_none(value: object) -> object:
     return getattr(value, "_meta", None)
 
 
-def _flat(argument: Any) -> Sequence[Any]:
+def _as_sequence(argument: Any) -> Sequence[Any]:
     return argument if type(argument) in _SEQUENCES else (argument,)
 
 
@@ -155,6 +157,8 @@ _Call = tuple[_BoundRule, slice, list[Any]]  # a rule, its part of the node's ed
 
 
 class RuleNode(Node):
+    """The graph node of an op whose derivative is given by rules."""
+
     def __init__(self, label: str, edges: Sequence[Edge | None], calls: list[_Call]) -> None:
         Node.__init__(self, label, edges)
         self._calls: list[_Call] | None = calls
@@ -179,16 +183,18 @@ class RuleNode(Node):
         found: Grads = [None] * len(self.edges)
         for rule, edges, saved in self._calls:
             if True in needs[edges] and (grads[0] is not None or rule.takes_all_grads):
-                given = [each.unpack(self) if type(each) in _HOLDERS else each for each in saved]
-                for index, source in rule.late:
+                given = [each.unpack(self) if type(each) in _SAVED_TYPES else each for each in saved]
+                for index, source in rule.backward_inputs:
                     given[index] = (grads[0], grads, needs[edges])[source]
                 answer = rule.function(*given)
-                found[edges] = [each for part in answer for each in _flat(part)] if rule.is_joint else _flat(answer)
+                found[edges] = (
+                    [each for part in answer for each in _as_sequence(part)] if rule.is_joint else _as_sequence(answer)
+                )
         return found
 
     def release(self) -> None:
         for _, _, saved in self._calls or ():
-            if not _HOLDERS.isdisjoint(map(type, saved)):
+            if not _SAVED_TYPES.isdisjoint(map(type, saved)):
                 self._calls = None
 
 
@@ -223,7 +229,7 @@ def differentiable(joint: Rules | None = None, /, **rules: Rule) -> Callable[[F]
             if node is not None:
                 # The history goes on aliases, in case the function returned an argument or a view.
                 answer = _mapped(Tensor._alias, answer)
-                node.finish(_flat(answer))
+                node.finish(_as_sequence(answer))
             return answer
 
         return cast(F, call)
@@ -270,7 +276,7 @@ def viewing(rule: Rule) -> Callable[[F], F]:
 
 def _record_views(node: RuleNode | None, answer: Tensor | tuple[Tensor, ...]) -> None:
     if node is not None:
-        node.finish(_flat(answer))
+        node.finish(_as_sequence(answer))
     if not MODE.enabled or not isinstance(answer, Tensor):
-        for view in _flat(answer):
+        for view in _as_sequence(answer):
             view._restriction = "is one of several that one op returned" if MODE.enabled else "was made under no_grad"

@@ -29,7 +29,7 @@ def is_grad_enabled() -> bool:
 
 
 def call_in_mode(enabled: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
-    """Like `with GradMode(enabled)`, which Ctrl-C can stop on its way out, and so leave recording off for good."""
+    """Call a function with recording on or off. Unlike a `with` block, this restores the mode even after Ctrl-C."""
     before = MODE.enabled
     try:
         MODE.enabled = enabled
@@ -75,7 +75,7 @@ class GradMode:
 
 
 class _FixedMode(GradMode):
-    """It can decorate with or without parentheses."""
+    """The base of `no_grad` and `enable_grad`, which can decorate with or without parentheses."""
 
     _enabled: bool
 

@@ -28,7 +28,7 @@ class Node:
 
     hooks: dict[int, dict[int, Hook]] | None = None  # by output, then by handle
     retainers: dict[int, weakref.ref[Tensor]] | None = None  # outputs that keep their gradient
-    is_reentrant = False  # whether it runs a pass of its own, to leaves that its edges do not show
+    is_reentrant = False  # whether it runs a nested backward pass, which reaches leaves that its edges do not
 
     def __init__(self, label: str, edges: Sequence[Edge | None], metas: Sequence[Meta] = ()) -> None:
         self.label, self.edges, self.metas = label, edges, metas
@@ -39,7 +39,7 @@ class Node:
         raise NotImplementedError
 
     def release(self) -> None:
-        """Let go of saved tensors."""
+        """Free the saved tensors."""
 
     def name(self) -> str:
         """The name that the node is printed with."""
@@ -55,7 +55,7 @@ class Node:
 
 
 class Leaf(Node):
-    """The end of every path to a tensor that the user asked gradients for."""
+    """The node that accumulates gradients into a leaf tensor's `grad`."""
 
     def __init__(self, variable: Tensor) -> None:
         Node.__init__(self, "AccumulateGrad", (), (variable._meta,))
@@ -66,12 +66,12 @@ class Leaf(Node):
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         if self.variable._wants_grad:
             accumulate(self.variable, grads)
-            announce(self.variable)
+            run_accumulation_hooks(self.variable)
         return ()
 
 
-def announce(tensor: Tensor) -> None:
-    """Run the hooks that wait for a leaf's `grad`."""
+def run_accumulation_hooks(tensor: Tensor) -> None:
+    """Run the hooks from `register_post_accumulate_grad_hook`."""
     if tensor._accumulation_hooks:
         for hook in list(tensor._accumulation_hooks.values()):
             if hook(tensor) is not None:
@@ -79,7 +79,10 @@ def announce(tensor: Tensor) -> None:
 
 
 def accumulate(tensor: Tensor, grads: Grads) -> None:
-    """Add the one gradient in `grads` to `tensor.grad`. Taking it out of the list shows if anyone else holds it."""
+    """Add the one gradient in `grads` to `tensor.grad`.
+
+    The gradient comes in a list so that the caller's reference can be dropped. If none is left, it needs no copy.
+    """
     grad = grads.pop()
     assert grad is not None
     if tensor._grad is not None:
@@ -101,7 +104,7 @@ def _is_sole_owner(tensor: Tensor) -> bool:
 
 
 class Saved:
-    """A tensor kept for the backward pass, which notices if it is changed in between."""
+    """A tensor saved for the backward pass. Unpacking it raises if it has been written to since."""
 
     __slots__ = ("_edge", "_output", "_restore", "_tensor", "_version", "_writes")
 
@@ -131,11 +134,11 @@ class Saved:
 
 
 def edge_of(tensor: Any) -> Edge | None:
-    """Where the gradient of a tensor goes. Anything but a tensor has no edge."""
+    """The edge that receives a tensor's gradient, or None if it is no tensor or does not require grad."""
     if not getattr(tensor, "_tracked", False):
         return None
     edge = tensor._edge if tensor._base is None else history(tensor)
-    # A view made under no_grad requires grad as its base does, but what reaches it goes no further.
+    # A view made under no_grad requires grad as its base does, but its gradient does not flow on to the base.
     if edge is None and (tensor._wants_grad or tensor.requires_grad):
         leaf = tensor._leaf and tensor._leaf()
         if leaf is None or leaf.metas[0] is not tensor._meta:
@@ -146,7 +149,7 @@ def edge_of(tensor: Any) -> Edge | None:
 
 
 def history(tensor: Tensor) -> Edge | None:
-    """The edge of the op that made a tensor. A view whose base has since been written to takes its history anew."""
+    """The edge of the op that made a tensor. A view gets a new one if its base has been written to since."""
     base = tensor._base
     if base is not None and (
         base._edge is not tensor._base_edge if base._edge is not None else _predates_leaf(tensor, base)
@@ -188,7 +191,7 @@ def _require_unrestricted(view: Tensor, event: str) -> None:
 
 
 def rewrite_history(tensor: Tensor, edge: Edge) -> None:
-    """`tensor` has been overwritten with the output at `edge`."""
+    """Record that `tensor` has been overwritten with the output at `edge`."""
     base = tensor._base
     if base is not None:
         tensor, edge = base, (_ViewWrite(base, tensor, edge), 0)
@@ -196,7 +199,7 @@ def rewrite_history(tensor: Tensor, edge: Edge) -> None:
 
 
 def replace_history(tensor: Tensor, edge: Edge) -> None:
-    """A tensor that retains its gradient goes on doing so."""
+    """Give a tensor a new history. If it retained its gradient, it still does."""
     old = tensor._edge
     if old and old[0].retainers and (retainer := old[0].retainers.pop(old[1], None)):
         edge[0].retainers = {**(edge[0].retainers or {}), edge[1]: retainer}
@@ -204,7 +207,7 @@ def replace_history(tensor: Tensor, edge: Edge) -> None:
 
 
 class _ViewWrite(Node):
-    """A base after a write through a view: its old self outside the view, and the new value inside."""
+    """The history of a base after a write through a view. It splits the gradient at the view's border."""
 
     def __init__(self, base: Tensor, view: Tensor, value: Edge) -> None:
         super().__init__("CopySlices", (edge_of(base), value), (base._meta,))

@@ -1,4 +1,4 @@
-"""Which ops autocast changes, and how: PyTorch's rules for a CPU, on every device. Other ops never look at it."""
+"""Autocast's rules: the dtype that each listed op runs in. They are PyTorch's for a CPU, on every device."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 
-# From the block's half dtype and the call's arguments, the dtype for its floating tensors. None leaves them.
+# Maps the block's half dtype and a call's arguments to the dtype for its floating tensors, or to None for no cast.
 Rule = Callable[[DType, tuple[Any, ...]], DType | None]
 
 

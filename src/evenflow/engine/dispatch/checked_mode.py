@@ -18,7 +18,7 @@ def checked(enabled: bool = True) -> Iterator[None]:
     """
     before, CHECKING.enabled = CHECKING.enabled, bool(enabled)
     try:
-        with plans.without_shortcuts() if enabled else contextlib.nullcontext():
+        with plans.fast_paths_disabled() if enabled else contextlib.nullcontext():
             yield
     finally:
         CHECKING.enabled = before

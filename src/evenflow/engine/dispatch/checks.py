@@ -1,7 +1,8 @@
-"""The checks of checked mode. Each is a formula, searched for by a reduction, so every backend has them.
+"""The checks of checked mode.
 
-Overflow is found by a shadow: the same op in float64. A wrapped result is off by a multiple of 2**bits, which is far
-more than the shadow's rounding.
+A check is a formula that flags bad elements, and a reduction finds the first of them, so every backend has the checks.
+To detect overflow, a "shadow" repeats the op in float64. A wrapped result is off by a multiple of 2**bits, which is
+far more than the shadow's rounding error.
 """
 
 from __future__ import annotations
@@ -31,11 +32,11 @@ _PREVIEW = 8  # elements of an operand in a message
 
 
 class Loss(NamedTuple):
-    """One way to lose information."""
+    """A way in which an op can lose information, such as an overflow."""
 
-    formula: Callable[..., tuple[Expr, Expr]]  # of the operands: whether it is lost here, and the true value
-    dtype: DType  # which does not hold the true value
-    complaint: str
+    formula: Callable[..., tuple[Expr, Expr]]  # maps operands to (whether information is lost, the true value)
+    dtype: DType  # the dtype that is too narrow
+    message: str
     exactly: bool = False  # whether rounding counts
 
 
@@ -72,7 +73,7 @@ def require_no_loss(
         for each in operands
     ]
     raise CheckError(
-        f"{op}: {loss.complaint} at index {index}, for {' and '.join(shown)}; "
+        f"{op}: {loss.message} at index {index}, for {' and '.join(shown)}; "
         + remedy(loss.dtype, low, high, exactly=loss.exactly)
     )
 
@@ -87,7 +88,7 @@ def _preview(tensor: Tensor) -> str:
 
 
 def conversion(value: Callable[..., Expr], source: DType, target: DType, *, exactly: bool = False) -> Loss | None:
-    """What converting `value(*operands)` may lose, if anything. With `exactly`, an integer may not be rounded."""
+    """The check for converting `value(*operands)`, or None if that is always safe. `exactly` forbids rounding."""
     if dtypes.bool_ in (source, target):
         return None
     exactly = exactly and source in INTEGERS and target.is_floating_point
@@ -105,12 +106,12 @@ def conversion(value: Callable[..., Expr], source: DType, target: DType, *, exac
             return ~((trunc(wide) >= low) & (trunc(wide) < high + 1)), trunc(wide)
         return converted.to(int64) != given.to(int64), given
 
-    complaint = "an integer changes when compared as" if exactly else "a value does not fit"
-    return Loss(formula, target, f"{complaint} {target.name}", exactly)
+    message = "an integer changes when compared as" if exactly else "a value does not fit"
+    return Loss(formula, target, f"{message} {target.name}", exactly)
 
 
 def overflow(result: Callable[..., Expr], shadow: Callable[..., Expr], dtype: DType) -> Loss:
-    """The wrapping of the integer `result(*operands)`, whose true value is about `shadow(*operands)`."""
+    """The check that the integer `result(*operands)` did not wrap. `shadow(*operands)` is near its true value."""
 
     def formula(*operands: Expr) -> tuple[Expr, Expr]:
         true = shadow(*operands)
@@ -138,7 +139,7 @@ def _accumulation(dtype: DType) -> Loss:
     return overflow(lambda result, *_: result, shadow, dtype)
 
 
-def accumulated(op: str, function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
+def call_checking_overflow(op: str, function: Callable[..., Tensor], /, *args: Any, **kwargs: Any) -> Tensor:
     """Call a function that adds or multiplies the elements of its tensors, and raise if an integer result wraps."""
     call = inspect.signature(function).bind(*args, **kwargs)
     given = {name: value for name, value in call.arguments.items() if name not in ("dim", "dims")}
@@ -160,7 +161,7 @@ def accumulated(op: str, function: Callable[..., Tensor], /, *args: Any, **kwarg
 
 
 def _widened(argument: object, dtype: DType, convert: Callable[[Tensor], Tensor]) -> object:
-    """An argument of an op that computes in the integer `dtype`, for the same op in float64."""
+    """An argument converted for the float64 shadow of an op that computes in the integer `dtype`."""
     if isinstance(argument, Tensor):
         return convert(argument.to(dtype).to(float64))
     if isinstance(argument, (list, tuple)):

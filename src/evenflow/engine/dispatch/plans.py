@@ -10,12 +10,12 @@ P = TypeVar("P")
 
 _LIMIT = 1024  # plans for each op
 _CACHES: list[dict[Any, Any]] = []
-_SHORTCUTS: list[dict[Any, Any]] = []
-_DETOURS: list[None] = []  # one for each `without_shortcuts` that is open, in any thread
+_FAST_PATHS: list[dict[Any, Any]] = []
+_FAST_PATH_BLOCKERS: list[None] = []  # one for each `fast_paths_disabled` that is open, in any thread
 
 
 def new_cache() -> dict[Any, P]:
-    """A plain dict, because the hot path looks into it."""
+    """An empty cache of plans. It is a plain dict, because the hot path reads it directly."""
     _CACHES.append({})
     return _CACHES[-1]
 
@@ -28,31 +28,31 @@ def remember(cache: dict[Any, P], key: Hashable, plan: P) -> P:
 
 
 def forget_all() -> None:
-    """For a change of a setting that plans depend on."""
+    """Drop all plans. Call it after changing a setting that they depend on."""
     for cache in _CACHES:
         cache.clear()
 
 
-def new_shortcut() -> dict[Any, P]:
-    """A cache whose plans run with no questions asked."""
-    _SHORTCUTS.append(new_cache())
-    return _SHORTCUTS[-1]
+def new_fast_path() -> dict[Any, P]:
+    """A cache for the hot path. A call that finds its plan there skips checked mode's checks."""
+    _FAST_PATHS.append(new_cache())
+    return _FAST_PATHS[-1]
 
 
-def offer_shortcut(shortcut: dict[Any, P], key: Hashable, plan: P) -> None:
-    if len(shortcut) >= _LIMIT:
-        shortcut.clear()
-    if not _DETOURS:  # no call comes between this test and the store, so no other thread does
-        shortcut[key] = plan
+def offer_to_fast_path(fast_path: dict[Any, P], key: Hashable, plan: P) -> None:
+    if len(fast_path) >= _LIMIT:
+        fast_path.clear()
+    if not _FAST_PATH_BLOCKERS:  # Python cannot switch threads between this test and the store
+        fast_path[key] = plan
 
 
 @contextlib.contextmanager
-def without_shortcuts() -> Iterator[None]:
-    """Send the calls of every thread the long way. So checked mode costs the short way nothing."""
-    _DETOURS.append(None)
+def fast_paths_disabled() -> Iterator[None]:
+    """Keep every fast-path cache empty for the length of a block, so the hot path need not test for checked mode."""
+    _FAST_PATH_BLOCKERS.append(None)
     try:
-        for shortcut in _SHORTCUTS:
-            shortcut.clear()
+        for fast_path in _FAST_PATHS:
+            fast_path.clear()
         yield
     finally:
-        _DETOURS.pop()
+        _FAST_PATH_BLOCKERS.pop()

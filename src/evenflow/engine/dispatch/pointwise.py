@@ -14,10 +14,10 @@ from evenflow.core.scalars import Number, as_number, carried, fitted
 from evenflow.engine.autograd.derivatives import Derivative, Rule, Rules, flat
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch import plans
-from evenflow.engine.dispatch.pointwise_checks import Audit
+from evenflow.engine.dispatch.pointwise_checks import PointwiseCheck
 from evenflow.engine.dispatch.pointwise_typing import Typing
 from evenflow.engine.dispatch.registry import prepare_out, require_castable
-from evenflow.engine.kernels import access, device_of, kinds_of, raise_fault, shape_of, skip
+from evenflow.engine.kernels import access, device_of, raise_fault, shape_of, skip, specs_of
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, wrap_buffer
 from evenflow.formula.expr import Expr
@@ -33,23 +33,31 @@ Plan = tuple[Launch, Meta, Callable[[], Buffer]]
 
 
 class PlanInto(NamedTuple):
+    """The plan of an in-place or `out=` call."""
+
     launch: Launch
     distance: Callable[[Buffer, Buffer], int | None]
 
 
 class Call(NamedTuple):
-    """A pointwise op with its operands, which a `choice` returns."""
+    """A pointwise op together with its operands. A function under `@choice` returns one."""
 
     op: Pointwise
     operands: Sequence[TensorOrNumber]
 
 
 class Pointwise:
+    """One pointwise op, with its cached plans. Calling it returns a new tensor."""
+
     def __init__(
-        self, formula: Callable[..., Expr], typing: Typing, derivative: Rule | Rules | None, audit: Audit | None
+        self,
+        formula: Callable[..., Expr],
+        typing: Typing,
+        derivative: Rule | Rules | None,
+        check: PointwiseCheck | None,
     ) -> None:
         self.name, self.parameters = typing.op, typing.parameters
-        self.formula, self.typing, self._audit = formula, typing, audit
+        self.formula, self.typing, self._check = formula, typing, check
         rules = {self.parameters[0]: derivative} if callable(derivative) else derivative
         self.derivative = rules and Derivative(self.name, self.parameters, rules)
         # PyTorch leaves the history of a tensor as it is when a logical op overwrites it.
@@ -57,9 +65,9 @@ class Pointwise:
         self._in_place_name = f"{self.name}_"
         self._plans: dict[Any, Plan] = plans.new_cache()
         self._plans_into: dict[Any, PlanInto] = plans.new_cache()
-        # The same plans, while no thread is in checked mode.
-        self._shortcut: dict[Any, Plan] = plans.new_shortcut()
-        self._shortcut_into: dict[Any, PlanInto] = plans.new_shortcut()
+        # These hold the same plans, but stay empty while any thread is in checked mode.
+        self._fast_path: dict[Any, Plan] = plans.new_fast_path()
+        self._fast_path_into: dict[Any, PlanInto] = plans.new_fast_path()
         arity = len(self.parameters)
         self.run = self.unary() if arity == 1 else self.binary(self._general) if arity == 2 else self._general
 
@@ -71,13 +79,13 @@ class Pointwise:
         return Call(self, operands)
 
     def _general(self, *operands: Any) -> Tensor:
-        if (plan := self._shortcut.get(_key(operands))) is None:
+        if (plan := self._fast_path.get(_key(operands))) is None:
             given, operands = operands, self._normalised(operands)
-            kinds = kinds_of(operands)
-            plan = self._plans.get(kinds) or plans.remember(self._plans, kinds, self._plan(kinds))
-            plans.offer_shortcut(self._shortcut, kinds, plan)
-            if CHECKING.enabled and self._audit:
-                self._audit(self.name, plan[1], given, operands)
+            specs = specs_of(operands)
+            plan = self._plans.get(specs) or plans.remember(self._plans, specs, self._plan(specs))
+            plans.offer_to_fast_path(self._fast_path, specs, plan)
+            if CHECKING.enabled and self._check:
+                self._check(self.name, plan[1], given, operands)
         launch, meta, allocate = plan
         result = wrap_buffer(allocate(), meta, 0)
         if faults := launch(result, *operands):
@@ -85,10 +93,10 @@ class Pointwise:
         self._record(operands, result)
         return result
 
-    # `unary` and `binary` are `_general`, unrolled for operands that have been seen before.
+    # `unary` and `binary` are the fast paths: `_general` without its loops, for operands that have a cached plan.
 
     def unary(self) -> Callable[..., Tensor]:
-        cache, general = self._shortcut, self._general
+        cache, general = self._fast_path, self._general
 
         def run(a: Any) -> Tensor:
             try:
@@ -106,7 +114,7 @@ class Pointwise:
         return run
 
     def binary(self, general: Callable[..., Tensor]) -> Callable[..., Tensor]:
-        cache = self._shortcut
+        cache = self._fast_path
 
         def run(a: Any, b: Any) -> Tensor:
             a_is_tensor, b_is_tensor = isinstance(a, Tensor), isinstance(b, Tensor)
@@ -134,23 +142,23 @@ class Pointwise:
     def write_to(self, out: Tensor, *given: Any) -> Tensor:
         """The `out=` form."""
         operands = self._normalised(given)
-        kinds: Sequence[Any] = kinds_of(operands)
+        specs: Sequence[Any] = specs_of(operands)
         is_recorded = bool(self.derivative) and any(getattr(each, "requires_grad", False) for each in operands)
-        dtype, shape = self.typing.resolve(kinds).result, shape_of(self.name, kinds)
+        dtype, shape = self.typing.resolve(specs).result, shape_of(self.name, specs)
         if any(each is out for each in operands) and out.shape != shape:
             raise RuntimeError(f"{self.name}: `out` is an input too, so it cannot take the shape {list(shape)}")
         prepare_out(self.name, out, dtype, shape, is_recorded)
         return self._into(out, given, self.name)
 
     def _into(self, target: Tensor, operands: Sequence[Any], name: str) -> Tensor:
-        if (plan := self._shortcut_into.get(_key((target, *operands)))) is None:
+        if (plan := self._fast_path_into.get(_key((target, *operands)))) is None:
             require_distinct_elements(name, target)
             given, operands = operands, self._normalised(operands)
-            kinds = kinds_of((target, *operands))
-            plan = self._plans_into.get(kinds) or plans.remember(self._plans_into, kinds, self._plan_into(name, *kinds))
-            plans.offer_shortcut(self._shortcut_into, kinds, plan)
-            if CHECKING.enabled and self._audit:
-                self._audit(name, target._meta, given, operands)
+            specs = specs_of((target, *operands))
+            plan = self._plans_into.get(specs) or plans.remember(self._plans_into, specs, self._plan_into(name, *specs))
+            plans.offer_to_fast_path(self._fast_path_into, specs, plan)
+            if CHECKING.enabled and self._check:
+                self._check(name, target._meta, given, operands)
         launch, distance = plan
         for each in operands:
             if each is not target and isinstance(each, Tensor) and distance(target._buffer, each._buffer) is not None:
@@ -167,7 +175,7 @@ class Pointwise:
         return target
 
     def _normalised(self, given: Sequence[Any]) -> tuple[Any, ...]:
-        """Tensors on one device, and plain numbers of at most 64 bits."""
+        """The operands as kernels take them: tensors on one device, and plain numbers of at most 64 bits."""
         operands = [each if isinstance(each, Tensor) else as_number(each) for each in given]
         for name, operand, original in zip(self.parameters, operands, given, strict=True):
             if operand is None:
@@ -175,47 +183,47 @@ class Pointwise:
         elsewhere = [each.device for each in operands if isinstance(each, Tensor) and each.device is not CPU]
         for position, operand in enumerate(operands):
             if type(operand) is int and operand.bit_length() >= 64:
-                kinds: Sequence[Any] = kinds_of(operands)
+                specs: Sequence[Any] = specs_of(operands)
                 convert = fitted if self.parameters[position] in self.typing.bounded else carried
-                operands[position] = convert(self.name, operand, self.typing.resolve(kinds).promoted)
+                operands[position] = convert(self.name, operand, self.typing.resolve(specs).promoted)
             elif elsewhere and isinstance(operand, Tensor) and operand.device is CPU and not operand.ndim:
                 operands[position] = operand.to(elsewhere[0])
         return tuple(operands)
 
-    def _plan(self, kinds: Sequence[Any]) -> Plan:
-        types = self.typing.resolve(kinds)
+    def _plan(self, specs: Sequence[Any]) -> Plan:
+        types = self.typing.resolve(specs)
         # PyTorch converts an operand by copying it, and the result follows the layout of that copy.
         tensors = [
-            kind if kind.dtype in (entry, types.promoted) else meta_like(kind)
-            for kind, entry in zip(kinds, types.entries, strict=True)
-            if isinstance(kind, Meta)
+            spec if spec.dtype in (dtype, types.promoted) else meta_like(spec)
+            for spec, dtype in zip(specs, types.operands, strict=True)
+            if isinstance(spec, Meta)
         ]
         device = device_of(self.name, tensors) if tensors else CPU
         meta = pointwise_meta(self.name, types.result, tensors, device)
-        return self._launch(meta, kinds), meta, backend_of(device).allocator(meta.nbytes)
+        return self._launch(meta, specs), meta, backend_of(device).allocator(meta.nbytes)
 
-    def _plan_into(self, name: str, target: Any, *kinds: Any) -> PlanInto:
-        backend = backend_of(device_of(name, (target, *kinds)))
-        if (shape := shape_of(name, (target, *kinds))) != target.shape:
+    def _plan_into(self, name: str, target: Any, *specs: Any) -> PlanInto:
+        backend = backend_of(device_of(name, (target, *specs)))
+        if (shape := shape_of(name, (target, *specs))) != target.shape:
             raise RuntimeError(f"{name}: a result of shape {list(shape)} does not fit {list(target.shape)}")
-        require_castable(name, self.typing.resolve(kinds).result, target.dtype)
-        return PlanInto(self._launch(target, kinds), backend.distance)
+        require_castable(name, self.typing.resolve(specs).result, target.dtype)
+        return PlanInto(self._launch(target, specs), backend.distance)
 
-    def _launch(self, result: Meta, kinds: Sequence[Any]) -> Launch:
+    def _launch(self, result: Meta, specs: Sequence[Any]) -> Launch:
         if not result.numel:
             return skip
-        types = self.typing.resolve(kinds)
+        types = self.typing.resolve(specs)
 
         def body(*values: Expr) -> Expr:
-            return self.formula(*types.entered(values)).to(types.result).to(result.dtype)
+            return self.formula(*types.converted(values)).to(types.result).to(result.dtype)
 
-        inputs = [access(kind, result.shape) for kind in kinds]
+        inputs = [access(spec, result.shape) for spec in specs]
         program = Program(body, [each.dtype for each in inputs])
         launch = backend_of(result.device).map(program, result.shape, [access(result, result.shape)], inputs)
         bounded = [
-            (position, types.entries[position])
+            (position, types.operands[position])
             for position, name in enumerate(self.parameters)
-            if name in self.typing.bounded and not isinstance(kinds[position], Meta)
+            if name in self.typing.bounded and not isinstance(specs[position], Meta)
         ]
 
         def launch_if_fitting(result: Tensor, *operands: Any) -> int:
@@ -227,7 +235,7 @@ class Pointwise:
 
 
 def _key(operands: Sequence[Any]) -> tuple[Any, ...]:
-    """`kinds_of`, but no plan is found for an int that a kernel cannot take."""
+    """The fast-path key: `specs_of`, except that an int too wide for a kernel matches no plan."""
     return tuple(
         [
             o._meta if isinstance(o, Tensor) else (type(o) is not int or o.bit_length() < 64) and type(o)

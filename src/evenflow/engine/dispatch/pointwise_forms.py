@@ -15,7 +15,7 @@ from evenflow.core.promotion import Promotion
 from evenflow.core.scalars import as_number
 from evenflow.engine.autograd.derivatives import Rule, Rules, parameter_names
 from evenflow.engine.dispatch.pointwise import Call, Pointwise
-from evenflow.engine.dispatch.pointwise_checks import Audit, Overflows
+from evenflow.engine.dispatch.pointwise_checks import Overflows, PointwiseCheck
 from evenflow.engine.dispatch.pointwise_typing import Typing
 from evenflow.engine.dispatch.registry import (
     BOTH,
@@ -57,12 +57,13 @@ def pointwise(
     aliases: Sequence[str] = (),
     name: str | None = None,
 ) -> Callable[[Callable[..., Expr]], Pointwise]:
-    """Declare an op by its scalar formula. One whose function starts with an underscore is published as no more
-    than its `operator`, such as "add" for `+`.
+    """Declare an op by its scalar formula. `operator` names its Python operator, such as "add" for `+`.
+
+    A formula whose name starts with an underscore is published only as that operator.
 
     `derivative` is a rule for each parameter, or the one rule of a unary op. `scalars` are the parameters that users
-    may pass a number for; an operator takes one on either side. Checked mode looks for `overflows`, and leaves an op
-    alone that is not `checked`. `Typing` explains the rest.
+    may pass a number for; an operator takes one on either side. Checked mode tests an op that `overflows`, and skips
+    one with `checked=False`. `Typing` explains the rest.
     """
 
     def decorate(formula: Callable[..., Expr]) -> Pointwise:
@@ -80,7 +81,7 @@ def pointwise(
             needs_tensor,
             requires,
         )
-        op = Pointwise(formula, typing, derivative, Audit(formula, typing, overflows) if checked else None)
+        op = Pointwise(formula, typing, derivative, PointwiseCheck(formula, typing, overflows) if checked else None)
         is_unary = len(op.parameters) == 1
         if operator and is_unary:
             publish(METHOD, f"__{operator}__", op.run)
@@ -92,7 +93,7 @@ def pointwise(
         if not formula.__name__.startswith("_"):
             declaration = Declaration(op.name, formula, forms, accepts, aliases)
             method = functools.wraps(formula)(op.unary()) if is_unary and not formula.__defaults__ else None
-            _declare(declaration, _arranger(op, (*scalars, *coefficients)), method)
+            _declare(declaration, _argument_binder(op, (*scalars, *coefficients)), method)
         return op
 
     return decorate
@@ -137,10 +138,10 @@ def _tensors_required(op: str, choose: Callable[..., Call]) -> Callable[..., Cal
     return checking if tensors else choose
 
 
-def _arranger(op: Pointwise, scalars: Sequence[str]) -> Callable[..., Call]:
+def _argument_binder(op: Pointwise, scalars: Sequence[str]) -> Callable[..., Call]:
     tensors = [(position, name) for position, name in enumerate(op.parameters) if name not in scalars]
 
-    def arrange(*operands: Any, **named: Any) -> Call:
+    def bind(*operands: Any, **named: Any) -> Call:
         if named or len(operands) != len(op.parameters):
             try:
                 bound = inspect.signature(op.formula).bind(*operands, **named)
@@ -153,7 +154,7 @@ def _arranger(op: Pointwise, scalars: Sequence[str]) -> Callable[..., Call]:
                 require_tensor(op.name, name, operands[position])
         return op, operands  # type: ignore[return-value]  # a plain tuple is quicker
 
-    return arrange
+    return bind
 
 
 def _declare(declaration: Declaration, choose: Callable[..., Call], method: Run | None = None) -> tuple[Run, Run]:
@@ -178,7 +179,7 @@ def _publish_reflected_and_augmented(name: str, run: Run, overwrite: Run) -> Non
 
 
 def _as_operator(run: Run) -> Run:
-    """An operator also takes a NumPy array, and leaves any other object the chance to answer."""
+    """Wrap `run` as an operator. It also takes a NumPy array, and returns NotImplemented for other objects."""
 
     def operate(tensor: Tensor, other: Any) -> Any:
         if isinstance(other, _OPERAND_TYPES):

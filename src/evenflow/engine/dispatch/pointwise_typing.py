@@ -17,44 +17,46 @@ from evenflow.formula.expr import Expr
 class Types(NamedTuple):
     """The dtypes of one call."""
 
-    entries: DTypes  # what each operand is converted to
+    operands: DTypes  # what each operand is converted to
     promoted: DType
     result: DType
 
-    def entered(self, values: Sequence[Expr]) -> list[Expr]:
-        """The operands as the formula gets them."""
-        return [value.to(dtype).to(dtypes.widened(dtype)) for value, dtype in zip(values, self.entries, strict=True)]
+    def converted(self, values: Sequence[Expr]) -> list[Expr]:
+        """The operands in the dtypes that the formula computes in."""
+        return [value.to(dtype).to(dtypes.widened(dtype)) for value, dtype in zip(values, self.operands, strict=True)]
 
 
 @dataclass(frozen=True)
 class Typing:
+    """A pointwise op's rules for dtypes."""
+
     op: str
     parameters: Sequence[str]
     promote: Promotion
-    accepts: DTypes  # common dtypes
+    accepts: DTypes  # the promoted dtypes that the op supports
     refusal: type[Exception]
     masks: Sequence[str]  # operands that must be bool
-    coefficients: Sequence[str]  # operands that take the common dtype, and have no say in it
+    coefficients: Sequence[str]  # operands that are converted to the promoted dtype but do not affect it
     wide_scalars: bool  # whether a scalar beside a half keeps float32's range and precision
     bounded: Sequence[str]  # operands where a scalar that does not fit is refused, and not wrapped
     needs_tensor: bool  # whether it refuses operands that are all scalars
     requires: Callable[..., None] | None  # takes each operand's meta or scalar type, and raises if they do not suit
 
-    def resolve(self, kinds: Sequence[Meta | type]) -> Types:
-        """The dtypes for these operands, unless the op refuses them."""
-        if self.needs_tensor and not any(isinstance(kind, Meta) for kind in kinds):
+    def resolve(self, specs: Sequence[Meta | type]) -> Types:
+        """The dtypes of a call with these operands. It raises if the op does not support them."""
+        if self.needs_tensor and not any(isinstance(spec, Meta) for spec in specs):
             raise TypeError(f"{self.op}: got only numbers; at least one operand must be a tensor")
         if self.requires:
-            self.requires(*kinds)
-        named = list(zip(self.parameters, kinds, strict=True))
-        common = common_dtype(kind for name, kind in named if name not in (*self.masks, *self.coefficients))
+            self.requires(*specs)
+        named = list(zip(self.parameters, specs, strict=True))
+        common = common_dtype(spec for name, spec in named if name not in (*self.masks, *self.coefficients))
         require_dtype(self.op, common, self.accepts, self.refusal)
         promoted = self.promote.operand_dtype(common)
-        entries = tuple(self._entry(name, kind, promoted) for name, kind in named)
-        return Types(entries, promoted, self.promote.result_dtype(common))
+        operands = tuple(self._operand_dtype(name, spec, promoted) for name, spec in named)
+        return Types(operands, promoted, self.promote.result_dtype(common))
 
-    def _entry(self, name: str, kind: Meta | type, promoted: DType) -> DType:
-        dtype = dtype_of(kind)
+    def _operand_dtype(self, name: str, spec: Meta | type, promoted: DType) -> DType:
+        dtype = dtype_of(spec)
         if name in self.masks:
             if dtype is not dtypes.bool_:
                 raise RuntimeError(f"{self.op}: `{name}` is {dtype.name}; it must be bool")
@@ -63,5 +65,5 @@ class Typing:
             if dtype.is_floating_point and not can_cast(dtype, promoted):
                 raise RuntimeError(f"{self.op}: `{name}` is a float, but the operands are {promoted.name}; pass an int")
             return dtypes.widened(promoted)
-        is_scalar = not isinstance(kind, Meta) or (kind.numel == 1 and self.parameters.index(name) == 1)
+        is_scalar = not isinstance(spec, Meta) or (spec.numel == 1 and self.parameters.index(name) == 1)
         return dtypes.widened(promoted) if self.wide_scalars and is_scalar else promoted

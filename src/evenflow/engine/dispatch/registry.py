@@ -15,7 +15,7 @@ from evenflow.core.promotion import can_cast
 from evenflow.engine.autograd.derivatives import parameter_names
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.autocast import AUTOCAST, RULES, call_cast, unchanged
-from evenflow.engine.dispatch.checks import accumulated
+from evenflow.engine.dispatch.checks import call_checking_overflow
 from evenflow.engine.methods import TensorMethods
 from evenflow.engine.tensor import Tensor
 
@@ -77,9 +77,9 @@ def declare(declaration: Declaration, function: Function, method: Function, in_p
     DECLARATIONS[declaration.path] = declaration
     versions = {METHOD: method, PROPERTY: method, IN_PLACE: in_place, IN_PLACE_FUNCTION: in_place}
     for form in declaration.forms:
-        home = {IN_PLACE: METHOD, IN_PLACE_FUNCTION: FUNCTION}.get(form, form)
+        namespace = {IN_PLACE: METHOD, IN_PLACE_FUNCTION: FUNCTION}.get(form, form)
         for name in (declaration.name, *declaration.aliases):
-            publish(home, name if home is form else f"{name}_", versions.get(form, function))
+            publish(namespace, name if namespace is form else f"{name}_", versions.get(form, function))
 
 
 def publish(form: Form, name: str, function: Function) -> None:
@@ -106,11 +106,11 @@ def op(
 
     def decorate(source: F) -> F:
         declaration = Declaration(name or source.__name__, source, forms, accepts, aliases)
-        function = _checking(declaration, refusal, overflows)
+        function = _with_argument_checks(declaration, refusal, overflows)
         parameters = parameter_names(source)
         is_plain = accepts is dtypes.ALL and "dim" not in parameters and tensor_positions(source) in ([], [0])
         method = source if is_plain and not overflows and declaration.name not in RULES else function
-        declare(declaration, function, method, _overwriting(declaration.name, function))
+        declare(declaration, function, method, _in_place_form(declaration.name, function))
         return function  # type: ignore[return-value]
 
     return decorate
@@ -130,13 +130,13 @@ def tensor_positions(source: Function, annotation: str = "Tensor") -> list[int]:
     return [n for n, name in enumerate(parameter_names(source)) if source.__annotations__.get(name) == annotation]
 
 
-def _checking(declaration: Declaration, refusal: type[Exception], overflows: bool) -> Function:
+def _with_argument_checks(declaration: Declaration, refusal: type[Exception], overflows: bool) -> Function:
     name, source, accepts = declaration.name, declaration.source, declaration.accepts
     parameters, optional = parameter_names(source), tensor_positions(source, "Tensor | None")
     positions = tensor_positions(source) + optional
     takes_out = "out" in source.__annotations__
     is_factory = source.__annotations__.get("options") == "Unpack[Options]"
-    audited = functools.partial(accumulated, name, source)
+    with_overflow_check = functools.partial(call_checking_overflow, name, source)
     cast_rule = RULES.get(name)
 
     @functools.wraps(source)
@@ -152,7 +152,7 @@ def _checking(declaration: Declaration, refusal: type[Exception], overflows: boo
                     require_tensor(name, parameters[position], value)
                 if not position and value._meta.dtype not in accepts:
                     require_dtype(name, value.dtype, accepts, refusal)
-        run = audited if overflows and CHECKING.enabled else source
+        run = with_overflow_check if overflows and CHECKING.enabled else source
         if not kwargs:
             return run(*args)
         kwargs = {key if key in parameters else _NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
@@ -192,8 +192,8 @@ def require_castable(op: str, result: DType, target: DType) -> None:
         )
 
 
-def _overwriting(name: str, function: Function) -> Function:
-    """The in-place form of any op, by way of a copy."""
+def _in_place_form(name: str, function: Function) -> Function:
+    """The default in-place form: compute out of place, and then copy the result into `input`."""
 
     @functools.wraps(function)
     def call(input: Tensor, *args: Any, **kwargs: Any) -> Any:

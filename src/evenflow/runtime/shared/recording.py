@@ -1,4 +1,4 @@
-"""A backend that plans as another does, and writes its launches down where that one would run them."""
+"""A backend for tracing. It plans kernels on a real backend, but records each launch instead of running it."""
 
 from __future__ import annotations
 
@@ -11,32 +11,32 @@ from evenflow.core.devices import Device
 from evenflow.runtime.interface import Backend, Launch
 
 
-class StandIn(Device):
-    """The device of tensors that have no memory, and stand for those of the `real` one."""
+class TracingDevice(Device):
+    """The device of placeholder tensors, which have no memory and stand for tensors on the `real` device."""
 
     __slots__ = ("real",)
     real: Device
 
 
 @functools.cache
-def stand_in_for(real: Device) -> StandIn:
-    device = object.__new__(StandIn)
+def tracing_device(real: Device) -> TracingDevice:
+    device = object.__new__(TracingDevice)
     device.type, device.index, device.real = real.type, real.index, real
     return device
 
 
-class Promise:
-    """The buffer of such a tensor. `allocate` would make the real one, unless that is an argument's."""
+class PlaceholderBuffer:
+    """The buffer of a placeholder tensor. `allocate` makes the real buffer, and is None for an argument's."""
 
     def __init__(self, nbytes: int, allocate: Callable[[], object] | None = None) -> None:
         self.nbytes, self.allocate = nbytes, allocate
 
 
-class _Tape(threading.local):
+class _Trace(threading.local):
     calls: list[tuple[Launch, tuple[Any, ...]]]
 
 
-TAPE = _Tape()
+TRACE = _Trace()
 
 
 def _recorded(family: str) -> Callable[..., Launch]:
@@ -44,7 +44,7 @@ def _recorded(family: str) -> Callable[..., Launch]:
         launch = getattr(recorder.real, family)(*arguments)
 
         def record(*operands: Any) -> int:
-            TAPE.calls.append((launch, operands))
+            TRACE.calls.append((launch, operands))
             return 0
 
         return record
@@ -56,13 +56,13 @@ class Recorder(Backend):
     def __init__(self, real: Backend) -> None:
         self.real, self.is_host = real, real.is_host
 
-    def allocator(self, nbytes: int) -> Callable[[], Promise]:
-        return functools.partial(Promise, nbytes, self.real.allocator(nbytes))
+    def allocator(self, nbytes: int) -> Callable[[], PlaceholderBuffer]:
+        return functools.partial(PlaceholderBuffer, nbytes, self.real.allocator(nbytes))
 
-    def distance(self, first: Promise, second: Promise) -> int | None:
+    def distance(self, first: PlaceholderBuffer, second: PlaceholderBuffer) -> int | None:
         return 0 if first is second else None
 
-    def is_borrowed(self, buffer: Promise) -> bool:
+    def is_borrowed(self, buffer: PlaceholderBuffer) -> bool:
         return False
 
     def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
