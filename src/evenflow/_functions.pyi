@@ -22,13 +22,13 @@ from evenflow.operators.reductions.extremes import Bounds, Selection
 from evenflow.runtime.interface import Array
 
 def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """The magnitude. The lowest value of a signed integer dtype is its own."""
+    """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
 def abs_(input: Tensor | Number) -> Tensor:
-    """The magnitude. The lowest value of a signed integer dtype is its own."""
+    """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
 def absolute(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """The magnitude. The lowest value of a signed integer dtype is its own."""
+    """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
 def acos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The inverse cosine."""
@@ -93,10 +93,10 @@ def allclose(
     """Whether `isclose` holds everywhere."""
 
 def amax(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
-    """The largest value over some dimensions, or over all. Equals share the gradient."""
+    """The largest value over some dimensions, or over all. Tied elements share the gradient."""
 
 def amin(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
-    """The smallest value over some dimensions, or over all. Equals share the gradient."""
+    """The smallest value over some dimensions, or over all. Tied elements share the gradient."""
 
 def aminmax(
     input: Tensor, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., out: Sequence[Tensor] | None = ...
@@ -197,7 +197,7 @@ def as_strided_(
     stride: Sequence[builtins.int],
     storage_offset: builtins.int | None = ...,
 ) -> Tensor:
-    """Make the tensor its own `as_strided`."""
+    """Apply `as_strided` to the tensor in place."""
 
 def as_strided_copy(
     input: Tensor,
@@ -259,7 +259,7 @@ def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[T
     """Each tensor, with a scalar or a vector made into a row."""
 
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]:
-    """Each tensor, with a smaller one made into a matrix and then given a last dimension."""
+    """Each tensor with at least three dimensions. A smaller one becomes a matrix and then gains a last dimension."""
 
 def baddbmm(
     input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
@@ -285,7 +285,7 @@ def bitwise_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor |
     """`input & other`."""
 
 def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """`input << other`. A count that is negative or not below the width gives 0."""
+    """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
 
 def bitwise_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`~input`."""
@@ -294,7 +294,7 @@ def bitwise_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | 
     """`input | other`."""
 
 def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """`input >> other`. A count that is negative or not below the width leaves only the sign."""
+    """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
 
 def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`input ^ other`."""
@@ -302,7 +302,7 @@ def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor |
 def blackman_window(
     window_length: builtins.int, periodic: builtins.bool = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
-    """A window of three cosine terms, with lower side lobes than Hann's."""
+    """A taper of three cosine terms, with lower side lobes than Hann's."""
 
 def block_diag(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
     """A matrix of zeros, with the given matrices corner to corner along its diagonal."""
@@ -332,7 +332,7 @@ def bucketize(
     """The bucket that each value falls in: `searchsorted` in a vector of boundaries."""
 
 def cartesian_prod(*tensors: Tensor, out: Tensor | None = ...) -> Tensor:
-    """A row for each way to pick one element from every vector."""
+    """A matrix with a row for each way to pick one element from every vector."""
 
 def cat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
     """Join tensors along a dimension that they have."""
@@ -343,10 +343,10 @@ def cdist(
     """The `p`-norm of each row of `x1` less each row of `x2`. Leading dimensions broadcast."""
 
 def ceil(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """The nearest whole number that is not below."""
+    """The smallest whole number that is not below `input`."""
 
 def ceil_(input: Tensor | Number) -> Tensor:
-    """The nearest whole number that is not below."""
+    """The smallest whole number that is not below `input`."""
 
 def celu(
     input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ..., *, out: Tensor | None = ...
@@ -357,7 +357,7 @@ def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = .
     """`alpha * expm1(input / alpha)` in place of what is negative."""
 
 def channel_shuffle(input: Tensor, groups: builtins.int, *, out: Tensor | None = ...) -> Tensor:
-    """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
+    """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
 
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     """At most `chunks` views of one length, of which the last may be shorter."""
@@ -365,10 +365,10 @@ def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> built
 def clamp(
     input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+    """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
 
 def clamp_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+    """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
 
 def clamp_max(input: Tensor | Number, max: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`input`, lowered to `max` where it is above."""
@@ -385,10 +385,10 @@ def clamp_min_(input: Tensor | Number, min: Tensor | Number) -> Tensor:
 def clip(
     input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+    """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
 
 def clip_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+    """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
 
 def clone(input: Tensor, *, memory_format: MemoryFormat = ..., out: Tensor | None = ...) -> Tensor:
     """A copy, through which gradients flow."""
@@ -506,7 +506,7 @@ def copysign(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | No
     """The magnitude of `input` with the sign of `other`."""
 
 def corrcoef(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """Pearson's correlation of each two rows."""
+    """The matrix of Pearson's correlation between each pair of rows."""
 
 def cos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The cosine."""
@@ -536,16 +536,16 @@ def cov(
     aweights: Tensor | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The covariances of the rows. Each column is an observation, with a frequency and an importance if given."""
+    """The covariance matrix of the rows. Each column is an observation, with a frequency and an importance if given."""
 
 def cross(input: Tensor, other: Tensor, dim: builtins.int | None = ..., *, out: Tensor | None = ...) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
 
 def cummax(input: Tensor, dim: builtins.int) -> Selection:
-    """The running maximum, and the last index at which it was met."""
+    """The running maximum, and the last index at which it occurred."""
 
 def cummin(input: Tensor, dim: builtins.int) -> Selection:
-    """The running minimum, and the last index at which it was met."""
+    """The running minimum, and the last index at which it occurred."""
 
 def cumprod(input: Tensor, dim: builtins.int, *, dtype: DType | None = ..., out: Tensor | None = ...) -> Tensor:
     """The running product along a dimension."""
@@ -561,7 +561,7 @@ def cumulative_trapezoid(
     dim: builtins.int = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """The running integral by the trapezoidal rule, up to each sample after the first."""
 
 def deg2rad(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """Degrees as radians."""
@@ -570,7 +570,7 @@ def deg2rad_(input: Tensor | Number) -> Tensor:
     """Degrees as radians."""
 
 def detach(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The same memory, outside the autograd graph."""
+    """A tensor that shares this one's memory and is outside the autograd graph."""
 
 def detach_(input: Tensor) -> Tensor:
     """Make the tensor a leaf that does not require grad."""
@@ -634,7 +634,7 @@ def diff(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Each entry less the one before, `n` times over, after joining `prepend` and `append` to the ends."""
+    """Each entry minus the one before it, applied `n` times after `prepend` and `append` are joined to the ends."""
 
 def digamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The derivative of `lgamma`."""
@@ -665,7 +665,7 @@ def dsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.
     """`tensor_split` along the third dimension. Sections must be equal."""
 
 def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
-    """Join along the third dimension, which smaller tensors are given."""
+    """Join along the third dimension. Tensors with fewer dimensions first go through `atleast_3d`."""
 
 def einsum(*args: Any, out: Tensor | None = ...) -> Tensor:
     """Sum products as an equation such as "bij,bjk->bik" says. Or follow each operand by a list of ints for letters."""
@@ -673,7 +673,7 @@ def einsum(*args: Any, out: Tensor | None = ...) -> Tensor:
 def empty(
     *sizes: Sizes, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor whose elements are whatever the memory held."""
+    """An uninitialised tensor: its elements are whatever the memory held."""
 
 def empty_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
     """`empty`, with the shape, layout, dtype and device of `input`."""
@@ -769,13 +769,13 @@ def float_power(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor 
     """`input ** exponent` in float64."""
 
 def floor(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """The nearest whole number that is not above."""
+    """The largest whole number that is not above `input`."""
 
 def floor_(input: Tensor | Number) -> Tensor:
-    """The nearest whole number that is not above."""
+    """The largest whole number that is not above `input`."""
 
 def floor_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """The quotient rounded down, as Python's `//` gives it. Unlike `div`'s, it has no derivative."""
+    """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
 
 def fmax(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The larger, ignoring NaN."""
@@ -787,10 +787,10 @@ def fmod(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None =
     """The remainder of truncating division: it has the dividend's sign."""
 
 def frac(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """What `trunc` takes off."""
+    """The fractional part, `input - trunc(input)`."""
 
 def frac_(input: Tensor | Number) -> Tensor:
-    """What `trunc` takes off."""
+    """The fractional part, `input - trunc(input)`."""
 
 def frexp(input: Tensor) -> Frexp:
     """A mantissa of magnitude in [0.5, 1) and an int32 exponent, which `ldexp` puts back together."""
@@ -812,12 +812,12 @@ def frombuffer(
     requires_grad: builtins.bool = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """A vector on the bytes of a Python buffer, from byte `offset` on. A read-only one is copied, with a warning."""
+    """A vector that shares a Python buffer's bytes from `offset` on. A read-only buffer is copied, with a warning."""
 
 def full(
     size: Sequence[builtins.int], fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
-    """A tensor of one value, whose type gives the dtype by default."""
+    """A tensor filled with one value. By default, the value's type decides the dtype."""
 
 def full_like(input: Tensor, fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, layout, dtype and device of `input`."""
@@ -908,12 +908,12 @@ def hamming_window(
     out: Tensor | None = ...,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The window `alpha - beta * cos(angle)`."""
+    """The taper `alpha - beta * cos(angle)`."""
 
 def hann_window(
     window_length: builtins.int, periodic: builtins.bool = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
-    """A raised cosine that starts at 0. A periodic window is a symmetric one without its last point."""
+    """A raised cosine that starts at 0. A periodic taper is a symmetric one without its last point."""
 
 def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
     """0 in place of what is within `lambd` of 0."""
@@ -929,7 +929,7 @@ def histc(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """How many elements fall in each of `bins` equal parts of [min, max]. If these are equal, the data's range."""
+    """The count in each of `bins` equal parts of [min, max]. If `min` equals `max`, the data's range is used."""
 
 def histogram(
     input: Tensor,
@@ -1010,7 +1010,7 @@ def is_nonzero(input: Tensor) -> builtins.bool:
     """Whether the one element differs from 0."""
 
 def is_same_size(input: Tensor, other: Tensor) -> builtins.bool:
-    """Whether the two have one shape."""
+    """Whether the two tensors have the same shape."""
 
 def is_signed(input: Tensor) -> builtins.bool:
     """Whether the dtype holds negative numbers."""
@@ -1109,7 +1109,7 @@ def linspace(
     out: Tensor | None = ...,
     **options: Unpack[Options],
 ) -> Tensor:
-    """So many evenly spaced numbers, from `start` to `end` inclusive."""
+    """A vector of `steps` evenly spaced numbers, from `start` to `end` inclusive."""
 
 def log(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The natural logarithm."""
@@ -1151,7 +1151,7 @@ def logical_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor |
     """Whether both are nonzero."""
 
 def logical_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """Whether it is zero."""
+    """Whether each element is zero."""
 
 def logical_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """Whether either is nonzero."""
@@ -1249,7 +1249,7 @@ def mean(
     """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
 
 def median(input: Tensor, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
-    """The middle element, or the lower of two, or NaN if there is one. With `dim`, values and indices."""
+    """The middle element, or the lower of the two middle ones, or NaN if any element is NaN."""
 
 def meshgrid(*tensors: Tensor | Sequence[Tensor], indexing: builtins.str | None = ...) -> builtins.tuple[Tensor, ...]:
     """Each vector, expanded over a grid with a dimension for each. `indexing="xy"` swaps the first two dimensions."""
@@ -1266,7 +1266,7 @@ def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The product of two matrices."""
 
 def mode(input: Tensor, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection:
-    """The most frequent value along a dimension, or the smallest of several, and the last index that holds it."""
+    """The most frequent value along a dimension, and the last index that holds it. A tie goes to the smallest."""
 
 def moveaxis(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | None = ...) -> Tensor:
     """A view with some dimensions in new places, and the others in their old order."""
@@ -1471,7 +1471,7 @@ def positive(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The tensor itself."""
 
 def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
-    """`input` to the power of `exponent`. Integers wrap, and a scalar exponent of theirs may not be negative."""
+    """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
 
 def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
@@ -1597,7 +1597,7 @@ def repeat_interleave(
     output_size: builtins.int | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Each entry, repeated on the spot. By default it is flattened; given only counts, it repeats their indices."""
+    """A copy with each entry repeated consecutively along `dim`, or in the flattened tensor if there is no `dim`."""
 
 def reshape(
     input: Tensor,
@@ -1630,7 +1630,7 @@ def rms_norm(
     """Divide by the root mean square of the last dimensions, then scale each element."""
 
 def roll(input: Tensor, shifts: Dims, dims: Dims | None = ..., *, out: Tensor | None = ...) -> Tensor:
-    """A copy with the entries moved on, and those that fall off the end put in front. By default it is flattened."""
+    """A copy with the entries shifted along `dims`, wrapping around. Without `dims`, it rolls the flattened tensor."""
 
 def rot90(
     input: Tensor, k: builtins.int = ..., dims: Sequence[builtins.int] = ..., *, out: Tensor | None = ...
@@ -1638,10 +1638,10 @@ def rot90(
     """A copy turned by `k` right angles, from the first of `dims` towards the second."""
 
 def round(input: Tensor, *, decimals: builtins.int = ..., out: Tensor | None = ...) -> Tensor:
-    """The nearest number with so many decimals. A tie goes to the even one."""
+    """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
 
 def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
-    """The nearest number with so many decimals. A tie goes to the even one."""
+    """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
 
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Join along the rows. A vector is one row."""
@@ -1695,7 +1695,7 @@ def searchsorted(
     sorter: Tensor | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Where to insert each value so that the last dimension stays sorted: before its equals, or to their right."""
+    """The index at which to insert each value so that the last dimension stays sorted."""
 
 def select(input: Tensor, dim: builtins.int, index: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """A view of one entry of a dimension, without that dimension."""
@@ -1743,7 +1743,7 @@ def sign(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """1, 0 or -1. NaN gives 0."""
 
 def signbit(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """Whether each element's sign bit is set, as that of -0.0 is."""
+    """Whether each element's sign bit is set. It is set for -0.0."""
 
 def sin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The sine."""
@@ -1792,7 +1792,7 @@ def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out:
 def sort(
     input: Tensor, dim: builtins.int = ..., descending: builtins.bool = ..., *, stable: builtins.bool | None = ...
 ) -> Selection:
-    """The elements in order along a dimension, and where they came from. The sort is always stable."""
+    """The elements in order along a dimension, and their original indices. The sort is always stable."""
 
 def split(
     input: Tensor,
@@ -1801,7 +1801,7 @@ def split(
     *,
     split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
 ) -> builtins.tuple[Tensor, ...]:
-    """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+    """Consecutive views of one length, of which the last may be shorter, or of each length in a list."""
 
 def split_copy(
     input: Tensor,
@@ -1887,7 +1887,7 @@ def swapdims(input: Tensor, dim0: builtins.int, dim1: builtins.int, *, out: Tens
     """A view with two dimensions swapped."""
 
 def t(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The transpose of a matrix. A vector or a scalar is its own."""
+    """The transpose of a matrix. A vector or a scalar keeps its shape."""
 
 def t_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """`t`, copied into contiguous memory."""
@@ -1931,7 +1931,7 @@ def tensor_split(
     indices: Sequence[builtins.int] | None = ...,
     sections: builtins.int | None = ...,
 ) -> builtins.tuple[Tensor, ...]:
-    """So many views of nearly equal length, or the views between the given indices."""
+    """The given number of views of nearly equal length, or the views between the given indices."""
 
 def tensordot(
     a: Tensor,
@@ -2003,7 +2003,7 @@ def tril_indices(
     out: Tensor | None = ...,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The rows and the columns of the elements that `tril` keeps."""
+    """The row and column indices of the elements that `tril` keeps."""
 
 def triu(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
     """A copy of each matrix with zeros below a diagonal. 0 is the main one, and 1 the one above it."""
@@ -2016,7 +2016,7 @@ def triu_indices(
     out: Tensor | None = ...,
     **options: Unpack[Options],
 ) -> Tensor:
-    """The rows and the columns of the elements that `triu` keeps."""
+    """The row and column indices of the elements that `triu` keeps."""
 
 def true_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The quotient, as a float."""
@@ -2048,7 +2048,7 @@ def unique(
     return_counts: builtins.bool = ...,
     dim: builtins.int | None = ...,
 ) -> Any:
-    """The distinct elements or slices, always sorted; on request, which of them each one is, and their counts."""
+    """The distinct elements or slices, always sorted, and on request the inverse indices and the counts."""
 
 def unique_consecutive(
     input: Tensor,
@@ -2071,7 +2071,7 @@ def unsafe_split(
     *,
     split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
 ) -> builtins.tuple[Tensor, ...]:
-    """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+    """Consecutive views of one length, of which the last may be shorter, or of each length in a list."""
 
 def unsafe_split_with_sizes(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
@@ -2093,7 +2093,7 @@ def var(
     correction: builtins.float | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The sum of squared deviations from the mean, over their number less `correction`, which is 1 by default."""
+    """The sum of squared deviations from the mean, divided by their count minus `correction` (by default 1)."""
 
 def var_mean(
     input: Tensor,

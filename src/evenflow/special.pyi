@@ -66,7 +66,7 @@ def psi(input: Tensor) -> Tensor:
     """`digamma`."""
 
 def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
-    """The nearest number with so many decimals. A tie goes to the even one."""
+    """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
 
 def sinc(input: Tensor | Number) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""

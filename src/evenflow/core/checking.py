@@ -22,7 +22,7 @@ CHECKING = _Checking()
 
 
 def remedy(failed: DType, low: float, high: float, *, exactly: bool = False) -> str:
-    """Name the narrowest dtype that holds numbers from `low` to `high`, which `failed` does not."""
+    """Advice for an error message: the narrowest dtype that holds `low` to `high`, which `failed` does not."""
     for dtype in dtypes.FLOATS if failed.is_floating_point else dtypes.INTEGERS:
         if exactly:
             top: float = 2 ** (dtype.fraction_bits + 1) - 1

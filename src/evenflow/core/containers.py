@@ -13,12 +13,12 @@ def with_items(container: Mapping[Any, Any] | Sequence[Any], items: list[Any]) -
         rebuilt = copy.copy(container) if isinstance(container, MutableMapping) else {}
         rebuilt.update(dict(zip(container, items, strict=True)))
         return rebuilt
-    kind: Any = type(container)
-    return getattr(kind, "_make", kind)(items)
+    cls: Any = type(container)
+    return getattr(cls, "_make", cls)(items)
 
 
 def as_tuple(value: Any, single: type | None = None) -> tuple[Any, ...]:
-    """One value or several, as a tuple.
+    """`value` as a tuple of one value or several.
 
     An instance of `single` is one value, and anything else is iterated. Without `single`, only a tuple is several.
     """

@@ -6,7 +6,7 @@ import re
 import threading
 
 GPU_TYPES = ("cuda", "opencl")
-# Programs name a GPU before they know that there is one, so naming is allowed and only use is refused.
+# Programs name a GPU before they know that one exists, so any of these can be named, and only using it fails.
 _TYPES = ("cpu", "numpy", *GPU_TYPES, "mps", "xpu", "meta")
 
 
@@ -46,11 +46,11 @@ class Device:
 
     def __enter__(self) -> Device:
         """Make this the device of new tensors, in this thread."""
-        _CHOICE.entered += (self,)
+        _STATE.entered += (self,)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _CHOICE.entered = _CHOICE.entered[:-1]
+        _STATE.entered = _STATE.entered[:-1]
 
 
 _INTERNED: dict[str, Device] = {}
@@ -58,29 +58,29 @@ DeviceLike = Device | str | int
 CPU = Device("cpu")
 
 
-class _Choice(threading.local):
+class _DeviceState(threading.local):
     default = CPU  # set on the class, so that it holds in every thread
     entered: tuple[Device, ...] = ()
     gpu: Device | None = None
 
 
-_CHOICE = _Choice()
+_STATE = _DeviceState()
 
 
 def current() -> Device:
-    """The device of a new tensor for which none is named."""
-    entered = _CHOICE.entered
-    return entered[-1] if entered else _Choice.default
+    """The device that a new tensor gets when the caller names none."""
+    entered = _STATE.entered
+    return entered[-1] if entered else _DeviceState.default
 
 
-def current_gpu(kind: str) -> Device:
+def current_gpu(device_type: str) -> Device:
     """The device that a name such as "cuda" stands for, in this thread."""
-    return _CHOICE.gpu if _CHOICE.gpu and _CHOICE.gpu.type == kind else Device(kind, 0)
+    return _STATE.gpu if _STATE.gpu and _STATE.gpu.type == device_type else Device(device_type, 0)
 
 
 def set_current_gpu(device: Device) -> None:
-    _CHOICE.gpu = device
+    _STATE.gpu = device
 
 
 def set_default(device: Device) -> None:
-    _Choice.default = device
+    _DeviceState.default = device

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 
 class Category(enum.IntEnum):
-    """Kinds of number, in the order that promotion climbs."""
+    """The categories of dtype, ordered so that promotion picks the higher one."""
 
     BOOL = 0
     INTEGER = 1
@@ -72,12 +72,12 @@ _OF_PYTHON_TYPES: dict[type, DType] = {bool: bool_, int: int64, float: float64}
 
 
 def named(name: str) -> DType:
-    """The function that pickles from commit 64f1f86 name for a dtype."""
+    """The dtype with this name. Pickles from commit 64f1f86 call this function."""
     return BY_NAME[name]
 
 
 def dtype_from(op: str, value: object) -> DType:
-    """A user's dtype. Python's `bool`, `int` and `float` stand for the widest of their kind."""
+    """The dtype that a user's argument names. Python's `bool`, `int` and `float` mean bool, int64 and float64."""
     dtype = _OF_PYTHON_TYPES.get(value) if isinstance(value, type) else value
     if not isinstance(dtype, DType):
         raise TypeError(f"{op}: `dtype` must be a dtype, not {value!r}")
@@ -94,12 +94,12 @@ def listed(dtypes: DTypes) -> str:
 
 
 def lowest(dtype: DType) -> float:
-    """The value that no other is below: minus infinity for floats."""
+    """The lowest value of a dtype, which is minus infinity for floats."""
     return -math.inf if dtype.is_floating_point else False if dtype is bool_ else iinfo(dtype).min
 
 
 def highest(dtype: DType) -> float:
-    """The value that no other is above: infinity for floats."""
+    """The highest value of a dtype, which is infinity for floats."""
     return math.inf if dtype.is_floating_point else True if dtype is bool_ else iinfo(dtype).max
 
 
@@ -119,7 +119,7 @@ class iinfo:
 
 
 class finfo:
-    """The limits of a floating dtype, by default the default one."""
+    """The limits of a floating dtype. Without an argument, it describes the default dtype."""
 
     def __init__(self, type: DType | None = None) -> None:
         type = dtype_from("finfo", type or defaults.dtype)

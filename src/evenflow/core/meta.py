@@ -1,4 +1,4 @@
-"""Everything about a tensor but its data, interned so that one pointer can key a plan."""
+"""A tensor's metadata, interned so that one pointer can be the key of a cached plan."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ F = TypeVar("F", bound=Callable[..., object])
 
 
 def shape_cache(rule: F) -> F:
-    """Remember a pure rule. Shapes vary without end in real programs, so every cache keyed by them has a bound."""
+    """Cache a pure function of shapes. Real programs can use any number of shapes, so the cache has a bound."""
     return cast(F, functools.lru_cache(maxsize=4096)(rule))
 
 
 class Meta:
     """Dtype, shape, strides and device. Make one with `meta_of`.
 
-    Equal metas are nearly always one object. One that the cache has forgotten only costs a second plan.
+    Equal metas are nearly always one object. If the cache evicts one, its replacement only costs a second plan.
     """
 
     __slots__ = (
@@ -46,7 +46,7 @@ class Meta:
     )
 
     def __init__(self, dtype: DType, shape: Shape, strides: Strides, device: Device) -> None:
-        # Later calls share this object, so a NumPy integer or a 2.0 must not stay in it.
+        # Later calls share this object, so it must hold plain ints, never a NumPy integer or a 2.0.
         shape, strides = tuple(map(operator.index, shape)), tuple(map(operator.index, strides))
         _require_representable(dtype, shape, strides)
         self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
@@ -56,14 +56,14 @@ class Meta:
         self.is_dense = self.is_contiguous or stride_rules.is_dense(shape, strides)
         self.memory_format = stride_rules.suggested_format(shape, strides)
         # The lowest and highest offset of an element. Only internal views have negative strides.
-        reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-        self.first = sum(reach for reach in reaches if reach < 0) if self.numel else 0
-        self.last = sum(reach for reach in reaches if reach > 0) if self.numel else -1
-        self.nbytes = (self.last + 1) * dtype.itemsize  # of the buffer that a new tensor needs
+        extents = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+        self.first = sum(extent for extent in extents if extent < 0) if self.numel else 0
+        self.last = sum(extent for extent in extents if extent > 0) if self.numel else -1
+        self.nbytes = (self.last + 1) * dtype.itemsize  # the size of the buffer that a new tensor needs
 
     @property
     def repeats_elements(self) -> bool:
-        """Whether it is expanded, so that writing to it has no meaning."""
+        """Whether a stride of 0 makes elements share memory, as after `expand`. Writing to it has no meaning."""
         return any(size > 1 and not stride for size, stride in zip(self.shape, self.strides, strict=True))
 
     def restrided(self, shape: Sequence[int], strides: Sequence[int]) -> Meta:
@@ -108,7 +108,7 @@ def meta_like(
     dtype, device, shape = dtype or source.dtype, device or source.device, source.shape
     if memory_format is not MemoryFormat.preserve_format:
         return packed_meta(dtype, shape, device, memory_format)
-    return meta_of(dtype, shape, source.strides if source.is_dense else _following(shape, [source]), device)
+    return meta_of(dtype, shape, source.strides if source.is_dense else _strides_like(shape, [source]), device)
 
 
 def pointwise_meta(op: str, dtype: DType, operands: Sequence[Meta], device: Device) -> Meta:
@@ -119,8 +119,8 @@ def pointwise_meta(op: str, dtype: DType, operands: Sequence[Meta], device: Devi
             return packed_meta(dtype, shape, device)
         if all(operand.is_dense and operand.strides == operands[0].strides for operand in operands):
             return meta_of(dtype, shape, operands[0].strides, device)
-    return meta_of(dtype, shape, _following(shape, operands), device)
+    return meta_of(dtype, shape, _strides_like(shape, operands), device)
 
 
-def _following(shape: Shape, operands: Sequence[Meta]) -> Strides:
+def _strides_like(shape: Shape, operands: Sequence[Meta]) -> Strides:
     return stride_rules.following(shape, [operand.strides_as(shape) for operand in operands])

@@ -49,7 +49,7 @@ class Promotion(enum.Enum):
 
     COMMON = enum.auto()
     TO_FLOAT = enum.auto()  # integers and bools become the default float
-    COMPARISON = enum.auto()  # compared in the common dtype, answered in bool
+    COMPARISON = enum.auto()  # compared in the common dtype, with a bool result
     LOGICAL = enum.auto()  # each operand is read as a bool
 
     def operand_dtype(self, common: DType) -> DType:

@@ -13,12 +13,12 @@ from evenflow.core.dtypes import DType
 
 Number = bool | int | float
 
-# How a scalar travels to a kernel.
+# The dtype in which each Python scalar type is passed to a kernel.
 CARRIERS: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
 
 
 def as_number(value: object) -> Number | None:
-    """`value` as a plain bool, int or float, or None if it is no real scalar."""
+    """`value` as a plain bool, int or float, or None if it is not a real scalar."""
     if isinstance(value, (bool, np.bool_)):
         return bool(value)
     if isinstance(value, (int, np.integer)):
@@ -28,9 +28,9 @@ def as_number(value: object) -> Number | None:
     return None
 
 
-def natural_dtype(kind: type) -> DType:
+def natural_dtype(scalar_type: type) -> DType:
     """The dtype of a tensor made from a Python scalar of this type."""
-    return dtypes.defaults.dtype if kind is float else CARRIERS[kind]
+    return dtypes.defaults.dtype if scalar_type is float else CARRIERS[scalar_type]
 
 
 def wrapped(value: int, dtype: DType) -> int:
@@ -63,13 +63,16 @@ def fits(value: Number, dtype: DType) -> bool:
 
 
 def require_fit(op: str, value: Number, dtype: DType) -> None:
-    """Checked mode's test of a scalar."""
+    """Raise `CheckError` if a scalar does not fit `dtype`. Checked mode calls this."""
     if not fits(value, dtype):
         raise CheckError(f"{op}: the scalar {value} does not fit {dtype.name}; {remedy(dtype, value, value)}")
 
 
 def fitted(op: str, value: Number, dtype: DType) -> Number:
-    """`carried`, for the arguments that PyTorch refuses to wrap, such as fill values and bounds."""
+    """`value` as `carried` returns it, or an error if it overflows `dtype`.
+
+    This is for the arguments that PyTorch refuses to wrap, such as fill values and bounds.
+    """
     result = carried(op, value, dtype)
     if fits(value, dtype):
         return result

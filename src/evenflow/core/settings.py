@@ -6,12 +6,12 @@ _settings = SimpleNamespace(matmul_precision="highest", deterministic=False)
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Allow less precise products. They stay at "highest" here."""
+    """Record that less precise matrix products are allowed. They still run at "highest" precision."""
     _settings.matmul_precision = precision
 
 
 def get_float32_matmul_precision() -> str:
-    """What was last set."""
+    """The precision that `set_float32_matmul_precision` last set."""
     return str(_settings.matmul_precision)
 
 
@@ -21,5 +21,5 @@ def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None
 
 
 def are_deterministic_algorithms_enabled() -> bool:
-    """What was last set."""
+    """The mode that `use_deterministic_algorithms` last set."""
     return bool(_settings.deterministic)

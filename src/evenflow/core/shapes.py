@@ -69,7 +69,7 @@ def wrap_dim(op: str, dim: SupportsIndex, ndim: int) -> int:
 
 
 def wrap_dims(op: str, dims: Dims, ndim: int) -> Shape:
-    """One dimension or several, each counted from the front, in the order given."""
+    """The given dimension or dimensions as a tuple, each counted from the front, in the order given."""
     result = tuple(wrap_dim(op, dim, ndim) for dim in (dims if isinstance(dims, Sequence) else (dims,)))
     if len(set(result)) < len(result):
         raise RuntimeError(f"{op}: got dimensions {list(result)}; each may appear only once")
@@ -107,7 +107,7 @@ def broadcast(op: str, *shapes: Sequence[int]) -> Shape:
 
 
 def inferred(op: str, shape: Shape, numel: int) -> Shape:
-    """`shape` holding `numel` elements, with its -1, if any, worked out."""
+    """`shape` with its -1, if it has one, replaced by the size that gives `numel` elements."""
     known = math.prod(size for size in shape if size != -1)
     if min(shape, default=0) >= -1:
         if -1 not in shape and known == numel:

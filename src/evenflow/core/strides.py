@@ -19,7 +19,7 @@ class MemoryFormat(enum.Enum):
     channels_last_3d = enum.auto()
     preserve_format = enum.auto()
 
-    __hash__ = object.__hash__  # it is part of many keys, and Enum hashes in Python
+    __hash__ = object.__hash__  # it is part of many cache keys, and Enum's own hash runs slowly, in Python
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"
@@ -76,7 +76,7 @@ def in_format(op: str, shape: Sequence[int], memory_format: MemoryFormat) -> Str
 
 
 def equivalent(shape: Sequence[int], first: Strides, second: Strides) -> bool:
-    """Whether both put every element in the same place."""
+    """Whether the two sets of strides give every element the same offset."""
     return 0 in shape or all(size == 1 or a == b for size, a, b in zip(shape, first, second, strict=True))
 
 
@@ -86,24 +86,27 @@ def is_dense(shape: Sequence[int], strides: Strides) -> bool:
 
 
 def may_overlap(shape: Sequence[int], strides: Strides) -> bool:
-    """False only if no two elements share a place: each stride then steps past all that the smaller ones reach."""
-    reach = 0
+    """Whether two elements might share an offset.
+
+    They cannot if each stride is greater than the extent that the smaller strides cover.
+    """
+    extent = 0
     for stride, size in sorted(zip(strides, shape, strict=True)):
-        if size > 1 and stride <= reach:
+        if size > 1 and stride <= extent:
             return 0 not in shape
-        reach += (size - 1) * stride
+        extent += (size - 1) * stride
     return False
 
 
 def suggested_format(shape: Sequence[int], strides: Strides) -> MemoryFormat:
-    """The format that image ops answer in: channels last only where the strides say so without doubt."""
+    """The memory format of an image op's result: channels last only if the strides are unambiguously so."""
     if len(shape) not in CHANNELS_LAST_BY_RANK or 0 in shape or strides[1] == 0:
         return MemoryFormat.contiguous_format
-    reach = 0
+    extent = 0
     for dim in channels_last_order(len(shape)):
-        if strides[dim] < reach or (dim == 0 and reach == strides[1]):
+        if strides[dim] < extent or (dim == 0 and extent == strides[1]):
             return MemoryFormat.contiguous_format
-        reach = strides[dim] * shape[dim]
+        extent = strides[dim] * shape[dim]
     return CHANNELS_LAST_BY_RANK[len(shape)]
 
 
@@ -115,7 +118,10 @@ def broadcast_strides(shape: Sequence[int], strides: Strides, target: Sequence[i
 
 
 def following(shape: Sequence[int], operands: Sequence[Strides]) -> Strides:
-    """Packed strides in the memory order of the operands. The first with an opinion on two dimensions decides."""
+    """Dense strides whose dimensions are in the same memory order as those of the operands.
+
+    For each pair of dimensions, the first operand whose strides tell the two apart decides.
+    """
 
     def is_slower(first: int, second: int) -> bool | None:
         for strides in operands:
@@ -124,7 +130,7 @@ def following(shape: Sequence[int], operands: Sequence[Strides]) -> Strides:
                 return a >= b
         return None
 
-    # The relation is partial, so the result depends on the sort: this insertion sort gives PyTorch's.
+    # The order is partial, so the result depends on the algorithm. This insertion sort gives PyTorch's result.
     order = list(reversed(range(len(shape))))
     for start in range(1, len(order)):
         moving = start
@@ -138,10 +144,11 @@ def following(shape: Sequence[int], operands: Sequence[Strides]) -> Strides:
 
 
 def reshaped(shape: Shape, strides: Strides, target: Shape) -> Strides | None:
-    """Strides that show the same elements in the `target` shape, or None if that takes a copy."""
+    """The strides that view the same elements in the `target` shape, or None if that needs a copy."""
     if 0 in shape or not shape:
         return strides if shape == target else contiguous(target)
-    # Runs of dimensions that step evenly, innermost first, as [length, step]. New dimensions may not straddle two.
+    # Merge the dimensions into runs of evenly spaced elements, as [length, step], innermost first.
+    # A dimension of the target may not span two runs.
     runs = [[shape[-1], strides[-1]]]
     for size, stride in zip(shape[-2::-1], strides[-2::-1], strict=True):
         if size == 1 or stride == runs[-1][0] * runs[-1][1]:

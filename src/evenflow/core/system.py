@@ -27,7 +27,7 @@ def usable_cores() -> int:
     """How many cores this process may keep busy."""
     if sys.platform == "linux":
         cores = len(os.sched_getaffinity(0))
-        # A container may be allowed less time than its cores have. The quota reads "max" where it is not.
+        # A container's CPU quota may be less than its cores. The quota reads "max" if there is none.
         with contextlib.suppress(OSError, ValueError):
             quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
             cores = min(cores, math.ceil(quota / period))
@@ -45,7 +45,7 @@ def processor_name() -> str:
 
 
 def peak_memory() -> int | None:
-    """The most bytes that this process has had resident, where the system tells."""
+    """The peak resident memory of this process in bytes, or None if the system does not report it."""
     if sys.platform == "win32":
         return None
     import resource
@@ -54,7 +54,10 @@ def peak_memory() -> int | None:
 
 
 def memory_left() -> float:
-    """The most bytes that this process could still fill, were it alone. Linux grants more, and kills on first use."""
+    """The most bytes that this process could still use if no other process were running.
+
+    Linux lets larger allocations succeed, and kills the process when it touches them.
+    """
     if sys.platform != "linux":
         return math.inf
     try:
@@ -71,7 +74,7 @@ def memory_left() -> float:
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
-    """`os.register_at_fork`, where there is a `fork`."""
+    """Call `os.register_at_fork`, on systems that have `fork`."""
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
 
@@ -88,9 +91,9 @@ def kill_session(leader: Popen[bytes]) -> None:
 
 
 def others_can_write(status: os.stat_result) -> bool:
-    """Whether anyone can change a file but this user, root and the owner of evenflow's own code.
+    """Whether anyone other than this user, root and the owner of evenflow's own code can change a file.
 
-    On Windows, the user's profile guards it.
+    On Windows this is False, because the user's profile protects the file.
     """
     if sys.platform == "win32":
         return False
@@ -98,7 +101,7 @@ def others_can_write(status: os.stat_result) -> bool:
 
 
 def function_address(name: str) -> int:
-    """Where a function of CPython or of the C library is, for generated code to call."""
+    """The address of a function of CPython or of the C library, for generated code to call."""
     library = ctypes.pythonapi if name.startswith("Py") else _c_library()
     exported = _WINDOWS_EXPORTS.get(name, name) if sys.platform == "win32" else name
     return ctypes.cast(library[exported], ctypes.c_void_p).value or 0

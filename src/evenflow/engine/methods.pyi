@@ -110,13 +110,13 @@ class TensorMethods(Strided):
     def _make_subclass(self, data: Tensor, require_grad: builtins.bool = ...) -> Tensor:
         """A leaf of class `cls` on the memory of `data`."""
     def abs(self) -> Tensor:
-        """The magnitude. The lowest value of a signed integer dtype is its own."""
+        """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     def abs_(self) -> Tensor:
-        """The magnitude. The lowest value of a signed integer dtype is its own."""
+        """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     def absolute(self) -> Tensor:
-        """The magnitude. The lowest value of a signed integer dtype is its own."""
+        """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     def absolute_(self) -> Tensor:
-        """The magnitude. The lowest value of a signed integer dtype is its own."""
+        """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     def acos(self) -> Tensor:
         """The inverse cosine."""
     def acos_(self) -> Tensor:
@@ -162,9 +162,9 @@ class TensorMethods(Strided):
     ) -> builtins.bool:
         """Whether `isclose` holds everywhere."""
     def amax(self, dim: Dims | None = ..., keepdim: builtins.bool = ...) -> Tensor:
-        """The largest value over some dimensions, or over all. Equals share the gradient."""
+        """The largest value over some dimensions, or over all. Tied elements share the gradient."""
     def amin(self, dim: Dims | None = ..., keepdim: builtins.bool = ...) -> Tensor:
-        """The smallest value over some dimensions, or over all. Equals share the gradient."""
+        """The smallest value over some dimensions, or over all. Tied elements share the gradient."""
     def aminmax(
         self, *, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., out: Sequence[Tensor] | None = ...
     ) -> Bounds:
@@ -218,7 +218,7 @@ class TensorMethods(Strided):
     def as_strided_(
         self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...
     ) -> Tensor:
-        """Make the tensor its own `as_strided`."""
+        """Apply `as_strided` to the tensor in place."""
     def as_subclass(self, cls: builtins.type[Tensor]) -> Tensor:
         """A view of the whole tensor, as an instance of `cls`. Ops on it return plain tensors."""
     def asin(self) -> Tensor:
@@ -248,7 +248,7 @@ class TensorMethods(Strided):
     def bernoulli(self, p: builtins.float | None = ..., *, generator: Generator | None = ...) -> Tensor:
         """1 with the probability that `input` holds, or with `p` if it is given, and otherwise 0."""
     def bernoulli_(self, p: Tensor | builtins.float = ..., *, generator: Generator | None = ...) -> Tensor:
-        """Fill with 1 at probability `p`, and otherwise 0."""
+        """Set each element to 1 with probability `p`, and otherwise to 0."""
     def bfloat16(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as bfloat16."""
     def bincount(self, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
@@ -258,9 +258,9 @@ class TensorMethods(Strided):
     def bitwise_and_(self, other: Tensor | Number) -> Tensor:
         """`input & other`."""
     def bitwise_left_shift(self, other: Tensor | Number) -> Tensor:
-        """`input << other`. A count that is negative or not below the width gives 0."""
+        """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
     def bitwise_left_shift_(self, other: Tensor | Number) -> Tensor:
-        """`input << other`. A count that is negative or not below the width gives 0."""
+        """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
     def bitwise_not(self) -> Tensor:
         """`~input`."""
     def bitwise_not_(self) -> Tensor:
@@ -270,9 +270,9 @@ class TensorMethods(Strided):
     def bitwise_or_(self, other: Tensor | Number) -> Tensor:
         """`input | other`."""
     def bitwise_right_shift(self, other: Tensor | Number) -> Tensor:
-        """`input >> other`. A count that is negative or not below the width leaves only the sign."""
+        """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
     def bitwise_right_shift_(self, other: Tensor | Number) -> Tensor:
-        """`input >> other`. A count that is negative or not below the width leaves only the sign."""
+        """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
     def bitwise_xor(self, other: Tensor | Number) -> Tensor:
         """`input ^ other`."""
     def bitwise_xor_(self, other: Tensor | Number) -> Tensor:
@@ -286,17 +286,17 @@ class TensorMethods(Strided):
     def byte(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as uint8."""
     def ceil(self) -> Tensor:
-        """The nearest whole number that is not below."""
+        """The smallest whole number that is not below `input`."""
     def ceil_(self) -> Tensor:
-        """The nearest whole number that is not below."""
+        """The smallest whole number that is not below `input`."""
     def char(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int8."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         """At most `chunks` views of one length, of which the last may be shorter."""
     def clamp(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-        """`input`, kept between the bounds. Where they cross, the result is `max`."""
+        """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clamp_(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-        """`input`, kept between the bounds. Where they cross, the result is `max`."""
+        """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clamp_max(self, max: Tensor | Number) -> Tensor:
         """`input`, lowered to `max` where it is above."""
     def clamp_max_(self, max: Tensor | Number) -> Tensor:
@@ -306,9 +306,9 @@ class TensorMethods(Strided):
     def clamp_min_(self, min: Tensor | Number) -> Tensor:
         """`input`, raised to `min` where it is below."""
     def clip(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-        """`input`, kept between the bounds. Where they cross, the result is `max`."""
+        """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clip_(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
-        """`input`, kept between the bounds. Where they cross, the result is `max`."""
+        """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clone(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """A copy, through which gradients flow."""
     def conj(self) -> Tensor:
@@ -318,7 +318,7 @@ class TensorMethods(Strided):
     def conj_physical_(self) -> Tensor:
         """The tensor itself: a real number is its own conjugate."""
     def contiguous(self, *, memory_format: MemoryFormat = ...) -> Tensor:
-        """The tensor itself if it lies in this format, and otherwise a copy that does."""
+        """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
     def copy_(self, src: Tensor | Number, non_blocking: builtins.bool = ...) -> Tensor:
         """Overwrite the tensor with `src`, broadcast and converted."""
     def copysign(self, other: Tensor | Number) -> Tensor:
@@ -326,7 +326,7 @@ class TensorMethods(Strided):
     def copysign_(self, other: Tensor | Number) -> Tensor:
         """The magnitude of `input` with the sign of `other`."""
     def corrcoef(self) -> Tensor:
-        """Pearson's correlation of each two rows."""
+        """The matrix of Pearson's correlation between each pair of rows."""
     def cos(self) -> Tensor:
         """The cosine."""
     def cos_(self) -> Tensor:
@@ -340,7 +340,7 @@ class TensorMethods(Strided):
     def cov(
         self, *, correction: builtins.int = ..., fweights: Tensor | None = ..., aweights: Tensor | None = ...
     ) -> Tensor:
-        """The covariances of the rows. Each column is an observation, with a frequency and an importance if given."""
+        """The covariance matrix of the rows. Each column is an observation, with a frequency and an importance if given."""
     def cpu(self, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor on the `cpu` device."""
     def cross(self, other: Tensor, dim: builtins.int | None = ...) -> Tensor:
@@ -348,11 +348,11 @@ class TensorMethods(Strided):
     def cuda(
         self, device: DeviceLike | None = ..., non_blocking: builtins.bool = ..., memory_format: MemoryFormat = ...
     ) -> Tensor:
-        """The tensor on a CUDA device. Where there is none, that is an error."""
+        """The tensor on a CUDA device. Raises an error if there is no such device."""
     def cummax(self, dim: builtins.int) -> Selection:
-        """The running maximum, and the last index at which it was met."""
+        """The running maximum, and the last index at which it occurred."""
     def cummin(self, dim: builtins.int) -> Selection:
-        """The running minimum, and the last index at which it was met."""
+        """The running minimum, and the last index at which it occurred."""
     def cumprod(self, dim: builtins.int, *, dtype: DType | None = ...) -> Tensor:
         """The running product along a dimension."""
     def cumprod_(self, dim: builtins.int, *, dtype: DType | None = ...) -> Tensor:
@@ -368,7 +368,7 @@ class TensorMethods(Strided):
     def deg2rad_(self) -> Tensor:
         """Degrees as radians."""
     def detach(self) -> Tensor:
-        """The same memory, outside the autograd graph."""
+        """A tensor that shares this one's memory and is outside the autograd graph."""
     def detach_(self) -> Tensor:
         """Make the tensor a leaf that does not require grad."""
     def diag(self, diagonal: builtins.int = ...) -> Tensor:
@@ -386,7 +386,7 @@ class TensorMethods(Strided):
     def diff(
         self, n: builtins.int = ..., dim: builtins.int = ..., prepend: Tensor | None = ..., append: Tensor | None = ...
     ) -> Tensor:
-        """Each entry less the one before, `n` times over, after joining `prepend` and `append` to the ends."""
+        """Each entry minus the one before it, applied `n` times after `prepend` and `append` are joined to the ends."""
     def digamma(self) -> Tensor:
         """The derivative of `lgamma`."""
     def digamma_(self) -> Tensor:
@@ -410,7 +410,7 @@ class TensorMethods(Strided):
     def dsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
         """`tensor_split` along the third dimension. Sections must be equal."""
     def element_size(self) -> builtins.int:
-        """The bytes of one element."""
+        """The size of one element, in bytes."""
     def eq(self, other: Tensor | Number) -> Tensor:
         """`input == other`."""
     def eq_(self, other: Tensor | Number) -> Tensor:
@@ -440,7 +440,7 @@ class TensorMethods(Strided):
     def expand(
         self, *sizes: builtins.int | Sequence[builtins.int], size: Sequence[builtins.int] | None = ...
     ) -> Tensor:
-        """A view in which dimensions of size 1 repeat. A size of -1 stays as it is."""
+        """A view in which dimensions of size 1 repeat. A size of -1 keeps that dimension's size."""
     def expand_as(self, other: Tensor) -> Tensor:
         """`expand` to the shape of `other`."""
     def expm1(self) -> Tensor:
@@ -452,7 +452,7 @@ class TensorMethods(Strided):
     def fill_(self, value: Tensor | Number) -> Tensor:
         """Set every element to a number, or to the value of a 0-dim tensor."""
     def fill_diagonal_(self, fill_value: Number, wrap: builtins.bool = ...) -> Tensor:
-        """Write where all indices are equal. With `wrap`, a tall matrix's diagonal starts again after a row's gap."""
+        """Fill the main diagonal. With `wrap`, a tall matrix's diagonal skips one row and then starts again."""
     def fix(self) -> Tensor:
         """The nearest whole number toward 0."""
     def fix_(self) -> Tensor:
@@ -472,13 +472,13 @@ class TensorMethods(Strided):
     def float_power_(self, exponent: TensorOrNumber) -> Tensor:
         """`pow_`, for a float64 tensor."""
     def floor(self) -> Tensor:
-        """The nearest whole number that is not above."""
+        """The largest whole number that is not above `input`."""
     def floor_(self) -> Tensor:
-        """The nearest whole number that is not above."""
+        """The largest whole number that is not above `input`."""
     def floor_divide(self, other: Tensor | Number) -> Tensor:
-        """The quotient rounded down, as Python's `//` gives it. Unlike `div`'s, it has no derivative."""
+        """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
     def floor_divide_(self, other: Tensor | Number) -> Tensor:
-        """The quotient rounded down, as Python's `//` gives it. Unlike `div`'s, it has no derivative."""
+        """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
     def fmax(self, other: Tensor | Number) -> Tensor:
         """The larger, ignoring NaN."""
     def fmin(self, other: Tensor | Number) -> Tensor:
@@ -488,9 +488,9 @@ class TensorMethods(Strided):
     def fmod_(self, other: Tensor | Number) -> Tensor:
         """The remainder of truncating division: it has the dividend's sign."""
     def frac(self) -> Tensor:
-        """What `trunc` takes off."""
+        """The fractional part, `input - trunc(input)`."""
     def frac_(self) -> Tensor:
-        """What `trunc` takes off."""
+        """The fractional part, `input - trunc(input)`."""
     def frexp(self) -> Frexp:
         """A mantissa of magnitude in [0.5, 1) and an int32 exponent, which `ldexp` puts back together."""
     def gather(
@@ -530,7 +530,7 @@ class TensorMethods(Strided):
     def heaviside_(self, values: Tensor | Number) -> Tensor:
         """1 above zero, `values` at zero, and 0 below."""
     def histc(self, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
-        """How many elements fall in each of `bins` equal parts of [min, max]. If these are equal, the data's range."""
+        """The count in each of `bins` equal parts of [min, max]. If `min` equals `max`, the data's range is used."""
     def histogram(
         self,
         bins: builtins.int | Tensor = ...,
@@ -624,7 +624,7 @@ class TensorMethods(Strided):
     def is_quantized(self) -> builtins.bool:
         """False: every tensor is a plain strided one."""
     def is_same_size(self, other: Tensor) -> builtins.bool:
-        """Whether the two have one shape."""
+        """Whether the two tensors have the same shape."""
     def is_shared(self) -> builtins.bool:
         """Whether `share_memory_` has moved the tensor's storage."""
     def is_signed(self) -> builtins.bool:
@@ -723,9 +723,9 @@ class TensorMethods(Strided):
     def logical_and_(self, other: Tensor | Number) -> Tensor:
         """Whether both are nonzero."""
     def logical_not(self) -> Tensor:
-        """Whether it is zero."""
+        """Whether each element is zero."""
     def logical_not_(self) -> Tensor:
-        """Whether it is zero."""
+        """Whether each element is zero."""
     def logical_or(self, other: Tensor | Number) -> Tensor:
         """Whether either is nonzero."""
     def logical_or_(self, other: Tensor | Number) -> Tensor:
@@ -775,7 +775,7 @@ class TensorMethods(Strided):
     def mean(self, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...) -> Tensor:
         """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
     def median(self, dim: builtins.int | None = ..., keepdim: builtins.bool = ...) -> Any:
-        """The middle element, or the lower of two, or NaN if there is one. With `dim`, values and indices."""
+        """The middle element, or the lower of the two middle ones, or NaN if any element is NaN."""
     def min(
         self, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
     ) -> Any:
@@ -785,7 +785,7 @@ class TensorMethods(Strided):
     def mm(self, mat2: Tensor) -> Tensor:
         """The product of two matrices."""
     def mode(self, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection:
-        """The most frequent value along a dimension, or the smallest of several, and the last index that holds it."""
+        """The most frequent value along a dimension, and the last index that holds it. A tie goes to the smallest."""
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
         """A view with some dimensions in new places, and the others in their old order."""
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
@@ -839,7 +839,7 @@ class TensorMethods(Strided):
         """`narrow`, copied into contiguous memory."""
     @property
     def nbytes(self) -> builtins.int:
-        """The bytes of all elements."""
+        """The total size of the elements, in bytes."""
     def ndimension(self) -> builtins.int:
         """The number of dimensions."""
     def ne(self, other: Tensor | Number) -> Tensor:
@@ -918,9 +918,9 @@ class TensorMethods(Strided):
     def positive(self) -> Tensor:
         """The tensor itself."""
     def pow(self, exponent: TensorOrNumber) -> Tensor:
-        """`input` to the power of `exponent`. Integers wrap, and a scalar exponent of theirs may not be negative."""
+        """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
     def pow_(self, exponent: TensorOrNumber) -> Tensor:
-        """`input` to the power of `exponent`. Integers wrap, and a scalar exponent of theirs may not be negative."""
+        """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
     def prelu(self, weight: Tensor) -> Tensor:
         """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
     def prod(
@@ -974,7 +974,7 @@ class TensorMethods(Strided):
     def renorm_(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
     def repeat(self, *sizes: Dims, repeats: Sequence[builtins.int] | None = ...) -> Tensor:
-        """The whole tensor, repeated so many times along each dimension."""
+        """The whole tensor, repeated the given number of times along each dimension."""
     def repeat_interleave(
         self,
         repeats: Tensor | builtins.int | None = ...,
@@ -982,7 +982,7 @@ class TensorMethods(Strided):
         *,
         output_size: builtins.int | None = ...,
     ) -> Tensor:
-        """Each entry, repeated on the spot. By default it is flattened; given only counts, it repeats their indices."""
+        """A copy with each entry repeated consecutively along `dim`, or in the flattened tensor if there is no `dim`."""
     def reshape(
         self, *sizes: builtins.int | Sequence[builtins.int], shape: Sequence[builtins.int] | None = ...
     ) -> Tensor:
@@ -995,7 +995,7 @@ class TensorMethods(Strided):
         size: Sequence[builtins.int] | None = ...,
         memory_format: MemoryFormat | None = ...,
     ) -> Tensor:
-        """Give the tensor a shape without gaps. If its storage is too small, it moves to a larger copy of that."""
+        """Give the tensor a new shape, without gaps. If its storage is too small, that is copied into a larger one."""
     def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = ...) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
@@ -1003,13 +1003,13 @@ class TensorMethods(Strided):
     def resolve_neg(self) -> Tensor:
         """The tensor itself: a real number is its own conjugate."""
     def roll(self, shifts: Dims, dims: Dims | None = ...) -> Tensor:
-        """A copy with the entries moved on, and those that fall off the end put in front. By default it is flattened."""
+        """A copy with the entries shifted along `dims`, wrapping around. Without `dims`, it rolls the flattened tensor."""
     def rot90(self, k: builtins.int = ..., dims: Sequence[builtins.int] = ...) -> Tensor:
         """A copy turned by `k` right angles, from the first of `dims` towards the second."""
     def round(self, *, decimals: builtins.int = ...) -> Tensor:
-        """The nearest number with so many decimals. A tie goes to the even one."""
+        """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
     def round_(self, *, decimals: builtins.int = ...) -> Tensor:
-        """The nearest number with so many decimals. A tie goes to the even one."""
+        """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
     def rsqrt(self) -> Tensor:
         """The reciprocal of the square root."""
     def rsqrt_(self) -> Tensor:
@@ -1057,9 +1057,9 @@ class TensorMethods(Strided):
         size: Sequence[builtins.int] | None = ...,
         stride: Sequence[builtins.int] | None = ...,
     ) -> Tensor:
-        """Make the tensor show the memory of `source`: as that does, or with the given offset, size and strides."""
+        """Make the tensor use the memory of `source`, with the layout of `source` or the given offset, size and strides."""
     def share_memory_(self) -> Tensor:
-        """Move the tensor, and its base, to memory that forked processes share. Other views of it stay behind."""
+        """Move the tensor and its base to memory that forked processes share. Other views keep the old memory."""
     def short(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:
@@ -1071,7 +1071,7 @@ class TensorMethods(Strided):
     def sign_(self) -> Tensor:
         """1, 0 or -1. NaN gives 0."""
     def signbit(self) -> Tensor:
-        """Whether each element's sign bit is set, as that of -0.0 is."""
+        """Whether each element's sign bit is set. It is set for -0.0."""
     def sin(self) -> Tensor:
         """The sine."""
     def sin_(self) -> Tensor:
@@ -1104,7 +1104,7 @@ class TensorMethods(Strided):
     def sort(
         self, dim: builtins.int = ..., descending: builtins.bool = ..., *, stable: builtins.bool | None = ...
     ) -> Selection:
-        """The elements in order along a dimension, and where they came from. The sort is always stable."""
+        """The elements in order along a dimension, and their original indices. The sort is always stable."""
     def split(
         self,
         split_size: builtins.int | Sequence[builtins.int] | None = ...,
@@ -1112,7 +1112,7 @@ class TensorMethods(Strided):
         *,
         split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
     ) -> builtins.tuple[Tensor, ...]:
-        """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+        """Consecutive views of one length, of which the last may be shorter, or of each length in a list."""
     def split_with_sizes(
         self, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
     ) -> builtins.tuple[Tensor, ...]:
@@ -1128,7 +1128,7 @@ class TensorMethods(Strided):
     def squeeze(self, *dims: Dims, dim: Dims | None = ...) -> Tensor:
         """A view without the dimensions of size 1, or without those among `dim`."""
     def squeeze_(self, *dims: Dims, dim: Dims | None = ...) -> Tensor:
-        """Make the tensor its own `squeeze`."""
+        """Apply `squeeze` to the tensor in place."""
     def std(
         self,
         dim: Dims | None = ...,
@@ -1161,15 +1161,15 @@ class TensorMethods(Strided):
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`, under NumPy's name."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
-        """Make the tensor its own `swapaxes`."""
+        """Apply `swapaxes` to the tensor in place."""
     def swapdims(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
     def swapdims_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Make the tensor its own `transpose`."""
+        """Apply `transpose` to the tensor in place."""
     def t(self) -> Tensor:
-        """The transpose of a matrix. A vector or a scalar is its own."""
+        """The transpose of a matrix. A vector or a scalar keeps its shape."""
     def t_(self) -> Tensor:
-        """Make the tensor its own `t`."""
+        """Apply `t` to the tensor in place."""
     def take(self, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The elements at these places of the flattened tensor."""
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = ...) -> Tensor:
@@ -1190,7 +1190,7 @@ class TensorMethods(Strided):
         indices: Sequence[builtins.int] | None = ...,
         sections: builtins.int | None = ...,
     ) -> builtins.tuple[Tensor, ...]:
-        """So many views of nearly equal length, or the views between the given indices."""
+        """The given number of views of nearly equal length, or the views between the given indices."""
     def tile(self, *sizes: Dims, dims: Sequence[builtins.int] | None = ...) -> Tensor:
         """`repeat`, where missing counts for the first dimensions are 1."""
     def to(
@@ -1214,7 +1214,7 @@ class TensorMethods(Strided):
     def transpose(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """A view with two dimensions swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
-        """Make the tensor its own `transpose`."""
+        """Apply `transpose` to the tensor in place."""
     def tril(self, diagonal: builtins.int = ...) -> Tensor:
         """A copy of each matrix with zeros above a diagonal. 0 is the main one, and 1 the one above it."""
     def tril_(self, diagonal: builtins.int = ...) -> Tensor:
@@ -1240,7 +1240,7 @@ class TensorMethods(Strided):
     def unflatten(self, dim: builtins.int, sizes: Sequence[builtins.int]) -> Tensor:
         """A view with one dimension made into several. One of `sizes` may be -1."""
     def unfold(self, dimension: builtins.int, size: builtins.int, step: builtins.int) -> Tensor:
-        """A view of the windows of `size` entries, `step` apart, along a dimension. A new last one runs along a window."""
+        """A view of the windows of `size` entries, `step` apart, along a dimension."""
     def uniform_(
         self, from_: builtins.float = ..., to: builtins.float = ..., *, generator: Generator | None = ...
     ) -> Tensor:
@@ -1252,7 +1252,7 @@ class TensorMethods(Strided):
         return_counts: builtins.bool = ...,
         dim: builtins.int | None = ...,
     ) -> Any:
-        """The distinct elements or slices, always sorted; on request, which of them each one is, and their counts."""
+        """The distinct elements or slices, always sorted, and on request the inverse indices and the counts."""
     def unique_consecutive(
         self, return_inverse: builtins.bool = ..., return_counts: builtins.bool = ..., dim: builtins.int | None = ...
     ) -> Any:
@@ -1266,7 +1266,7 @@ class TensorMethods(Strided):
         *,
         split_size_or_sections: builtins.int | Sequence[builtins.int] | None = ...,
     ) -> builtins.tuple[Tensor, ...]:
-        """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+        """Consecutive views of one length, of which the last may be shorter, or of each length in a list."""
     def unsafe_split_with_sizes(
         self, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
     ) -> builtins.tuple[Tensor, ...]:
@@ -1274,9 +1274,9 @@ class TensorMethods(Strided):
     def unsqueeze(self, dim: builtins.int) -> Tensor:
         """A view with a new dimension of size 1."""
     def unsqueeze_(self, dim: builtins.int) -> Tensor:
-        """Make the tensor its own `unsqueeze`."""
+        """Apply `unsqueeze` to the tensor in place."""
     def untyped_storage(self) -> UntypedStorage:
-        """All the memory that the tensor is a view of."""
+        """The whole storage that the tensor is a view of."""
     def var(
         self,
         dim: Dims | None = ...,
@@ -1285,13 +1285,13 @@ class TensorMethods(Strided):
         *,
         correction: builtins.float | None = ...,
     ) -> Tensor:
-        """The sum of squared deviations from the mean, over their number less `correction`, which is 1 by default."""
+        """The sum of squared deviations from the mean, divided by their count minus `correction` (by default 1)."""
     def vdot(self, other: Tensor) -> Tensor:
         """`dot`, as every dtype is real."""
     def view(
         self, *shape: Dims | DType, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...
     ) -> Tensor:
-        """The same memory in another shape, of which one size may be -1, or as another dtype."""
+        """A view in another shape, of which one size may be -1, or a view of the same bytes as another dtype."""
     def view_as(self, other: Tensor) -> Tensor:
         """`view` with the shape of `other`."""
     def vsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:

@@ -119,7 +119,7 @@ def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = .
     """`alpha * expm1(input / alpha)` in place of what is negative."""
 
 def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
-    """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
+    """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
 
 def conv1d(
     input: Tensor,
@@ -319,7 +319,7 @@ def gumbel_softmax(
     eps: builtins.float = ...,
     dim: builtins.int = ...,
 ) -> Tensor:
-    """A relaxed sample of the classes. With `hard` it is one-hot, and keeps the relaxed one's gradient."""
+    """A relaxed sample of the classes. With `hard` it is one-hot, and has the relaxed sample's gradient."""
 
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
     """0 in place of what is within `lambd` of 0."""

@@ -1,4 +1,4 @@
-"""Checks of a user's arguments that several families of ops make."""
+"""Argument checks that several families of ops share."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def require_same_dtype(op: str, first: Meta, second: Meta) -> None:
 
 
 def number_from(name: str, value: object) -> Number:
-    """A user's number, which may come as a NumPy scalar or a tensor of one element."""
+    """A user's argument as a Python number. It may also be a NumPy scalar or a tensor of one element."""
     number = scalars.as_number(value.item() if isinstance(value, Tensor) else value)
     if number is None:
         raise TypeError(f"{name}: the value must be a number, not {type(value).__name__}")
@@ -46,7 +46,7 @@ def both_given(op: str, first: str, second: str) -> TypeError:
 
 
 def listed_or_named(op: str, listed: Sequence[T], keyword: str, named: T | None) -> Sequence[T]:
-    """What goes to `unpacked`, from an op that takes its sizes either as `*listed` or under a keyword."""
+    """The sizes to pass to `unpacked`, for an op that takes them either as `*listed` or under a keyword."""
     if named is None:
         return listed
     if listed:

@@ -1,4 +1,4 @@
-"""Questions about a tensor that read none of its elements."""
+"""Properties of a tensor that need none of its elements: shape, strides, dtype and device."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def nelement(input: Tensor) -> int:
 
 @op(PROPERTY)
 def nbytes(input: Tensor) -> int:
-    """The bytes of all elements."""
+    """The total size of the elements, in bytes."""
     return input._meta.numel * input.dtype.itemsize
 
 
@@ -75,7 +75,7 @@ def storage_offset(input: Tensor) -> int:
 
 @op(METHOD)
 def element_size(input: Tensor) -> int:
-    """The bytes of one element."""
+    """The size of one element, in bytes."""
     return input.dtype.itemsize
 
 
@@ -110,7 +110,7 @@ def is_signed(input: Tensor) -> bool:
 
 @op(BOTH)
 def is_same_size(input: Tensor, other: Tensor) -> bool:
-    """Whether the two have one shape."""
+    """Whether the two tensors have the same shape."""
     return input._meta.shape == other._meta.shape
 
 
@@ -120,16 +120,16 @@ def is_sparse(input: Tensor) -> bool:
     return False
 
 
-def _declare_device_test(kind: str) -> None:
+def _declare_device_test(device_type: str) -> None:
     def test(input: Tensor) -> bool:
-        return input._meta.device.type == kind
+        return input._meta.device.type == device_type
 
-    test.__name__, test.__doc__ = f"is_{kind}", f"Whether the tensor is on a `{kind}` device."
+    test.__name__, test.__doc__ = f"is_{device_type}", f"Whether the tensor is on a `{device_type}` device."
     op(PROPERTY)(test)
 
 
-for _kind in ("cpu", "cuda", "mps", "xpu", "meta"):
-    _declare_device_test(_kind)
+for _device_type in ("cpu", "cuda", "mps", "xpu", "meta"):
+    _declare_device_test(_device_type)
 
 
 @op(BOTH)

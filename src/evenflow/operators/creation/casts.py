@@ -11,7 +11,7 @@ from evenflow.engine.dispatch.registry import METHOD, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.copying import to
 
-# In lower case these name methods, and followed by "Tensor" the legacy types.
+# In lower case these are the names of methods. With "Tensor" appended, they are the names of the legacy types.
 LEGACY_NAMES = {
     dtypes.bool_: "Bool",
     dtypes.uint8: "Byte",
@@ -43,14 +43,14 @@ for _dtype in dtypes.ALL:
     _declare_cast(_dtype)
 
 
-def dtype_of_type(name: str, kind: object) -> DType:
-    """The dtype of a legacy type, which is given as itself or by its name."""
-    dtype = _BY_TYPE_NAME.get(kind) if isinstance(kind, str) else getattr(kind, "dtype", kind)
-    if kind is Tensor or kind == "torch.Tensor":
+def dtype_of_type(name: str, spec: object) -> DType:
+    """The dtype of a legacy type, which is given as the class or as its name."""
+    dtype = _BY_TYPE_NAME.get(spec) if isinstance(spec, str) else getattr(spec, "dtype", spec)
+    if spec is Tensor or spec == "torch.Tensor":
         return dtypes.defaults.dtype
     if not isinstance(dtype, DType):
-        refusal = ValueError if isinstance(kind, str) else TypeError
-        raise refusal(f"{name}: got {kind!r}; it takes a dtype, or a type such as 'torch.FloatTensor'")
+        refusal = ValueError if isinstance(spec, str) else TypeError
+        raise refusal(f"{name}: got {spec!r}; it takes a dtype, or a type such as 'torch.FloatTensor'")
     return dtype
 
 

@@ -22,12 +22,12 @@ from evenflow.operators.arguments import number_from
 from evenflow.runtime import backend_of, usable
 
 
-def _moved(input: Tensor, meta: Meta) -> Tensor:
-    """A copy on another device. It is converted and laid out where it is, and then its bytes go through the host."""
+def _copy_across_devices(input: Tensor, meta: Meta) -> Tensor:
+    """A copy on another device. The source device converts it and lays it out, and the host passes on its bytes."""
     staged, source, target = input, backend_of(input.device), backend_of(meta.device)
     if not meta.numel:
         return allocate(meta)
-    # Between two host devices this is the one copy.
+    # Between two host devices the transfer shares memory, so this is the only copy.
     if input.dtype is not meta.dtype or input._meta.strides != meta.strides or (source.is_host and target.is_host):
         staged = _copied(input, meta_like(meta, device=input.device))
     return tensor_from_host(source.to_host(restrided(staged, [meta.numel], [1])), meta)
@@ -35,7 +35,7 @@ def _moved(input: Tensor, meta: Meta) -> Tensor:
 
 def _copied(input: Tensor, meta: Meta) -> Tensor:
     if input._meta.device is not meta.device:
-        return _moved(input, meta)
+        return _copy_across_devices(input, meta)
     result = allocate(meta)
     kernels.copy(input, out=result.data)
     return result
@@ -59,7 +59,7 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = MemoryFormat.preserve_
 
 @op(METHOD)
 def contiguous(input: Tensor, *, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
-    """The tensor itself if it lies in this format, and otherwise a copy that does."""
+    """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
     if input.is_contiguous(memory_format):
         return input
     return _clone(input, packed_meta(input.dtype, input._meta.shape, input.device, memory_format))
@@ -110,7 +110,7 @@ def cuda(
     non_blocking: bool = False,
     memory_format: MemoryFormat = MemoryFormat.preserve_format,
 ) -> Tensor:
-    """The tensor on a CUDA device. Where there is none, that is an error."""
+    """The tensor on a CUDA device. Raises an error if there is no such device."""
     place = Device("cuda" if device is None else device)
     if place.type != "cuda":
         raise RuntimeError(f"cuda: got device {str(place)!r}; it takes a CUDA device, and to() any")
@@ -119,14 +119,14 @@ def cuda(
 
 @op(BOTH)
 def detach(input: Tensor) -> Tensor:
-    """The same memory, outside the autograd graph."""
+    """A tensor that shares this one's memory and is outside the autograd graph."""
     return input._alias()
 
 
 @mutating(input=flat, src=lambda grad: grad)
 def _copy(input: Tensor, src: Tensor) -> Tensor:
     if src.device is not input.device:
-        src = _moved(src, meta_like(src._meta, input.dtype, input.device))
+        src = _copy_across_devices(src, meta_like(src._meta, input.dtype, input.device))
     return kernels.copy(pointwise_source("copy_", input, src), out=input)
 
 

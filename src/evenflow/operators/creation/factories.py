@@ -1,4 +1,4 @@
-"""New tensors, filled with a constant or not at all."""
+"""Factories of tensors that are filled with a constant or left uninitialised."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class Options(TypedDict, total=False):
 
 
 def placement(device: DeviceLike | None) -> Device:
-    """Where a new tensor goes."""
+    """The device of a new tensor: the given one, or else the default."""
     return usable(devices.current() if device is None else device)
 
 
@@ -53,7 +53,7 @@ def resolved(
 def unfilled(
     name: str, size: Sequence[Sizes], options: Options, dtype: DType | None = None, device: Device | None = None
 ) -> Tensor:
-    """The tensor for a factory to fill, and then pass to `finished`."""
+    """An uninitialised tensor, which a factory fills and then passes to `finished`."""
     dtype, device = resolved(name, options, dtype, device)
     return allocate(
         packed_meta(dtype, unpacked(size), device, options.get("memory_format") or MemoryFormat.contiguous_format)
@@ -73,7 +73,7 @@ def finished(tensor: Tensor, options: Options, fill: Number | None = None) -> Te
 
 @op(FUNCTION)
 def empty(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Options]) -> Tensor:
-    """A tensor whose elements are whatever the memory held."""
+    """An uninitialised tensor: its elements are whatever the memory held."""
     shape = listed_or_named("empty", sizes, "size", size)
     return finished(unfilled("empty", shape, options), options)
 
@@ -94,7 +94,7 @@ def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Opt
 
 @op(FUNCTION)
 def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
-    """A tensor of one value, whose type gives the dtype by default."""
+    """A tensor filled with one value. By default, the value's type decides the dtype."""
     number = number_from("full", fill_value)
     return finished(unfilled("full", [size], options, scalars.natural_dtype(type(number))), options, number)
 

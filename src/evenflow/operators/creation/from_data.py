@@ -24,11 +24,11 @@ from evenflow.operators.creation.python_numbers import only_element
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
 
-_PLAIN = frozenset({bool, int, float})
+_PYTHON_NUMBERS = frozenset({bool, int, float})
 
 
-def _is_sequence(kind: type) -> bool:
-    return hasattr(kind, "__len__") and hasattr(kind, "__getitem__") and not issubclass(kind, dict)
+def _is_sequence(cls: type) -> bool:
+    return hasattr(cls, "__len__") and hasattr(cls, "__getitem__") and not issubclass(cls, dict)
 
 
 def _nested_shape(data: Any) -> Shape:
@@ -45,7 +45,7 @@ def _nested_shape(data: Any) -> Shape:
 
 
 def _leaves(data: Any, shape: Shape) -> Sequence[Any]:
-    """The innermost items in order, found a whole level at a time."""
+    """The innermost items in order. The nesting is flattened one whole level at a time."""
     items = [data]
     for dim, size in enumerate(shape):
         if not all(map(_is_sequence, set(map(type, items)))):
@@ -85,24 +85,24 @@ def _integers(numbers: Sequence[Any], dtype: DType) -> Array:
 
 
 def _from_python(data: object, dtype: DType | None) -> Tensor:
-    """Nested sequences of numbers, arrays and one-element tensors."""
+    """A `cpu` tensor made from nested sequences of numbers, arrays and one-element tensors."""
     if isinstance(data, (str, bytes)):
         raise TypeError(f"tensor: cannot make one from {type(data).__name__}; convert it to numbers first")
     shape = _nested_shape(data)
-    # Ranges and repeated rows can stand for more than memory holds. This finds out before they are unrolled.
+    # Ranges and repeated rows can describe more data than memory holds. Allocating fails before they are expanded.
     allocate(packed_meta(dtypes.int64, shape, CPU))
     if 0 in shape:
         return allocate(packed_meta(dtype or dtypes.defaults.dtype, shape, CPU))
     numbers = _leaves(data, shape)
-    kinds = set(map(type, numbers))
-    found = set(map(scalars.natural_dtype, kinds & _PLAIN))
-    if not kinds <= _PLAIN:
+    number_types = set(map(type, numbers))
+    found = set(map(scalars.natural_dtype, number_types & _PYTHON_NUMBERS))
+    if not number_types <= _PYTHON_NUMBERS:
         numbers = [_number(item, None if dtype else found) for item in numbers]
-        kinds = set(map(type, numbers))
+        number_types = set(map(type, numbers))
     dtype = dtype or functools.reduce(promote_types, found)
     result = allocate(packed_meta(dtype, shape, CPU))
     if dtype in dtypes.INTEGERS:
-        if float in kinds:
+        if float in number_types:
             numbers = [int(scalars.fitted("tensor", each, dtype)) if type(each) is float else each for each in numbers]
         host_array(result).reshape(-1)[:] = _integers(numbers, dtype)
     else:
@@ -114,7 +114,7 @@ def _from_python(data: object, dtype: DType | None) -> Tensor:
 
 
 def _convertible(array: Array, dtype: DType | None) -> Array:
-    """An array of an unsigned dtype that tensors lack is good enough, once the result's dtype is named."""
+    """`array`, with an unsigned dtype that tensors lack converted to one they have if the caller gave a `dtype`."""
     if dtype is None or array.dtype.kind != "u" or array.itemsize == 1:
         return array
     return array.astype(np.float64 if dtype.is_floating_point else np.int64)

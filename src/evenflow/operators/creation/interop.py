@@ -30,11 +30,11 @@ def host_array(input: Tensor) -> Array:
     return backend_of(input.device).to_host(input)
 
 
-@functools.cache  # NumPy works out a dtype's name anew each time, in microseconds
-def dtype_of(kind: np.dtype[Any]) -> DType:
-    if kind.name not in dtypes.BY_NAME:
-        raise TypeError(f"cannot convert NumPy's {kind}; the dtypes here are {dtypes.listed(dtypes.ALL)}")
-    return dtypes.BY_NAME[kind.name]
+@functools.cache  # NumPy computes a dtype's name on each access, which takes microseconds
+def dtype_of(array_dtype: np.dtype[Any]) -> DType:
+    if array_dtype.name not in dtypes.BY_NAME:
+        raise TypeError(f"cannot convert NumPy's {array_dtype}; the dtypes here are {dtypes.listed(dtypes.ALL)}")
+    return dtypes.BY_NAME[array_dtype.name]
 
 
 def borrowed(name: str, array: Array) -> Tensor:
@@ -52,7 +52,10 @@ def borrowed(name: str, array: Array) -> Tensor:
 
 
 def shared(name: str, array: Array) -> Tensor:
-    """`borrowed`, for a user to hold. A write to read-only pages would kill the process, so those are copied."""
+    """A tensor on the array's memory that is safe to give to a user.
+
+    A read-only array is copied, because a write to read-only pages would kill the process.
+    """
     if array.flags.writeable:
         return borrowed(name, array)
     warnings.warn(f"{name}: the memory is not writable, so the tensor is a copy of it", stacklevel=4)
@@ -69,7 +72,7 @@ def from_numpy(ndarray: Array) -> Tensor:
 
 @op(FUNCTION)
 def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, requires_grad: bool = False) -> Tensor:
-    """A vector on the bytes of a Python buffer, from byte `offset` on. A read-only one is copied, with a warning."""
+    """A vector that shares a Python buffer's bytes from `offset` on. A read-only buffer is copied, with a warning."""
     try:
         memory = memoryview(buffer)
     except TypeError:
@@ -86,7 +89,7 @@ def _unpacked_capsule(capsule: Any) -> Array:
     array = np.from_dlpack(source)
     if is_versioned:
         return array
-    # The older kind cannot say if its memory is writable. PyTorch takes it to be, and NumPy does not.
+    # An unversioned capsule cannot say whether its memory is writable. PyTorch assumes so, and NumPy does not.
     interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
     return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
 
@@ -116,8 +119,8 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
 
 @op(METHOD)
 def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    kind = _DLPACK_GPUS.get(input.device.type)
-    return (kind, input.device.index or 0) if kind else _DLPACK_HOST
+    device_type = _DLPACK_GPUS.get(input.device.type)
+    return (device_type, input.device.index or 0) if device_type else _DLPACK_HOST
 
 
 @op(METHOD)
@@ -139,5 +142,5 @@ def __array__(input: Tensor, dtype: Any = None, copy: bool | None = None) -> Arr
 
 @op(METHOD)
 def __array_wrap__(input: Tensor, array: Array, context: object = None, return_scalar: bool = False) -> Tensor:
-    # What a NumPy function makes of a tensor is a tensor, and PyTorch gives its truth values as uint8.
+    # A NumPy function of a tensor returns a tensor, and PyTorch turns a bool result into uint8.
     return from_numpy(array.astype(np.uint8) if array.dtype == bool else array)

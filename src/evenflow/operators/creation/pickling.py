@@ -17,20 +17,20 @@ from evenflow.runtime.interface import Array
 
 
 def added_attributes(input: Tensor) -> dict[str, Any]:
-    """What a program has stored on the tensor."""
+    """The attributes that a program has set on the tensor."""
     return {name: value for name, value in vars(input).items() if not hasattr(Tensor, name)}
 
 
-def _recast(plain: Tensor, kind: type[Tensor], requires_grad: bool) -> Tensor:
-    plain.__class__ = kind
+def _with_class(plain: Tensor, cls: type[Tensor], requires_grad: bool) -> Tensor:
+    plain.__class__ = cls
     return plain.requires_grad_(requires_grad)
 
 
 def rebuild_tensor(
-    memory: Array, layout: tuple[DType, tuple[int, ...], tuple[int, ...], Device], kind: type[Tensor], grad: bool
+    memory: Array, layout: tuple[DType, tuple[int, ...], tuple[int, ...], Device], cls: type[Tensor], grad: bool
 ) -> Tensor:
-    """The function that a pickled tensor names. Stored files depend on its name and its parameters."""
-    return _recast(tensor_from_host(np.require(memory, requirements="W"), meta_of(*layout)), kind, grad)
+    """The tensor that a pickle describes. Stored files depend on this function's name and parameter order."""
+    return _with_class(tensor_from_host(np.require(memory, requirements="W"), meta_of(*layout)), cls, grad)
 
 
 rebuild_tensor.__module__ = "evenflow.serialization"  # its public home, which is imported only on first use
@@ -38,7 +38,7 @@ rebuild_tensor.__module__ = "evenflow.serialization"  # its public home, which i
 
 @op(METHOD)
 def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
-    # Only the tensor's own elements go, so that sending one row of a dataset does not send the dataset.
+    # Only the tensor's own elements are stored, so that sending one row of a dataset does not send the dataset.
     dense = input.data if input._meta.is_dense else input.data.clone()
     memory = host_array(restrided(dense, [dense.numel()], [1])).view(np.uint8)
     layout = dense.dtype, dense._meta.shape, dense._meta.strides, dense.device
@@ -47,7 +47,7 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
 
 @op(METHOD)
 def __copy__(input: Tensor) -> Tensor:
-    result = _recast(input._alias(), type(input), input.requires_grad)
+    result = _with_class(input._alias(), type(input), input.requires_grad)
     vars(result).update(added_attributes(input))
     return result
 
@@ -56,11 +56,11 @@ def __copy__(input: Tensor) -> Tensor:
 def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     if not input.is_leaf:
         raise RuntimeError("deepcopy: the tensor is the result of a recorded op; copy its detach() or clone() it")
-    # Tensors that share a buffer get copies that do.
+    # If tensors share a buffer, their copies share one too.
     key = ("buffer", id(input._buffer))
     if key not in memo:
         memo[key] = input.untyped_storage()._bytes.clone()._buffer, input._buffer
-    result = memo[id(input)] = _recast(
+    result = memo[id(input)] = _with_class(
         view_of_buffer(memo[key][0], input._meta, input._offset), type(input), input.requires_grad
     )
     result.grad = copy.deepcopy(input.grad, memo)

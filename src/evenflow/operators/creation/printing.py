@@ -51,19 +51,19 @@ def set_printoptions(
 
 
 def _float_style(values: Array) -> tuple[Callable[[float], str], Array]:
-    """One notation that suits all of the values, and those of them that decide the width of a column."""
-    telling = values[np.isfinite(values) & (values != 0)]
-    is_whole, scientific = bool((telling == np.ceil(telling)).all()), _OPTIONS.sci_mode
-    if scientific is None and telling.size:
-        least, most = float(abs(telling).min()), float(abs(telling).max())
+    """A function that formats all of the values in one notation, and the values that decide a column's width."""
+    significant = values[np.isfinite(values) & (values != 0)]
+    is_whole, scientific = bool((significant == np.ceil(significant)).all()), _OPTIONS.sci_mode
+    if scientific is None and significant.size:
+        least, most = float(abs(significant).min()), float(abs(significant).max())
         scientific = most / least > 1000 or most > 1e8 or least < 1e-4
-    if is_whole and not (scientific and telling.size):
-        return lambda value: f"{value:.0f}{'.' * math.isfinite(value)}", telling
-    return f"{{:.{_OPTIONS.precision}{'e' if scientific else 'f'}}}".format, telling
+    if is_whole and not (scientific and significant.size):
+        return lambda value: f"{value:.0f}{'.' * math.isfinite(value)}", significant
+    return f"{{:.{_OPTIONS.precision}{'e' if scientific else 'f'}}}".format, significant
 
 
-class _Grid:
-    """The elements that are shown, in nested brackets and columns of one width."""
+class _Formatter:
+    """Formats the elements that are shown, in nested brackets and columns of equal width."""
 
     def __init__(self, tensor: Tensor) -> None:
         values, self._edge = host_array(tensor), _OPTIONS.edgeitems
@@ -76,12 +76,12 @@ class _Grid:
             ]
             values = values[np.ix_(*kept)]
         self._style: Callable[[Any], str] = str
-        telling = values
+        significant = values
         if tensor.dtype.is_floating_point:
             values = values.astype(np.float64)
-            self._style, telling = _float_style(values)
+            self._style, significant = _float_style(values)
         self._values = values.tolist()
-        self._width = max((len(self._style(each)) for each in telling.ravel().tolist()), default=1)
+        self._width = max((len(self._style(each)) for each in significant.ravel().tolist()), default=1)
 
     def text(self, indent: int) -> str:
         return self._block(self._values, self._cut, indent)
@@ -98,35 +98,35 @@ class _Grid:
         return "[" + ("," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)).join(entries) + "]"
 
 
-def _notes(tensor: Tensor) -> list[str]:
-    """What the elements alone would not tell."""
-    notes, is_empty = [], not tensor.numel()
+def _suffixes(tensor: Tensor) -> list[str]:
+    """The suffixes, such as `dtype=...`, that tell what the elements alone do not."""
+    suffixes, is_empty = [], not tensor.numel()
     if tensor.device.type != devices.current().type:
-        notes.append(f"device='{tensor.device}'")
+        suffixes.append(f"device='{tensor.device}'")
     if (tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems:
-        notes.append(f"size={tensor._meta.shape}")
+        suffixes.append(f"size={tensor._meta.shape}")
     if tensor.dtype is not dtypes.defaults.dtype and (is_empty or tensor.dtype not in (dtypes.int64, dtypes.bool_)):
-        notes.append(f"dtype={tensor.dtype}")
+        suffixes.append(f"dtype={tensor.dtype}")
     try:
         origin = tensor.grad_fn and tensor.grad_fn.name()
     except RuntimeError:  # a view whose history autograd has lost
         origin = "Invalid"
     if origin or tensor.requires_grad:
-        notes.append(f"grad_fn=<{origin}>" if origin else "requires_grad=True")
-    return notes
+        suffixes.append(f"grad_fn=<{origin}>" if origin else "requires_grad=True")
+    return suffixes
 
 
 @op(METHOD)
 def __repr__(input: Tensor) -> str:
-    kind = type(input).__name__
-    opening = "tensor(" if kind in ("Tensor", "Parameter") else f"{kind}("
-    text = opening + (_Grid(input).text(len(opening)) if input.numel() else "[]")
+    class_name = type(input).__name__
+    opening = "tensor(" if class_name in ("Tensor", "Parameter") else f"{class_name}("
+    text = opening + (_Formatter(input).text(len(opening)) if input.numel() else "[]")
     column = len(text.rpartition("\n")[2]) + 2
-    for note in _notes(input):
-        if column + len(note) + 2 > _OPTIONS.linewidth:
-            text, column = f"{text},\n{' ' * len(opening)}{note}", len(opening) + len(note)
+    for suffix in _suffixes(input):
+        if column + len(suffix) + 2 > _OPTIONS.linewidth:
+            text, column = f"{text},\n{' ' * len(opening)}{suffix}", len(opening) + len(suffix)
         else:
-            text, column = f"{text}, {note}", column + len(note) + 2
+            text, column = f"{text}, {suffix}", column + len(suffix) + 2
     return text + ")"
 
 

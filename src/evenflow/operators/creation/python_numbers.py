@@ -16,7 +16,7 @@ from evenflow.runtime.shared.host import numpy_dtype
 def tolist(input: Tensor) -> Any:
     """The elements as nested lists of Python numbers."""
     if input._meta.repeats_elements:
-        input = input.data.contiguous()  # refused at once if it is vast, where lists would fill memory bit by bit
+        input = input.data.contiguous()  # a huge tensor fails here at once; lists would fill memory gradually
     return host_array(input).astype(numpy_dtype(dtypes.widened(input.dtype)), copy=False).tolist()
 
 

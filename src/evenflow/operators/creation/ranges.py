@@ -48,10 +48,10 @@ def arange(
     if not count < 2**63:
         raise RuntimeError(f"arange: the number of steps of {stride} from {first} to {last} overflows 64 bits")
     result = unfilled("arange", [math.ceil(count)], options, dtype, device)
-    # Whole numbers that float64 would hold exactly come out the same in integers, which every device has.
+    # Whole numbers that are exact in float64 give the same result in int64, which every device supports.
     in_integers = not dtype.is_floating_point or (is_integral and max(map(abs, numbers)) < 2**53)
-    kind, carrier = (int, dtypes.int64) if in_integers else (float, dtypes.float64)
-    first, stride = (kind(scalars.fitted("arange", each, carrier)) for each in (first, stride))
+    number_type, carrier = (int, dtypes.int64) if in_integers else (float, dtypes.float64)
+    first, stride = (number_type(scalars.fitted("arange", each, carrier)) for each in (first, stride))
     _stepped(Position(result._meta.shape, (1,)), first, stride, out=result.data)
     return finished(result, options)
 
@@ -64,7 +64,7 @@ def _spaced(index: Expr, start: Expr, end: Expr, step: Expr, steps: Expr, half: 
 
 
 def _ends(name: str, start: Tensor | Number, end: Tensor | Number, steps: int, dtype: DType) -> list[Number]:
-    """The ends as numbers. If there are steps between them, an integer dtype first makes them its own."""
+    """The ends as Python numbers. For an integer `dtype` and more than one step, they are first cast to it."""
     if any(isinstance(each, Tensor) and each.ndim for each in (start, end)):
         raise RuntimeError(f"{name}: the ends must be numbers or 0-dim tensors")
     ends = [number_from(name, each) for each in (start, end)]
@@ -76,7 +76,7 @@ def _ends(name: str, start: Tensor | Number, end: Tensor | Number, steps: int, d
 
 @op(FUNCTION)
 def linspace(start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]) -> Tensor:
-    """So many evenly spaced numbers, from `start` to `end` inclusive."""
+    """A vector of `steps` evenly spaced numbers, from `start` to `end` inclusive."""
     steps = operator.index(steps)
     result = unfilled("linspace", [steps], options)
     first, last = _ends("linspace", start, end, steps, result.dtype)

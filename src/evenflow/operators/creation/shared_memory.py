@@ -24,7 +24,7 @@ def is_shared(input: Tensor) -> bool:
 
 @op(METHOD)
 def share_memory_(input: Tensor) -> Tensor:
-    """Move the tensor, and its base, to memory that forked processes share. Other views of it stay behind.
+    """Move the tensor and its base to memory that forked processes share. Other views keep the old memory.
 
     A tensor on a GPU stays as it is.
     """

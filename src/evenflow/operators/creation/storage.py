@@ -37,7 +37,7 @@ class UntypedStorage:
 
     @property
     def device(self) -> Device:
-        """Where the bytes live."""
+        """The device that holds the bytes."""
         return self._bytes.device
 
     def nbytes(self) -> int:
@@ -71,7 +71,7 @@ class UntypedStorage:
 
 @op(METHOD)
 def untyped_storage(input: Tensor) -> UntypedStorage:
-    """All the memory that the tensor is a view of."""
+    """The whole storage that the tensor is a view of."""
     return UntypedStorage._holding(raw_view(input, packed_meta(dtypes.uint8, (input._buffer.nbytes,), input.device), 0))
 
 

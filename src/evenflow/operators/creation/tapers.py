@@ -1,4 +1,4 @@
-"""The tapers of signal processing."""
+"""The tapers of signal processing, which PyTorch calls window functions."""
 
 from __future__ import annotations
 
@@ -13,8 +13,8 @@ from evenflow.operators.creation.factories import Options, finished, resolved
 from evenflow.operators.creation.ranges import arange
 
 
-def _cosine_window(name: str, length: int, periodic: bool, weights: list[float], options: Options) -> Tensor:
-    """The sum of `weights[k] * cos(k * angle)`, as the angle goes once round."""
+def _cosine_taper(name: str, length: int, periodic: bool, weights: list[float], options: Options) -> Tensor:
+    """The sum of `weights[k] * cos(k * angle)`, for angles that cover one full turn."""
     dtype, device = resolved(name, options)
     require_dtype(name, dtype, dtypes.FLOATS, RuntimeError)
     angles = arange(operator.index(length), dtype=dtypes.widened(dtype), device=device)
@@ -27,19 +27,19 @@ def _cosine_window(name: str, length: int, periodic: bool, weights: list[float],
 
 @op(FUNCTION)
 def hann_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A raised cosine that starts at 0. A periodic window is a symmetric one without its last point."""
-    return _cosine_window("hann_window", window_length, periodic, [0.5, -0.5], options)
+    """A raised cosine that starts at 0. A periodic taper is a symmetric one without its last point."""
+    return _cosine_taper("hann_window", window_length, periodic, [0.5, -0.5], options)
 
 
 @op(FUNCTION)
 def hamming_window(
     window_length: int, periodic: bool = True, alpha: float = 0.54, beta: float = 0.46, **options: Unpack[Options]
 ) -> Tensor:
-    """The window `alpha - beta * cos(angle)`."""
-    return _cosine_window("hamming_window", window_length, periodic, [alpha, -beta], options)
+    """The taper `alpha - beta * cos(angle)`."""
+    return _cosine_taper("hamming_window", window_length, periodic, [alpha, -beta], options)
 
 
 @op(FUNCTION)
 def blackman_window(window_length: int, periodic: bool = True, **options: Unpack[Options]) -> Tensor:
-    """A window of three cosine terms, with lower side lobes than Hann's."""
-    return _cosine_window("blackman_window", window_length, periodic, [0.42, -0.5, 0.08], options)
+    """A taper of three cosine terms, with lower side lobes than Hann's."""
+    return _cosine_taper("blackman_window", window_length, periodic, [0.42, -0.5, 0.08], options)

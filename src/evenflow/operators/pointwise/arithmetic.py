@@ -140,11 +140,11 @@ def sign(input: Expr) -> Expr:
     derivative=lambda grad, input: grad * sign(input),
 )
 def magnitude(input: Expr) -> Expr:
-    """The magnitude. The lowest value of a signed integer dtype is its own."""
+    """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     return abs(input)
 
 
-publish(FUNCTION, "abs_", PUBLISHED[METHOD]["abs_"])  # its alias has no such form
+publish(FUNCTION, "abs_", PUBLISHED[METHOD]["abs_"])  # PyTorch has no function `absolute_`
 
 
 @pointwise(
@@ -220,21 +220,21 @@ def lerp(input: Expr, end: Expr, weight: Expr) -> Expr:
     return multiply_add(where(is_near, weight, weight - 1), end - input, where(is_near, input, end))
 
 
-def _true_gcd(input: Expr, other: Expr) -> Expr:
+def _unwrapped_gcd(input: Expr, other: Expr) -> Expr:
     return abs(integers.greatest_common_divisor(input, other).to(float64))
 
 
-def _true_lcm(input: Expr, other: Expr) -> Expr:
-    return where(input == 0, 0, abs(input.to(float64) / _true_gcd(input, other) * other.to(float64)))
+def _unwrapped_lcm(input: Expr, other: Expr) -> Expr:
+    return where(input == 0, 0, abs(input.to(float64) / _unwrapped_gcd(input, other) * other.to(float64)))
 
 
-@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_true_gcd)
+@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_unwrapped_gcd)
 def gcd(input: Expr, other: Expr) -> Expr:
     """The greatest common divisor."""
     return integers.greatest_common_divisor(input, other)
 
 
-@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_true_lcm)
+@pointwise(EVERY_FORM, accepts=INTEGERS, overflows=_unwrapped_lcm)
 def lcm(input: Expr, other: Expr) -> Expr:
     """The least common multiple."""
     return integers.least_common_multiple(input, other)
@@ -243,9 +243,9 @@ def lcm(input: Expr, other: Expr) -> Expr:
 @op(FUNCTION)
 def result_type(tensor: TensorOrNumber, other: TensorOrNumber) -> DType:
     """The dtype that arithmetic on the two operands gives."""
-    kinds = [each._meta if isinstance(each, Tensor) else type(as_number(each)) for each in (tensor, other)]
-    if type(None) in kinds:
+    operands = [each._meta if isinstance(each, Tensor) else type(as_number(each)) for each in (tensor, other)]
+    if type(None) in operands:
         raise TypeError(
             f"result_type: got {type(tensor).__name__} and {type(other).__name__}; it takes tensors and numbers"
         )
-    return common_dtype(kinds)
+    return common_dtype(operands)

@@ -48,13 +48,13 @@ def __invert__(input: Tensor) -> Tensor:
 
 @_bitwise(operator="lshift", accepts=INTEGERS)
 def bitwise_left_shift(input: Expr, other: Expr) -> Expr:
-    """`input << other`. A count that is negative or not below the width gives 0."""
+    """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
     return integers.shift_left(input, other)
 
 
 @_bitwise(operator="rshift", accepts=INTEGERS)
 def bitwise_right_shift(input: Expr, other: Expr) -> Expr:
-    """`input >> other`. A count that is negative or not below the width leaves only the sign."""
+    """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
     return integers.shift_right(input, other)
 
 
@@ -78,5 +78,5 @@ def logical_xor(input: Expr, other: Expr) -> Expr:
 
 @_logical
 def logical_not(input: Expr) -> Expr:
-    """Whether it is zero."""
+    """Whether each element is zero."""
     return ~input

@@ -1,4 +1,4 @@
-"""The larger or smaller of two, and keeping values between bounds."""
+"""The elementwise maximum and minimum, and clamping between bounds."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from evenflow.operators.pointwise.masking import dropped, kept
 from evenflow.operators.pointwise.shorthands import EVERY_FORM
 
 
-def _share_again(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
+def _share_of_larger_gradient(grad: Tensor, own: Tensor, rival: Tensor) -> Tensor:
     return _share_of_larger(grad, own, rival)
 
 
-@pointwise(derivative=_share_again)
+@pointwise(derivative=_share_of_larger_gradient)
 def _share_of_larger(share: Expr, own: Expr, rival: Expr) -> Expr:
     return where(own < rival, 0, where(own == rival, share * 0.5, share))
 
@@ -78,11 +78,11 @@ def fmin(input: Expr, other: Expr) -> Expr:
     return where((input <= other) | is_nan(other), input, other)
 
 
-def _pass_again(grad: Tensor, input: Tensor, low: TensorOrNumber, high: TensorOrNumber) -> Tensor:
+def _passed_between_gradient(grad: Tensor, input: Tensor, low: TensorOrNumber, high: TensorOrNumber) -> Tensor:
     return _passed_between(grad, input, low, high)
 
 
-@pointwise(derivative=_pass_again)
+@pointwise(derivative=_passed_between_gradient)
 def _passed_between(passed: Expr, input: Expr, low: Expr, high: Expr) -> Expr:
     return where((low <= input) & (input <= high), passed, 0)
 
@@ -124,7 +124,7 @@ def clamp_max(input: Expr, max: Expr) -> Expr:
 
 @differentiable(input=lambda grad: grad)
 def floored(input: Tensor, floor: float) -> Tensor:
-    """A guard against a tiny divisor, which the gradient passes as if it were not there."""
+    """`input` clamped to at least `floor`, to guard against a tiny divisor. The gradient ignores the clamp."""
     return input.clamp_min(floor)
 
 
@@ -150,7 +150,7 @@ def _clamp(input: Expr, min: Expr, max: Expr) -> Expr:
 
 @choice(EVERY_FORM, aliases=["clip"])
 def clamp(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber | None = None) -> Call:
-    """`input`, kept between the bounds. Where they cross, the result is `max`."""
+    """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     if min is not None:
         return clamp_min.on(input, min) if max is None else _clamp.on(input, min, max)
     if max is None:

@@ -36,7 +36,7 @@ def true_divide(input: Expr, other: Expr) -> Expr:
 def _floored_divide(input: Expr, other: Expr) -> Expr:
     if not input.dtype.is_floating_point:
         return floored_divmod(input, other)[0]
-    # Taking the remainder off first leaves a division whose result is within rounding of a whole number.
+    # Subtracting the remainder first leaves a division whose result is within rounding of a whole number.
     rest = _float_fmod(input, other)
     near = (input - rest) / other
     near = where(_signs_differ(rest, other), near - 1, near)
@@ -53,7 +53,7 @@ def _floored_divide(input: Expr, other: Expr) -> Expr:
     derivative=dict.fromkeys(["input", "other"], undefined("floor_divide")),
 )
 def floor_divide(input: Expr, other: Expr) -> Expr:
-    """The quotient rounded down, as Python's `//` gives it. Unlike `div`'s, it has no derivative."""
+    """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
     return _floored_divide.formula(input, other)
 
 
@@ -69,10 +69,10 @@ def _trunc_divide_halves(input: Expr, other: Expr) -> Expr:
 
 
 def _divides_by_halves(input: object, other: object) -> bool:
-    """A single divisor is kept in float32 instead."""
+    """Whether the division runs in a half dtype. A divisor of one element is kept in float32 instead."""
     if not isinstance(other, Tensor) or other.numel() == 1:
         return False
-    # What is no number passes here, and the division itself refuses it.
+    # An input that is not a number is let through here, because the division itself refuses it.
     dividend = input._meta if isinstance(input, Tensor) else type(as_number(input) or 0)
     return common_dtype([dividend, other._meta]) in HALVES
 
@@ -120,10 +120,10 @@ def _signs_differ(rest: Expr, divisor: Expr) -> Expr:
 
 
 def _float_fmod(a: Expr, b: Expr) -> Expr:
-    """C's `fmod`, which is exact. For float32 it runs in vectors."""
+    """C's `fmod`, which is exact. The float32 version is vectorised."""
     if a.dtype is float64:
         return libm("fmod", a, b)
-    # In float64, a quotient this small is not rounded across a whole number, and its product with `b` is exact.
+    # In float64, a quotient below 2**27 is not rounded across a whole number, and its product with `b` is exact.
     quotient = trunc(a.to(float64) / b.to(float64))
     rest = copysign((a.to(float64) - quotient * b.to(float64)).to(a.dtype), a)
     is_hard = ~(abs(quotient) < 2.0**27) | (rest != rest)

@@ -101,16 +101,16 @@ def expit(input: Tensor) -> Call:
     return sigmoid.on(input)
 
 
-def _logit_slope(grad: Tensor, input: Tensor, margin: float, outside: float) -> Tensor:
+def _logit_gradient(grad: Tensor, input: Tensor, margin: float, outside: float) -> Tensor:
     return where(input < margin, outside, where(input > 1 - margin, outside, grad / (input * (1 - input))))
 
 
-@floating(derivative=lambda grad, input: _logit_slope(grad, input, 0, math.nan))
+@floating(derivative=lambda grad, input: _logit_gradient(grad, input, 0, math.nan))
 def _logit(input: Expr) -> Expr:
     return elementary.log(input / (1 - input))
 
 
-@floating(name="logit", coefficients=["eps"], derivative=lambda grad, input, eps: _logit_slope(grad, input, eps, 0))
+@floating(name="logit", coefficients=["eps"], derivative=lambda grad, input, eps: _logit_gradient(grad, input, eps, 0))
 def _clamped_logit(input: Expr, eps: Expr) -> Expr:
     return _logit.formula(expr.where(input < eps, eps, expr.where(input > 1 - eps, 1 - eps, input)))
 
@@ -122,7 +122,7 @@ def logit(input: Tensor, eps: float | None = None) -> Call:
 
 
 def _log_of_sum(a: Expr, b: Expr, power: Callable[[Expr], Expr], unit: float) -> Expr:
-    # Equal infinities have no difference.
+    # Subtracting equal infinities would give NaN.
     gap = expr.where(a == b, 0, -abs(a - b))
     return expr.where(a > b, a, b) + elementary.log1p(power(gap)) * unit
 
@@ -163,13 +163,13 @@ def _weighted_log(weight: Expr, argument: Expr, logarithm: Expr) -> Expr:
     return expr.where((weight == 0) & ~primitives.is_nan(argument), 0, weight * logarithm)
 
 
-def _xlogy_slope(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
+def _xlogy_gradient(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
     return where((input == 0) & (other <= 0), 0, _xlogy(grad, other))
 
 
 @floating(
     derivative={
-        "input": _xlogy_slope,
+        "input": _xlogy_gradient,
         "other": lambda grad, input, other: grad * input / other,
     },
 )
@@ -183,13 +183,13 @@ def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Call:
     return _with_a_tensor(_xlogy, input, other)
 
 
-def _xlog1py_slope(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
+def _xlog1py_gradient(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
     return where((input == 0) & (other <= -1), 0, _xlog1py(grad, other))
 
 
 @floating(
     derivative={
-        "input": _xlog1py_slope,
+        "input": _xlog1py_gradient,
         "other": lambda grad, input, other: grad * input / (other + 1),
     },
 )

@@ -35,7 +35,7 @@ def copysign(input: Expr, other: Expr) -> Expr:
 def _neighbour(start: Expr, goal: Expr, *, stored: DType) -> Expr:
     start, goal = (each.to(stored).to(dtypes.widened(stored)) for each in (start, goal))
     word = {16: int16, 32: int32, 64: int64}[stored.bits]
-    # Floats of one sign are in the order of their bits.
+    # Floats of one sign are ordered as their bit patterns are.
     bits = expr.where(start == 0, primitives.copysign(0, goal), start).to(stored).bitcast(word)
     is_outward = (start == 0) | ((start < goal) == (start > 0))
     moved = expr.where(is_outward, bits + 1, bits - 1).bitcast(stored).to(start.dtype)
@@ -68,7 +68,7 @@ def _times_power(input: Expr, other: Expr) -> Expr:
 
 @floating(name="ldexp", coefficients=["other"], derivative={"input": lambda grad, other: grad.ldexp(other)})
 def _doubled(input: Expr, other: Expr) -> Expr:
-    # Three factors span every exponent that matters, and none overflows by itself.
+    # The power is split into three factors, which cover every exponent that matters without overflowing singly.
     reach = 3 * (floats.bias(input.dtype) - 1)
     count = floats.at_most(floats.at_least(other, -reach), reach)
     third = primitives.round_even(count / 3)

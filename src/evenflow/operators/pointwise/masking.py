@@ -1,4 +1,4 @@
-"""Choosing between two values by a mask."""
+"""Ops that choose between two values by a mask: `where` and `masked_fill`."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ def _where(condition: Expr, input: Expr, other: Expr) -> Expr:
     return expr.where(condition, input, other)
 
 
-blend: Pointwise = _where  # `where` without its other forms, which `Fused` rules can trace
+blend: Pointwise = _where  # the three-argument `where` alone, which `Fused` rules can trace
 
 
 @overload
@@ -74,7 +74,7 @@ def _filler(name: str, value: TensorOrNumber, dtype: DType) -> TensorOrNumber:
         if value.ndim:
             raise RuntimeError(f"{name}: got a value of shape {list(value.shape)}; it must be 0-dim")
         if value.dtype is not dtype:
-            number_in(name, value, dtype)  # refuses one that does not fit
+            number_in(name, value, dtype)  # raises an error if the value does not fit
         return value.to(dtype)
     return number_in(name, value, dtype)
 

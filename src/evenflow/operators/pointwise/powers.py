@@ -46,7 +46,7 @@ def _exponent_gradient(grad: Tensor, input: TensorOrNumber, exponent: Tensor, re
 
 
 def _float_power(base: Expr, exponent: Expr) -> Expr:
-    """C's `pow`. For float32 it runs in vectors: float64 has the digits that the exponential uses up."""
+    """C's `pow`. The float32 version is vectorised, and uses float64 because `exp` magnifies rounding errors."""
     if base.dtype is float64:
         return libm("pow", base, exponent)
     size = exp(exponent.to(float64) * log(abs(base).to(float64))).to(base.dtype)
@@ -56,19 +56,21 @@ def _float_power(base: Expr, exponent: Expr) -> Expr:
     return where((exponent == 0) | (base == 1) | ((base == -1) & is_whole & ~is_odd), 1, signed)
 
 
-def _true_power(input: Expr, exponent: Expr) -> Expr:
-    # A negative exponent drops a fraction, which is no overflow.
+def _unwrapped_power(input: Expr, exponent: Expr) -> Expr:
+    # A negative exponent truncates a fraction, which does not count as an overflow.
     return libm("pow", input.to(float64), maximum(exponent, 0).to(float64))
 
 
-@pointwise(accepts=NUMBERS, overflows=_true_power, derivative={"input": _base_gradient, "exponent": _exponent_gradient})
+@pointwise(
+    accepts=NUMBERS, overflows=_unwrapped_power, derivative={"input": _base_gradient, "exponent": _exponent_gradient}
+)
 def _pow(input: Expr, exponent: Expr) -> Expr:
     return _float_power(input, exponent) if input.dtype.is_floating_point else integers.power(input, exponent)
 
 
 def _fixed_power(formula: Callable[[Expr], Expr]) -> Pointwise:
     @pointwise(overflows=True, derivative=_base_gradient)
-    def _pow(input: Expr, exponent: Expr) -> Expr:  # the exponent still has its say in the dtype
+    def _pow(input: Expr, exponent: Expr) -> Expr:  # the exponent still takes part in type promotion
         return formula(input)
 
     return _pow
@@ -88,7 +90,7 @@ _FIXED_POWERS = {
 
 @choice(operator="pow")
 def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Call:
-    """`input` to the power of `exponent`. Integers wrap, and a scalar exponent of theirs may not be negative."""
+    """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
     if isinstance(exponent, Tensor):
         return _pow.on(input, exponent)
     number = as_number(exponent)

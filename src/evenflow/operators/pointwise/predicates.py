@@ -1,4 +1,4 @@
-"""Questions about values: what class each is in, and whether two tensors agree."""
+"""Predicates: whether each value is NaN, infinite and so on, and whether two tensors agree."""
 
 from __future__ import annotations
 
@@ -60,7 +60,7 @@ def isreal(input: Expr) -> Expr:
 
 @_predicate
 def signbit(input: Expr) -> Expr:
-    """Whether each element's sign bit is set, as that of -0.0 is."""
+    """Whether each element's sign bit is set. It is set for -0.0."""
     return copysign(1.0, _as_float(input)) < 0
 
 

@@ -1,4 +1,4 @@
-"""What the ops of complex numbers come to on real ones."""
+"""`real`, `conj` and `angle` for real tensors."""
 
 from __future__ import annotations
 

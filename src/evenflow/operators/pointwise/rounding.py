@@ -1,4 +1,4 @@
-"""Rounding, and other functions that rise in steps."""
+"""Rounding and other step functions."""
 
 from __future__ import annotations
 
@@ -25,13 +25,13 @@ def _whole(rounding: Callable[[Expr], Expr], value: Expr) -> Expr:
 
 @_step()
 def floor(input: Expr) -> Expr:
-    """The nearest whole number that is not above."""
+    """The largest whole number that is not above `input`."""
     return _whole(primitives.floor, input)
 
 
 @_step()
 def ceil(input: Expr) -> Expr:
-    """The nearest whole number that is not below."""
+    """The smallest whole number that is not below `input`."""
     return _whole(primitives.ceil, input)
 
 
@@ -58,7 +58,7 @@ def _round_to_multiple(input: Expr, power: Expr) -> Expr:
 
 @choice(EVERY_FORM | SPECIAL, accepts=NUMBERS)
 def round(input: Tensor, *, decimals: int = 0) -> Call:
-    """The nearest number with so many decimals. A tie goes to the even one."""
+    """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
     if not decimals:
         return _round.on(input)
     return (_round_to_fraction if decimals > 0 else _round_to_multiple).on(input, float(f"1e{abs(decimals):d}"))
@@ -66,7 +66,7 @@ def round(input: Tensor, *, decimals: int = 0) -> Call:
 
 @pointwise(EVERY_FORM, accepts=FLOATS, derivative=lambda grad: grad)
 def frac(input: Expr) -> Expr:
-    """What `trunc` takes off."""
+    """The fractional part, `input - trunc(input)`."""
     return input - primitives.trunc(input)
 
 

@@ -1,4 +1,4 @@
-"""What the declarations of several families share."""
+"""Shorthands that the declarations of several families of pointwise ops share."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from evenflow.formula.expr import Expr
 
 EVERY_FORM: Form = USUAL | IN_PLACE_FUNCTION
 
-# `pointwise`, for an op that takes integers and bools as the default float.
+# `pointwise`, for an op that promotes integers and bools to the default float dtype.
 floating: Callable[..., Callable[[Callable[..., Expr]], Pointwise]] = functools.partial(
     pointwise, promote=Promotion.TO_FLOAT
 )

@@ -16,11 +16,11 @@ from evenflow.operators.pointwise.shorthands import EVERY_FORM, floating
 
 
 @Fused
-def _sin_slope(grad: Tensor, input: Tensor) -> Tensor:
+def _sin_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cos(input)
 
 
-@floating(EVERY_FORM, derivative=_sin_slope)
+@floating(EVERY_FORM, derivative=_sin_gradient)
 def sin(input: Expr) -> Expr:
     """The sine."""
     return elementary.sin(input)
@@ -75,11 +75,11 @@ def atan2(input: Expr, other: Expr) -> Expr:
 
 
 @Fused
-def _sinh_slope(grad: Tensor, input: Tensor) -> Tensor:
+def _sinh_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cosh(input)
 
 
-@floating(EVERY_FORM, derivative=_sinh_slope)
+@floating(EVERY_FORM, derivative=_sinh_gradient)
 def sinh(input: Expr) -> Expr:
     """The hyperbolic sine."""
     return elementary.sinh(input)

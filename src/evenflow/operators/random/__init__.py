@@ -1,1 +1,1 @@
-"""Tensors of random numbers."""
+"""Ops that draw random numbers."""

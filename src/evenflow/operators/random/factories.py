@@ -30,7 +30,7 @@ def _drawn(
     out: Tensor | None,
     options: Options,
 ) -> Tensor:
-    # The numbers depend on the dtype, so they are drawn in that of `out` rather than converted to it.
+    # The numbers depend on the dtype, so they are drawn in the dtype of `out` rather than converted to it.
     dtype, device = (out.dtype, out.device) if isinstance(out, Tensor) else (None, None)
     result = fill(unfilled(name, size, options, dtype, device), generator=generator)
     return finished(result if out is None else write_out(name, result, out), options)
@@ -73,7 +73,7 @@ def randn_like(input: Tensor, *, generator: Generator | None = None, **options: 
 
 
 def _with_low(name: str, *arguments: Any) -> list[Any]:
-    """The arguments that were given, of which the first, `low`, may be left out and is then 0."""
+    """The given arguments as a list, with 0 in front if the first of them, `low`, was left out."""
     given = [each for each in arguments if each is not None]
     if len(given) < len(arguments) - 1:
         raise TypeError(f"{name}: an argument is missing; only `low` is optional")
@@ -122,7 +122,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 @differentiable(sources=lambda grad, sources_meta: [meta and grad.new_zeros(meta.shape) for meta in sources_meta])
 def _sampled(sample: Tensor, sources: Sequence[Tensor | float]) -> Tensor:
-    """A sample joins the graph of its distribution's parameters, and passes them a gradient of 0."""
+    """`sample`, attached to the graph of its distribution's parameters, to which it passes a gradient of 0."""
     return sample
 
 
@@ -176,6 +176,6 @@ def multinomial(
         totals = weights.to(dtypes.widened(weights.dtype)).cumsum(-1)
         picks = rand(*input.shape[:-1], num_samples, generator=generator, dtype=float64, device=input.device)
         return searchsorted((totals / totals[..., -1:]).to(float64), picks)
-    # A race: each category arrives after an exponential wait, at the rate of its weight.
+    # This is an exponential race: each category waits for a time whose rate is its weight, and the earliest win.
     speeds = weights / exponential_(unfilled_like("multinomial", weights, {}), generator=generator)
     return speeds.argmax(-1, keepdim=True) if num_samples == 1 else speeds.topk(num_samples).indices

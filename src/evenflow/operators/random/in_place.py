@@ -1,4 +1,4 @@
-"""Filling a tensor with random numbers. Each method uses up the generator's words as PyTorch's CPU build does."""
+"""Ops that fill a tensor with random numbers. Each consumes the generator's words as PyTorch's CPU build does."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
 from evenflow.runtime import backend_of
 
-_BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in such blocks
-_WIDE_SPAN = 1 << 28  # from here on, an integer is the remainder of 64 bits rather than 32
+_BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in blocks of this size
+_WIDE_SPAN = 1 << 28  # for a range of at least this size, an integer is drawn from 64 random bits rather than 32
 
 
 @mutating(input=flat)
@@ -41,7 +41,7 @@ def _filled(name: str, input: Tensor, fill: Callable[[], object]) -> Tensor:
 
 
 def _words(generator: Generator, like: Meta, precision: DType) -> Tensor:
-    """A word for each element, in the order of memory, that is wide enough for a `_fraction` of this precision."""
+    """A random word for each element, in memory order, wide enough for a `_fraction` of this precision."""
     word = int64 if precision is float64 else int32
     return tensor_from_host(generator._words(like.numel, word.bits), meta_like(like, word))
 
@@ -52,7 +52,7 @@ def _steps(precision: DType) -> int:
 
 
 def _fraction(word: Expr) -> Expr:
-    """Uniform in [0, 1)."""
+    """A float that is uniform in [0, 1), made from the low bits of a random word."""
     dtype = float64 if word.dtype is int64 else float32
     return (word & (_steps(dtype) - 1)).to(dtype) * (1 / _steps(dtype))
 
@@ -61,7 +61,7 @@ def _fraction(word: Expr) -> Expr:
 def _uniform(word: Expr, low: Expr, high: Expr, *, stored: DType) -> Expr:
     fraction = _fraction(word)
     low, high = low.to(fraction.dtype), high.to(fraction.dtype)
-    # In float64 a float32 product is exact, so backends agree whether or not they fuse.
+    # In float64 a float32 product is exact, so backends agree whether or not they fuse the multiply and add.
     value = multiply_add(fraction.to(float64), (high - low).to(float64), low.to(float64))
     value, high = (each.to(stored).to(fraction.dtype) for each in (value, high))
     return where(value == high, low, value)
@@ -82,7 +82,7 @@ def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: G
 
 @Map
 def _normal_pair(radial: Expr, angular: Expr, mean: Expr, std: Expr) -> tuple[Expr, Expr]:
-    """The Box-Muller transform."""
+    """Two normal samples from two random words, by the Box-Muller transform."""
     radius, angle = sqrt(-2 * elementary.log(1 - _fraction(radial))), _fraction(angular) * math.tau
     return (
         multiply_add(radius * elementary.cos(angle), std, mean),
@@ -94,7 +94,10 @@ _rescaled = Map(multiply_add)
 
 
 def _normal_blocks(target: Tensor, generator: Generator, mean: float, std: float) -> None:
-    """Element `j` of a block is paired with element `j + 8`. A ragged end is covered by one more, overlapping block."""
+    """Fill `target` with normal samples in blocks, where element `j` of a block is paired with element `j + 8`.
+
+    If the size is not a multiple of the block's, one more block overlaps the others to cover the end.
+    """
 
     def fill(blocks: int, start: int, unused: int) -> None:
         words = _words(generator, packed_meta(int32, (blocks * _BLOCK + unused,), target.device), target.dtype)
@@ -110,8 +113,11 @@ def _normal_blocks(target: Tensor, generator: Generator, mean: float, std: float
 
 
 def _normal_singles(target: Tensor, generator: Generator, mean: float, std: float) -> None:
-    """Neighbours are paired, in float64, and the generator keeps a sample that is left over for the next call."""
-    if not backend_of(target.device).is_host:  # reading that sample back would be a wait, and it may have no float64
+    """Fill `target` with normal samples, drawn in float64 for pairs of neighbours.
+
+    If a sample is left over, the generator keeps it for the next call.
+    """
+    if not backend_of(target.device).is_host:  # reading the spare back would wait for the GPU, which may lack float64
         _normal_singles(drawn := allocate(meta_like(target._meta, device=CPU)), generator, mean, std)
         kernels.copy(drawn.to(target.device), out=target)
         return
@@ -160,12 +166,12 @@ _is_among_first = Map(lambda word, count: (word & (_steps(float64) - 1)) < count
 
 @op(METHOD)
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
-    """Fill with 1 at probability `p`, and otherwise 0."""
+    """Set each element to 1 with probability `p`, and otherwise to 0."""
     source, meta = generator_for("bernoulli_", generator), input._meta
     if not isinstance(p, Tensor):
         if not 0 <= float(p) <= 1:
             raise RuntimeError(f"bernoulli_: got the probability {p}; it must lie in [0, 1]")
-        # The same as comparing a float64 fraction, but in integers, which every device has.
+        # This equals comparing a float64 fraction, but it uses integers, which every device supports.
         count = math.ceil(float(p) * _steps(float64))
         return _filled("bernoulli_", input, lambda: _is_among_first(_words(source, meta, float64), count, out=input))
     require_dtype("bernoulli_", p.dtype, FLOATS)
@@ -176,7 +182,7 @@ def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator |
 
 
 def exact_integers(dtype: DType) -> range:
-    """The run of integers that a dtype holds without a gap."""
+    """The range of consecutive integers that a dtype holds exactly."""
     if dtype.is_floating_point:
         return range(-(2 << dtype.fraction_bits), (2 << dtype.fraction_bits) + 1)
     return range(int(dtypes.lowest(dtype)), int(dtypes.highest(dtype)) + 1)

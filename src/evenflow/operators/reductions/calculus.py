@@ -1,4 +1,4 @@
-"""Differences, slopes and integrals of sampled functions."""
+"""Finite differences, numerical gradients and integrals of sampled functions."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from evenflow.operators.shape.joining import cat
 
 
 def _neighbours(input: Tensor, dim: int, gap: int = 1) -> tuple[Tensor, Tensor]:
-    """The earlier and the later of each two entries that lie `gap` apart."""
+    """Two views along `dim`: the earlier and the later entry of each pair that lies `gap` apart."""
     count = max(input.shape[dim] - gap, 0)
     return input.narrow(dim, 0, count), input.narrow(dim, input.shape[dim] - count, count)
 
@@ -24,7 +24,7 @@ def _neighbours(input: Tensor, dim: int, gap: int = 1) -> tuple[Tensor, Tensor]:
 def diff(
     input: Tensor, n: int = 1, dim: int = -1, prepend: Tensor | None = None, append: Tensor | None = None
 ) -> Tensor:
-    """Each entry less the one before, `n` times over, after joining `prepend` and `append` to the ends."""
+    """Each entry minus the one before it, applied `n` times after `prepend` and `append` are joined to the ends."""
     parts = [part for part in (prepend, input, append) if part is not None]
     if not input.ndim or operator.index(n) < 0 or any(part.ndim != input.ndim for part in parts):
         raise RuntimeError(
@@ -65,13 +65,13 @@ def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, di
 
 @op(FUNCTION, accepts=NUMBERS, refusal=RuntimeError)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
-    """`trapezoid` up to each sample but the first."""
+    """The running integral by the trapezoidal rule, up to each sample after the first."""
     areas, factor, dim = _trapezoids("cumulative_trapezoid", y, x, dx, dim)
     return areas.cumsum(dim) * factor
 
 
 def _slopes(samples: Tensor, spacing: Tensor | float, edge_order: int) -> Tensor:
-    """Along the last dimension: the slope of the parabola through each sample and its neighbours."""
+    """The slope of the parabola through each sample and its neighbours, along the last dimension."""
     count = samples.shape[-1]
     if count <= edge_order:
         raise RuntimeError(f"gradient: got a dimension of size {count}; edge_order {edge_order} needs {edge_order + 1}")

@@ -1,4 +1,4 @@
-"""Which values occur, and how often."""
+"""Ops that find which values occur, and how often: `unique`, `bincount` and the histograms."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from evenflow.operators.reductions.searching import bucketize
 
 
 def _rows(name: str, input: Tensor, dim: int | None) -> Tensor:
-    """What is compared, along the first dimension: each element, or each slice."""
+    """The items that `unique` compares, along the first dimension: the elements, or the slices of `dim`."""
     if dim is None:
         return input.flatten()
     if not input.ndim:
@@ -65,7 +65,7 @@ def unique(
     return_counts: bool = False,
     dim: int | None = None,
 ) -> Any:
-    """The distinct elements or slices, always sorted; on request, which of them each one is, and their counts."""
+    """The distinct elements or slices, always sorted, and on request the inverse indices and the counts."""
     return _distinct("unique", input, dim, True, return_inverse, return_counts)
 
 
@@ -98,7 +98,7 @@ def bincount(input: Tensor, weights: Tensor | None = None, minlength: int = 0) -
 
 
 def _span(name: str, input: Tensor, bins: int, given: Sequence[float] | None, margin: float) -> tuple[float, float]:
-    """The range that equal bins cover: by default the data's, and with a margin if that is one point."""
+    """The range that equal bins cover, by default the data's. A range of one point is widened by `margin`."""
     if given is None:
         given = [float(end) for end in input.aminmax()] if input.numel() else [0, 1]
     if operator.index(bins) <= 0 or len(given) != 2 or not -math.inf < given[0] <= given[1] < math.inf:
@@ -107,18 +107,21 @@ def _span(name: str, input: Tensor, bins: int, given: Sequence[float] | None, ma
     return (low, high) if low < high else (low - margin, high + margin)
 
 
-def _tally(places: Tensor, is_inside: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
-    """The last bin takes its upper edge too, and one more bin takes all that is outside."""
-    return bincount(places.clamp(0, bins - 1).where(is_inside, bins), weights, bins + 1)[:bins].clone()
+def _bin_counts(bin_indices: Tensor, is_inside: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
+    """The count or weight in each bin.
+
+    The last bin includes its upper edge. Values outside the range go to an extra bin, which is dropped.
+    """
+    return bincount(bin_indices.clamp(0, bins - 1).where(is_inside, bins), weights, bins + 1)[:bins].clone()
 
 
 @op(BOTH, accepts=FLOATS)
 def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Tensor:
-    """How many elements fall in each of `bins` equal parts of [min, max]. If these are equal, the data's range."""
+    """The count in each of `bins` equal parts of [min, max]. If `min` equals `max`, the data's range is used."""
     values = input.detach().flatten()
     low, high = map(values.new_tensor, _span("histc", values, bins, None if min == max else (min, max), 1))
-    places = ((values - low) * bins / (high - low)).to(dtypes.int64)
-    return _tally(places, (values >= low) & (values <= high), bins).to(input.dtype)
+    bin_indices = ((values - low) * bins / (high - low)).to(dtypes.int64)
+    return _bin_counts(bin_indices, (values >= low) & (values <= high), bins).to(input.dtype)
 
 
 class Histogram(NamedTuple):
@@ -151,7 +154,7 @@ def histogram(
         edges = bins.detach().clone()
     if weight is not None and (weight.dtype is not input.dtype or weight.numel() != input.numel()):
         raise RuntimeError(f"histogram: got weights of {weight._meta}; they must be like the input, {input._meta}")
-    places, is_inside = bucketize(values, edges, right=True) - 1, (values >= edges[0]) & (values <= edges[-1])
+    bin_indices, is_inside = bucketize(values, edges, right=True) - 1, (values >= edges[0]) & (values <= edges[-1])
     weights = None if weight is None else weight.detach().flatten().to(dtypes.widened(input.dtype))
-    counts = _tally(places, is_inside, len(edges) - 1, weights).to(input.dtype)
+    counts = _bin_counts(bin_indices, is_inside, len(edges) - 1, weights).to(input.dtype)
     return Histogram(counts / counts.sum() / edges.diff() if density else counts, edges)

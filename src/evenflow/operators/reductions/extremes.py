@@ -1,4 +1,4 @@
-"""The largest and smallest elements, and where they are. NaN beats every number, and the first of equals wins."""
+"""The largest and smallest elements, and their indices. NaN wins over every number, and a tie goes to the first."""
 
 from __future__ import annotations
 
@@ -35,33 +35,36 @@ class Bounds(NamedTuple):
     max: Tensor
 
 
-class _End(NamedTuple):
-    """The folds for one end of the order."""
+class _Extremum(NamedTuple):
+    """The two reductions that find a maximum, or the two that find a minimum."""
 
     value: Reduction
-    located: Reduction  # the value and its index
+    with_index: Reduction  # the value and its index
 
 
-def _end(
+def _extremum(
     name: str, pick: Callable[[Expr, Expr], Expr], beats: Callable[[Expr, Expr], Expr], worst: Callable[[DType], Number]
-) -> _End:
+) -> _Extremum:
     def better(value: Expr, index: Expr, other: Expr, other_index: Expr) -> tuple[Expr, Expr]:
         earlier = other_index < index
         wins = where(is_nan(other), earlier | ~is_nan(value), beats(other, value) | ((other == value) & earlier))
         return where(wins, other, value), where(wins, other_index, index)
 
-    return _End(
+    return _Extremum(
         Reduction(name, lambda value: value, pick, [worst]),
         Reduction(name, lambda value, index: (value, index), better, [worst, dtypes.highest]),
     )
 
 
-_TOP = _end("max", maximum, operator.gt, dtypes.lowest)
-_BOTTOM = _end("min", minimum, operator.lt, dtypes.highest)
+_MAXIMUM = _extremum("max", maximum, operator.gt, dtypes.lowest)
+_MINIMUM = _extremum("min", minimum, operator.lt, dtypes.highest)
 
 
 def occupied_dims(name: str, input: Tensor, dim: Dims | None, refusal: type[Exception] = RuntimeError) -> Shape:
-    """`reduced_dims`, for an op that has no answer without elements. `refusal` is for an empty tensor as a whole."""
+    """The dimensions to reduce, for an op that needs at least one element to choose from.
+
+    `refusal` is the error class for reducing the whole of an empty tensor.
+    """
     dims = reduced_dims(name, dim, input.ndim)
     if not input._meta.numel and not reduced_count(input.shape, dims):
         error = refusal if dim in (None, (), []) else IndexError
@@ -75,20 +78,20 @@ def _amax_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape) -> 
 
 
 @differentiable(input=_amax_gradient)
-def _amax(input: Tensor, dims: Shape, keepdim: bool, end: _End) -> Tensor:
-    return end.value.reduce(dims, input, keepdim=keepdim)[0]
+def _amax(input: Tensor, dims: Shape, keepdim: bool, extremum: _Extremum) -> Tensor:
+    return extremum.value.reduce(dims, input, keepdim=keepdim)[0]
 
 
 @op(BOTH)
 def amax(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
-    """The largest value over some dimensions, or over all. Equals share the gradient."""
-    return _amax(input, occupied_dims("amax", input, dim), keepdim, _TOP)
+    """The largest value over some dimensions, or over all. Tied elements share the gradient."""
+    return _amax(input, occupied_dims("amax", input, dim), keepdim, _MAXIMUM)
 
 
 @op(BOTH)
 def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
-    """The smallest value over some dimensions, or over all. Equals share the gradient."""
-    return _amax(input, occupied_dims("amin", input, dim), keepdim, _BOTTOM)
+    """The smallest value over some dimensions, or over all. Tied elements share the gradient."""
+    return _amax(input, occupied_dims("amin", input, dim), keepdim, _MINIMUM)
 
 
 @op(BOTH)
@@ -99,7 +102,7 @@ def aminmax(
     dims = occupied_dims("aminmax", input, dim)
     if out is not None and any(each.dtype is not input.dtype for each in out):
         raise RuntimeError(f"aminmax: both tensors of `out` must have the input's dtype, {input.dtype.name}")
-    bounds = Bounds(_amax(input, dims, keepdim, _BOTTOM), _amax(input, dims, keepdim, _TOP))
+    bounds = Bounds(_amax(input, dims, keepdim, _MINIMUM), _amax(input, dims, keepdim, _MAXIMUM))
     return bounds if out is None else Bounds(*write_out("aminmax", bounds, out))
 
 
@@ -107,14 +110,14 @@ is_same = Map(lambda a, b: (a == b) | (is_nan(a) & is_nan(b)))
 
 
 def shared_among_equals(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
-    """The gradient of one value chosen from a whole tensor."""
+    """The gradient of one value chosen from a whole tensor, divided equally among the elements that equal it."""
     ties = is_same(input, result)
     return (grad / ties.sum()).where(ties, 0)
 
 
 @differentiable(input=shared_among_equals)
-def _max_of_all(input: Tensor, dims: Shape, end: _End) -> Tensor:
-    return end.value.reduce(dims, input)[0]
+def _max_of_all(input: Tensor, dims: Shape, extremum: _Extremum) -> Tensor:
+    return extremum.value.reduce(dims, input)[0]
 
 
 _is_at = Map(lambda position, index: position == index)
@@ -127,52 +130,52 @@ def _max_gradient(grad: Tensor, second_result: Tensor, input_meta: Meta, dims: S
 
 
 @differentiable(input=_max_gradient)
-def _max(input: Tensor, dims: Shape, keepdim: bool, end: _End) -> Sequence[Tensor]:
+def _max(input: Tensor, dims: Shape, keepdim: bool, extremum: _Extremum) -> Sequence[Tensor]:
     index = Position.along(input._meta.shape, dims[0] if dims else 0)
-    return end.located.reduce(dims, input, index, keepdim=keepdim)
+    return extremum.with_index.reduce(dims, input, index, keepdim=keepdim)
 
 
-def _extreme(
-    end: _End, input: Tensor, dim: int | Tensor | None, keepdim: bool, other: Tensor | None
+def _max_or_min(
+    extremum: _Extremum, input: Tensor, dim: int | Tensor | None, keepdim: bool, other: Tensor | None
 ) -> Tensor | Selection:
-    name = end.value.name
+    name = extremum.value.name
     if dim is not None and other is not None:
         raise both_given(name, "`dim`", "`other`")
     if dim is not None and not isinstance(dim, Tensor):
-        return Selection(*_max(input, occupied_dims(name, input, operator.index(dim)), keepdim, end))
+        return Selection(*_max(input, occupied_dims(name, input, operator.index(dim)), keepdim, extremum))
     if keepdim:
         raise TypeError(f"{name}: `keepdim` needs a `dim`; a{name} takes it without")
     rival = other if dim is None else dim
     if rival is None:
-        return _max_of_all(input, occupied_dims(name, input, None), end)
-    return input.maximum(rival) if end is _TOP else input.minimum(rival)
+        return _max_of_all(input, occupied_dims(name, input, None), extremum)
+    return input.maximum(rival) if extremum is _MAXIMUM else input.minimum(rival)
 
 
 @op(BOTH)
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the values and indices along it; with a second tensor, `maximum`."""
-    return _extreme(_TOP, input, dim, keepdim, other)
+    return _max_or_min(_MAXIMUM, input, dim, keepdim, other)
 
 
 @op(BOTH)
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
-    return _extreme(_BOTTOM, input, dim, keepdim, other)
+    return _max_or_min(_MINIMUM, input, dim, keepdim, other)
 
 
-def _place(name: str, end: _End, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
+def _index_of_extremum(name: str, extremum: _Extremum, input: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     dims, shape = occupied_dims(name, input, dim if dim is None else operator.index(dim), IndexError), input._meta.shape
     index = Position(shape, strides.contiguous(shape)) if dim is None else Position.along(shape, dim)
-    return end.located.reduce(dims, input, index, keepdim=keepdim)[1]
+    return extremum.with_index.reduce(dims, input, index, keepdim=keepdim)[1]
 
 
 @op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
 def argmax(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the largest element along `dim`, or in the flattened tensor."""
-    return _place("argmax", _TOP, input, dim, keepdim)
+    return _index_of_extremum("argmax", _MAXIMUM, input, dim, keepdim)
 
 
 @op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
 def argmin(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
     """The index of the smallest element along `dim`, or in the flattened tensor."""
-    return _place("argmin", _BOTTOM, input, dim, keepdim)
+    return _index_of_extremum("argmin", _MINIMUM, input, dim, keepdim)

@@ -1,4 +1,4 @@
-"""Values at fractions of the way through the sorted elements."""
+"""Quantiles, with and without NaN."""
 
 from __future__ import annotations
 
@@ -36,9 +36,9 @@ def _quantile(
     if name == "quantile":
         ranks = ranks.where(numbers == length, length - 1)
 
-    def at(places: Tensor) -> Tensor:
-        # A long line's last rank can round up past its end.
-        return ordered.gather(-1, places.to(dtypes.int64).clamp_max(length - 1))
+    def at(positions: Tensor) -> Tensor:
+        # In a long dimension, the last rank can round up past the end.
+        return ordered.gather(-1, positions.to(dtypes.int64).clamp_max(length - 1))
 
     rounded = getattr(ranks.detach(), _ROUNDINGS[interpolation])()
     found = at(rounded)

@@ -1,4 +1,4 @@
-"""Running sums, products and extremes, and the product of all, whose gradient is made of running ones."""
+"""Cumulative sums, products and extremes. `prod` is here too, because its gradient uses cumulative products."""
 
 from __future__ import annotations
 
@@ -22,13 +22,13 @@ from evenflow.operators.reductions.extremes import Selection
 from evenflow.operators.reductions.sums import accumulated_dtype, as_accumulator, restored
 
 
-def _running(value: Expr, *, into: DType) -> Expr:
-    """A scan is one long chain of roundings, so float32 runs in float64."""
+def _as_scan_accumulator(value: Expr, *, into: DType) -> Expr:
+    """An element in the dtype that a scan accumulates in. Rounding errors add up, so float32 runs in float64."""
     return as_accumulator(value, into=into).to(dtypes.float64 if into is dtypes.float32 else dtypes.widened(into))
 
 
-_CUMSUM = Reduction("cumsum", _running, operator.add, [0])
-_CUMPROD = Reduction("cumprod", _running, operator.mul, [1])
+_CUMSUM = Reduction("cumsum", _as_scan_accumulator, operator.add, [0])
+_CUMPROD = Reduction("cumprod", _as_scan_accumulator, operator.mul, [1])
 _PROD = Reduction("prod", as_accumulator, operator.mul, [1])
 
 
@@ -43,8 +43,8 @@ def cumsum(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
     return _cumsum(input, wrap_dim("cumsum", dim, input.ndim), accumulated_dtype("cumsum", input, dtype))
 
 
-def _delayed(values: Tensor, dim: int, first: Number) -> Tensor:
-    """Each entry moved one place on, with `first` in front."""
+def _shifted(values: Tensor, dim: int, first: Number) -> Tensor:
+    """`values` shifted one position along `dim`, with `first` in front."""
     result = values.new_full(values.shape, first)
     if values.ndim and (moved := values.shape[dim] - 1) > 0:
         result.narrow(dim, 1, moved).copy_(values.narrow(dim, 0, moved))
@@ -61,8 +61,8 @@ _RECURRENCE = Reduction(
 
 
 def _recurrence_gradients(grad: Tensor, factors: Tensor, result: Tensor, dim: int) -> tuple[Tensor, Tensor]:
-    carried = _carried_back(factors, grad, dim)
-    return carried * _delayed(result, dim, 0), carried
+    carried = _reverse_recurrence(factors, grad, dim)
+    return carried * _shifted(result, dim, 0), carried
 
 
 @differentiable({("factors", "terms"): _recurrence_gradients})
@@ -71,12 +71,12 @@ def _recurrence(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
     return _RECURRENCE.scan(dim, factors, terms, dtype=terms.dtype)[0]
 
 
-def _carried_back(factors: Tensor, grad: Tensor, dim: int) -> Tensor:
-    """`result[i] = grad[i] + factors[i + 1] * result[i + 1]`. It has no division, so zeros are no special case."""
-    return _recurrence(_delayed(factors.flip(dim), dim, 0), grad.flip(dim), dim).flip(dim)
+def _reverse_recurrence(factors: Tensor, grad: Tensor, dim: int) -> Tensor:
+    """`result[i] = grad[i] + factors[i + 1] * result[i + 1]`. It never divides, so zeros need no special case."""
+    return _recurrence(_shifted(factors.flip(dim), dim, 0), grad.flip(dim), dim).flip(dim)
 
 
-@differentiable(input=lambda grad, input, result, dim: _delayed(result, dim, 1) * _carried_back(input, grad, dim))
+@differentiable(input=lambda grad, input, result, dim: _shifted(result, dim, 1) * _reverse_recurrence(input, grad, dim))
 def _cumprod(input: Tensor, dim: int, dtype: DType) -> Tensor:
     return _CUMPROD.scan(dim, input, dtype=dtype, into=dtype)[0]
 
@@ -89,7 +89,7 @@ def cumprod(input: Tensor, dim: int, *, dtype: DType | None = None) -> Tensor:
 
 def _prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
     lines, dim = (input, dims[0]) if len(dims) == 1 else (input.flatten(), 0)
-    before, after = (_delayed(cumprod(each, dim), dim, 1) for each in (lines, lines.flip(dim)))
+    before, after = (_shifted(cumprod(each, dim), dim, 1) for each in (lines, lines.flip(dim)))
     return restored(grad, input.shape, dims) * (before * after.flip(dim)).reshape(input.shape)
 
 
@@ -105,14 +105,16 @@ def prod(input: Tensor, dim: int | None = None, keepdim: bool = False, *, dtype:
     return _prod(input, dims, keepdim, accumulated_dtype("prod", input, dtype))
 
 
-_LOGCUMSUMEXP = Reduction("logcumsumexp", _running, logaddexp.formula, [-math.inf])
+_LOGCUMSUMEXP = Reduction("logcumsumexp", _as_scan_accumulator, logaddexp.formula, [-math.inf])
 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
     if MODE.enabled:
         # The logarithms below cannot be differentiated where `grad` is 0.
-        return (input - result).exp() * _carried_back((_delayed(result, dim, -math.inf) - result).exp(), grad, dim)
-    # Each sign is summed as logarithms, which rounds as PyTorch does when the inputs are large.
+        return (input - result).exp() * _reverse_recurrence(
+            (_shifted(result, dim, -math.inf) - result).exp(), grad, dim
+        )
+    # The positive and negative parts are summed as logarithms, which rounds as PyTorch does for large inputs.
     gains, losses = ((part.clamp_min(0).log() - result).flip(dim) for part in (grad, -grad))
     return (_logcumsumexp(gains, dim).flip(dim) + input).exp() - (_logcumsumexp(losses, dim).flip(dim) + input).exp()
 
@@ -145,17 +147,17 @@ def _cummax_gradient(grad: Tensor, second_result: Tensor, dim: int) -> Tensor:
 
 
 @differentiable(input=_cummax_gradient)
-def _cummax(input: Tensor, dim: int, fold: Reduction) -> Sequence[Tensor]:
-    return fold.scan(dim, input, Position.along(input._meta.shape, dim))
+def _cummax(input: Tensor, dim: int, reduction: Reduction) -> Sequence[Tensor]:
+    return reduction.scan(dim, input, Position.along(input._meta.shape, dim))
 
 
 @op(BOTH)
 def cummax(input: Tensor, dim: int) -> Selection:
-    """The running maximum, and the last index at which it was met."""
+    """The running maximum, and the last index at which it occurred."""
     return Selection(*_cummax(input, wrap_dim("cummax", dim, input.ndim), _CUMMAX))
 
 
 @op(BOTH)
 def cummin(input: Tensor, dim: int) -> Selection:
-    """The running minimum, and the last index at which it was met."""
+    """The running minimum, and the last index at which it occurred."""
     return Selection(*_cummax(input, wrap_dim("cummin", dim, input.ndim), _CUMMIN))

@@ -1,4 +1,4 @@
-"""Binary search, and membership by way of it."""
+"""Binary search: `searchsorted`, `bucketize`, and `isin`, which is built on it."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ Test = Callable[[Expr, Expr], Expr]
 @Map
 def _bisect(value: Expr, first: Expr, length: Expr, stride: Expr, *, precedes: Test) -> Expr:
     def halve(low: Expr, high: Expr) -> tuple[Expr, Expr]:
-        # An element that is done still reads while the rest of its vector goes on, so it must stay in the line.
+        # A finished SIMD lane keeps reading while the other lanes go on, so its index must stay in bounds.
         middle = minimum((low + high) >> 1, length - 1)
         is_later = precedes(displaced(first, middle * stride), value)
         return where(is_later, middle + 1, low), where(is_later, high, middle)
@@ -30,21 +30,21 @@ def _bisect(value: Expr, first: Expr, length: Expr, stride: Expr, *, precedes: T
     return repeat([constant(0, dtypes.int64), length.to(dtypes.int64)], operator.lt, halve)[0]
 
 
-def _count_preceding(lines: Tensor, values: Tensor, precedes: Test, dtype: DType = dtypes.int64) -> Tensor:
-    """For each value, the length of the prefix of its line in which `precedes(entry, value)` holds."""
+def _count_preceding(sequences: Tensor, values: Tensor, precedes: Test, dtype: DType = dtypes.int64) -> Tensor:
+    """For each value, how many leading entries of its sorted sequence satisfy `precedes(entry, value)`."""
     result = allocate(packed_meta(dtype, values._meta.shape, values.device))
-    (*batch, length), (*steps, stride) = lines._meta.shape, lines._meta.strides
-    if not lines.numel():
+    (*batch, length), (*steps, stride) = sequences._meta.shape, sequences._meta.strides
+    if not sequences.numel():
         return result.zero_()
-    firsts = restrided(lines, (*batch, 1), (*steps, 0)) if batch else restrided(lines, (), ())
+    firsts = restrided(sequences, (*batch, 1), (*steps, 0)) if batch else restrided(sequences, (), ())
     _bisect(values, firsts, length, stride, out=result.data, precedes=precedes)
     return result
 
 
 def _in_one_dtype(name: str, first: Tensor | Number, second: Tensor | Number) -> tuple[Tensor, Tensor]:
-    model = first if isinstance(first, Tensor) else second
+    reference = first if isinstance(first, Tensor) else second
     given = [each if isinstance(each, Tensor) else as_number(each) for each in (first, second)]
-    if not isinstance(model, Tensor) or any(each is None for each in given):
+    if not isinstance(reference, Tensor) or any(each is None for each in given):
         raise TypeError(
             f"{name}: got {type(first).__name__} and {type(second).__name__}; it takes tensors or one number"
         )
@@ -54,7 +54,7 @@ def _in_one_dtype(name: str, first: Tensor | Number, second: Tensor | Number) ->
         if isinstance(each, Tensor):
             return each.detach().to(dtype)
         # An int that does not fit wraps around.
-        return model.new_tensor(each, dtype=dtype if dtype.is_floating_point else dtypes.int64).to(dtype)
+        return reference.new_tensor(each, dtype=dtype if dtype.is_floating_point else dtypes.int64).to(dtype)
 
     return converted(given[0]), converted(given[1])
 
@@ -68,15 +68,15 @@ def _is_not_at_or_above(entry: Expr, value: Expr) -> Expr:
 
 
 def _search(name: str, sequence: Tensor, input: Tensor | Number, out_int32: bool, right: bool) -> Tensor:
-    lines, values = _in_one_dtype(name, sequence, input)
-    require_dtype(name, lines.dtype, NUMBERS)
-    if not lines.ndim or (lines.ndim > 1 and lines.shape[:-1] != values.shape[:-1]):
+    sequences, values = _in_one_dtype(name, sequence, input)
+    require_dtype(name, sequences.dtype, NUMBERS)
+    if not sequences.ndim or (sequences.ndim > 1 and sequences.shape[:-1] != values.shape[:-1]):
         raise RuntimeError(
-            f"{name}: got a sequence of shape {list(lines.shape)} and values of {list(values.shape)}; "
+            f"{name}: got a sequence of shape {list(sequences.shape)} and values of {list(values.shape)}; "
             "the sequence must be a vector, or match the values in all but the last dimension"
         )
     precedes = _is_not_above if right else _is_not_at_or_above
-    return _count_preceding(lines, values, precedes, dtypes.int32 if out_int32 else dtypes.int64)
+    return _count_preceding(sequences, values, precedes, dtypes.int32 if out_int32 else dtypes.int64)
 
 
 @op(FUNCTION)
@@ -89,7 +89,10 @@ def searchsorted(
     side: str | None = None,
     sorter: Tensor | None = None,
 ) -> Tensor:
-    """Where to insert each value so that the last dimension stays sorted: before its equals, or to their right."""
+    """The index at which to insert each value so that the last dimension stays sorted.
+
+    A value goes before the entries that equal it, or after them with `right`.
+    """
     if side not in (None, "left", "right") or (right and side == "left"):
         raise RuntimeError(f"searchsorted: got side={side!r} and right={right}; it takes 'left' or 'right', in accord")
     if sorter is not None:

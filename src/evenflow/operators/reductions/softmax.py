@@ -1,4 +1,4 @@
-"""Softmax and its relatives. Each makes three passes: the peak, the total of the exponentials, and the result."""
+"""Softmax and related ops. Each makes three passes: the maximum, the sum of the exponentials, and the result."""
 
 from __future__ import annotations
 
@@ -20,29 +20,29 @@ from evenflow.formula.expr import Expr, where
 
 
 def higher(a: Expr, b: Expr) -> Expr:
-    """A maximum in one instruction. It may drop a NaN, which then reaches the result through the total."""
+    """The larger of two, in one instruction. It may drop a NaN, which still reaches the result through the sum."""
     return where(a > b, a, b)
 
 
-_PEAK = Reduction("softmax", lambda x: x, higher, [dtypes.lowest])
+_MAXIMUM = Reduction("softmax", lambda x: x, higher, [dtypes.lowest])
 _TOTAL = Reduction(
-    "softmax", lambda x, peak: exp(x - peak), operator.add, [0], lambda total, _: (1 / total, log(total))
+    "softmax", lambda x, largest: exp(x - largest), operator.add, [0], lambda total, _: (1 / total, log(total))
 )
 _SUM = Reduction("softmax", lambda grad: grad, operator.add, [0])
 DOT = Reduction("softmax", lambda grad, result: grad * result, operator.add, [0])
 
-_probability = Map(lambda x, peak, reciprocal: exp(x - peak) * reciprocal)
-log_probability = Map(lambda x, peak, log_total: x - peak - log_total)
-_probability_slope = Map(lambda grad, result, dot: result * (grad - dot))
-_log_probability_slope = Map(lambda grad, result, total: grad - exp(result) * total)
+_probability = Map(lambda x, largest, reciprocal: exp(x - largest) * reciprocal)
+log_probability = Map(lambda x, largest, log_total: x - largest - log_total)
+_softmax_backward = Map(lambda grad, result, dot: result * (grad - dot))
+_log_softmax_backward = Map(lambda grad, result, total: grad - exp(result) * total)
 
 
 def normalisers(input: Tensor, dims: Shape) -> tuple[Tensor, Tensor, Tensor]:
-    """The peak along `dims`, and the reciprocal and logarithm of the total of `exp(input - peak)`."""
+    """The largest value along `dims`, and the reciprocal and logarithm of the sum of `exp(input - largest)`."""
     wide = dtypes.widened(input.dtype)
-    (peak,) = _PEAK.reduce(dims, input, keepdim=True, dtype=wide)
-    reciprocal, log_total = _TOTAL.reduce(dims, input, peak, keepdim=True, dtype=wide)
-    return peak, reciprocal, log_total
+    (largest,) = _MAXIMUM.reduce(dims, input, keepdim=True, dtype=wide)
+    reciprocal, log_total = _TOTAL.reduce(dims, input, largest, keepdim=True, dtype=wide)
+    return largest, reciprocal, log_total
 
 
 def _contiguous_like(input: Tensor) -> Tensor:
@@ -53,26 +53,26 @@ def softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
     if MODE.enabled:
         return result * (grad - (grad * result).sum(dims, keepdim=True))
     (dot,) = DOT.reduce(dims, grad, result, keepdim=True, dtype=dtypes.widened(grad.dtype))
-    return _probability_slope(grad, result, dot)
+    return _softmax_backward(grad, result, dot)
 
 
 @differentiable(input=softmax_gradient)
 def _softmax(input: Tensor, dims: Shape) -> Tensor:
-    peak, reciprocal, _ = normalisers(input, dims)
-    return _probability(input, peak, reciprocal, out=_contiguous_like(input))
+    largest, reciprocal, _ = normalisers(input, dims)
+    return _probability(input, largest, reciprocal, out=_contiguous_like(input))
 
 
 def _log_softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
     if MODE.enabled:
         return grad - result.exp() * grad.sum(dims, keepdim=True)
     (total,) = _SUM.reduce(dims, grad, keepdim=True, dtype=dtypes.widened(grad.dtype))
-    return _log_probability_slope(grad, result, total)
+    return _log_softmax_backward(grad, result, total)
 
 
 @differentiable(input=_log_softmax_gradient)
 def _log_softmax(input: Tensor, dims: Shape) -> Tensor:
-    peak, _, log_total = normalisers(input, dims)
-    return log_probability(input, peak, log_total, out=_contiguous_like(input))
+    largest, _, log_total = normalisers(input, dims)
+    return log_probability(input, largest, log_total, out=_contiguous_like(input))
 
 
 def _applied(primitive: Callable[[Tensor, Shape], Tensor], input: Tensor, dim: int, dtype: DType | None) -> Tensor:
@@ -128,9 +128,9 @@ def softmin(input: Tensor, dim: int | None = None, _stacklevel: int = 3, dtype: 
 
 @op(FUNCTIONAL, accepts=FLOATS)
 def gumbel_softmax(logits: Tensor, tau: float = 1, hard: bool = False, eps: float = 1e-10, dim: int = -1) -> Tensor:
-    """A relaxed sample of the classes. With `hard` it is one-hot, and keeps the relaxed one's gradient.
+    """A relaxed sample of the classes. With `hard` it is one-hot, and has the relaxed sample's gradient.
 
-    `eps` has no effect, in PyTorch either.
+    `eps` has no effect, as in PyTorch.
     """
     relaxed = softmax((logits - _contiguous_like(logits).exponential_().log()) / tau, dim)
     if not hard:

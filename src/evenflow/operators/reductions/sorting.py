@@ -1,4 +1,4 @@
-"""Sorting, and elements chosen by their rank. Equals keep their order, and NaN is the largest."""
+"""Sorting, and elements chosen by their rank. Equal elements keep their order, and NaN is the largest."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ def argsort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: b
 
 @op(BOTH)
 def sort(input: Tensor, dim: int = -1, descending: bool = False, *, stable: bool | None = False) -> Selection:
-    """The elements in order along a dimension, and where they came from. The sort is always stable."""
+    """The elements in order along a dimension, and their original indices. The sort is always stable."""
     order = argsort(input, wrap_dim("sort", dim, input.ndim), descending)
     return Selection(_laid_out_like(input, input.gather(dim, order)), order)
 
@@ -59,7 +59,10 @@ def topk(input: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: boo
 
 
 def _ranked(name: str, input: Tensor, dim: int, keepdim: bool, rank: Callable[[Tensor, int], Tensor]) -> Selection:
-    """One element of each line. `rank(ordered lines, dim)` gives its place in the order, and keeps `dim`."""
+    """The element of a given rank in each slice along `dim`, and its index.
+
+    `rank(sorted tensor, dim)` returns the element's position in the sorted order, and keeps `dim`.
+    """
     (dim,) = occupied_dims(name, input, operator.index(dim)) or (0,)
     lines = input if input.ndim else input.view(1)
     order = indexed.argsort(lines, dim, False)
@@ -111,7 +114,10 @@ def _middle(name: str, input: Tensor, dim: int | None, keepdim: bool, rank: Call
 
 @op(BOTH, accepts=NUMBERS)
 def median(input: Tensor, dim: int | None = None, keepdim: bool = False) -> Any:
-    """The middle element, or the lower of two, or NaN if there is one. With `dim`, values and indices."""
+    """The middle element, or the lower of the two middle ones, or NaN if any element is NaN.
+
+    With `dim`, it returns the values and their indices.
+    """
     return _middle("median", input, dim, keepdim, _middle_or_first_nan)
 
 
@@ -123,12 +129,12 @@ def nanmedian(input: Tensor, dim: int | None = None, keepdim: bool = False) -> A
 
 def _end_of_longest_run(ordered: Tensor, dim: int) -> Tensor:
     lines = ordered.movedim(dim, -1)
-    places = arange(lines.shape[-1], device=lines.device)
-    starts = places.where(lines != lines.roll(1, -1), 0).cummax(-1).values
-    return (places - starts).argmax(-1).unsqueeze(dim)
+    positions = arange(lines.shape[-1], device=lines.device)
+    starts = positions.where(lines != lines.roll(1, -1), 0).cummax(-1).values
+    return (positions - starts).argmax(-1).unsqueeze(dim)
 
 
 @op(BOTH)
 def mode(input: Tensor, dim: int = -1, keepdim: bool = False) -> Selection:
-    """The most frequent value along a dimension, or the smallest of several, and the last index that holds it."""
+    """The most frequent value along a dimension, and the last index that holds it. A tie goes to the smallest."""
     return _ranked("mode", input, dim, keepdim, _end_of_longest_run)

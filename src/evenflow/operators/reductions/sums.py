@@ -29,12 +29,12 @@ def accumulated_dtype(op: str, input: Tensor | Meta, dtype: DType | None) -> DTy
 
 
 def as_accumulator(value: Expr, *, into: DType) -> Expr:
-    """An element as PyTorch adds it up: first cast to the result's dtype."""
+    """An element in the accumulator's dtype. As in PyTorch, it is first cast to the result's dtype."""
     return value.to(into).to(dtypes.widened(into))
 
 
 def restored(reduced: Tensor, shape: Sequence[int], dims: Shape) -> Tensor:
-    """A reduction's result or gradient as `keepdim` shapes it, so that it broadcasts against an input of `shape`."""
+    """A reduction's result or gradient with the reduced dimensions back as size 1, to broadcast against `shape`."""
     return reduced.reshape([1 if dim in dims else size for dim, size in enumerate(shape)]) if reduced.ndim else reduced
 
 
@@ -53,7 +53,7 @@ def averaged(total: Expr, count: Expr) -> Expr:
 
 
 def add_pairs(a: Expr, b: Expr, c: Expr, d: Expr) -> tuple[Expr, Expr]:
-    """Combines the states of two sums that are taken in one pass."""
+    """The merged state of two sums that are taken in one pass."""
     return a + c, b + d
 
 
@@ -158,11 +158,15 @@ def count_nonzero(input: Tensor, dim: Dims | None = None) -> Tensor:
     return NONZERO.reduce(reduced_dims("count_nonzero", dim, input.ndim), input)[0]
 
 
-def _truth(fold: Reduction, input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
+def _truth(reduction: Reduction, input: Tensor, dim: Dims | None, keepdim: bool) -> Tensor:
     # Unlike other reductions, these take an empty list of dimensions to mean none.
-    dims = reduced_dims(fold.name, dim, input.ndim) if dim is None or wrap_dims(fold.name, dim, input.ndim) else ()
+    dims = (
+        reduced_dims(reduction.name, dim, input.ndim)
+        if dim is None or wrap_dims(reduction.name, dim, input.ndim)
+        else ()
+    )
     dtype = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool_
-    return fold.reduce(dims, input, keepdim=keepdim, dtype=dtype)[0]
+    return reduction.reduce(dims, input, keepdim=keepdim, dtype=dtype)[0]
 
 
 @op(BOTH, name="any")

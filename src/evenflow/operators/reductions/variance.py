@@ -1,4 +1,4 @@
-"""Variances, standard deviations and covariances. Each subtracts the mean first, so a large one costs no accuracy."""
+"""Variances, standard deviations and covariances. Each subtracts the mean first, so a large mean loses no digits."""
 
 from __future__ import annotations
 
@@ -18,7 +18,10 @@ from evenflow.operators.reductions.sums import MEAN, averaged, reduced_count, re
 
 
 def _deviation(value: Expr, mean: Expr, degrees: Expr) -> tuple[Expr, Expr, Expr]:
-    """In float64, where no square of a float32 overflows. The state carries `degrees` along to the end."""
+    """The state for one element: its deviation, the square of that, and the degrees of freedom.
+
+    They are float64, in which no square of a float32 overflows. `degrees` is in the state so that the last step has it.
+    """
     difference = value.to(dtypes.float64) - mean.to(dtypes.float64)
     return difference, difference * difference, degrees.to(dtypes.float64)
 
@@ -30,7 +33,7 @@ def _add_deviations(
 
 
 def _per_degree(total: Expr, squares: Expr, degrees: Expr, count: Expr) -> Expr:
-    # The deviations would add up to 0 but for the rounding of the mean, and their sum takes that out again.
+    # The deviations would add up to 0 if the mean were exact, so their sum corrects for its rounding.
     return maximum(squares - averaged(total * total, count), 0) / degrees
 
 
@@ -48,9 +51,9 @@ def _std_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degr
     return _var_gradient(grad / (2 * result.where(result != 0, math.inf)), input, dims, degrees)
 
 
-def _about_mean(fold: Reduction, input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
+def _about_mean(reduction: Reduction, input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
     (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=dtypes.float64)
-    return fold.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype)[0]
+    return reduction.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype)[0]
 
 
 @differentiable(input=_var_gradient)
@@ -66,7 +69,7 @@ def _std(input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
 def _dispersion(
     name: str, input: Tensor, dim: Dims | None, unbiased: bool | None, keepdim: bool, correction: float | None
 ) -> tuple[Tensor, Shape]:
-    """The result of `name`, and the dimensions that it reduced."""
+    """The variance or standard deviation that the op `name` asks for, and the dimensions that were reduced."""
     if isinstance(dim, bool):
         if unbiased is not None:
             raise both_given(name, "a bool for `dim`", "`unbiased`")
@@ -89,7 +92,7 @@ def var(
     *,
     correction: float | None = None,
 ) -> Tensor:
-    """The sum of squared deviations from the mean, over their number less `correction`, which is 1 by default."""
+    """The sum of squared deviations from the mean, divided by their count minus `correction` (by default 1)."""
     return _dispersion("var", input, dim, unbiased, keepdim, correction)[0]
 
 
@@ -134,22 +137,22 @@ def std_mean(
     return result, input.mean(dims, keepdim)
 
 
-def _require_weights(kind: str, weights: Tensor | None, count: int, accepts: DTypes) -> None:
+def _require_weights(argument: str, weights: Tensor | None, count: int, accepts: DTypes) -> None:
     if weights is None:
         return
     if weights.ndim > 1 or weights.numel() != count or weights.dtype not in accepts:
         raise RuntimeError(
-            f"cov: got {kind} of {weights._meta}; it takes a vector of {count}, in {dtypes.listed(accepts)}"
+            f"cov: got {argument} of {weights._meta}; it takes a vector of {count}, in {dtypes.listed(accepts)}"
         )
     if (weights < 0).any():
-        raise RuntimeError(f"cov: {kind} must not be negative")
+        raise RuntimeError(f"cov: {argument} must not be negative")
 
 
 @op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
-    """The covariances of the rows. Each column is an observation, with a frequency and an importance if given."""
+    """The covariance matrix of the rows. Each column is an observation, with a frequency and an importance if given."""
     if input.ndim > 2:
         raise RuntimeError(f"cov: got {input.ndim} dimensions; it takes at most 2")
     rows = input if input.ndim == 2 else input.reshape(1, input.numel())
@@ -168,7 +171,7 @@ def cov(
 
 @op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
 def corrcoef(input: Tensor) -> Tensor:
-    """Pearson's correlation of each two rows."""
+    """The matrix of Pearson's correlation between each pair of rows."""
     covariances = cov(input)
     if not covariances.ndim:
         return covariances / covariances

@@ -28,7 +28,7 @@ def _banded(value: Expr, row: Expr, column: Expr, lowest: Expr, highest: Expr) -
 
 
 def _band(name: str, input: Tensor, lowest: int | None, highest: int | None) -> Tensor:
-    """A copy with zeros outside some diagonals."""
+    """A copy with zeros outside the diagonals from `lowest` to `highest`."""
     require_ndim(name, input, 2)
     shape = input._meta.shape
     result = allocate(packed_meta(input.dtype, shape, input.device))
@@ -84,7 +84,7 @@ def diagonal(input: Tensor, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Te
 
 @op(METHOD)
 def fill_diagonal_(input: Tensor, fill_value: Number, wrap: bool = False) -> Tensor:
-    """Write where all indices are equal. With `wrap`, a tall matrix's diagonal starts again after a row's gap."""
+    """Fill the main diagonal. With `wrap`, a tall matrix's diagonal skips one row and then starts again."""
     shape = input.shape
     if len(shape) < 2 or (len(shape) > 2 and len(set(shape)) > 1):
         raise RuntimeError(f"fill_diagonal_: got shape {list(shape)}; it takes a matrix, or more sizes that are equal")
@@ -155,11 +155,11 @@ def _indices_of(
 
 @op(FUNCTION)
 def tril_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows and the columns of the elements that `tril` keeps."""
+    """The row and column indices of the elements that `tril` keeps."""
     return _indices_of("tril_indices", tril, row, col, offset, options)
 
 
 @op(FUNCTION)
 def triu_indices(row: int, col: int, offset: int = 0, **options: Unpack[Options]) -> Tensor:
-    """The rows and the columns of the elements that `triu` keeps."""
+    """The row and column indices of the elements that `triu` keeps."""
     return _indices_of("triu_indices", triu, row, col, offset, options)

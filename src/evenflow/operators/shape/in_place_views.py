@@ -1,4 +1,4 @@
-"""In-place changes to what a tensor shows, which move none of its elements."""
+"""In-place ops that change a tensor's shape, strides, storage or history, and leave the elements as they are."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ def _declare_in_place(view: Callable[..., Tensor], forms: Form = METHOD, aliases
             graph.replace_history(input, result._edge)
         return input
 
-    become.__name__, become.__doc__ = name, f"Make the tensor its own `{view.__name__}`."
+    become.__name__, become.__doc__ = name, f"Apply `{view.__name__}` to the tensor in place."
     op(forms, aliases=aliases)(become)
 
 
@@ -55,11 +55,11 @@ def detach_(input: Tensor) -> Tensor:
     return input
 
 
-def _move(input: Tensor, place: Tensor) -> Tensor:
-    """Make `input` show what `place` does. On another buffer it is no longer a view of its base."""
-    if place._buffer is not input._buffer and input._base is not None:
+def _rebind(input: Tensor, source: Tensor) -> Tensor:
+    """Give `input` the buffer, meta and offset of `source`. With a new buffer, it stops being a view of its base."""
+    if source._buffer is not input._buffer and input._base is not None:
         input._writes, input._base = input._write_counter(), None
-    input._buffer, input._meta, input._offset = place._buffer, place._meta, place._offset
+    input._buffer, input._meta, input._offset = source._buffer, source._meta, source._offset
     return input
 
 
@@ -71,7 +71,7 @@ def set_(
     size: Sequence[int] | None = None,
     stride: Sequence[int] | None = None,
 ) -> Tensor:
-    """Make the tensor show the memory of `source`: as that does, or with the given offset, size and strides."""
+    """Make the tensor use the memory of `source`, with the layout of `source` or the given offset, size and strides."""
     if MODE.enabled and input.requires_grad:
         raise RuntimeError("set_: autograd cannot follow it, and the tensor requires grad; do it under no_grad()")
     if isinstance(source, UntypedStorage):
@@ -86,7 +86,7 @@ def set_(
         meta = strided_meta("set_", input._meta, size, stride or strides.contiguous(size), offset)
         source = raw_view(source, meta, source._offset + offset)
     input._write_counter()[0] += 1
-    return _move(input, source)
+    return _rebind(input, source)
 
 
 @op(METHOD)
@@ -96,7 +96,7 @@ def resize_(
     size: Sequence[int] | None = None,
     memory_format: MemoryFormat | None = None,
 ) -> Tensor:
-    """Give the tensor a shape without gaps. If its storage is too small, it moves to a larger copy of that."""
+    """Give the tensor a new shape, without gaps. If its storage is too small, that is copied into a larger one."""
     shape = unpacked(sizes or [size])
     meta = packed_meta(input.dtype, shape, input.device, memory_format or MemoryFormat.contiguous_format)
     if input.requires_grad:
@@ -105,10 +105,10 @@ def resize_(
         return input
     available = max(input._buffer.nbytes // meta.dtype.itemsize - input._offset, 0)
     if meta.numel <= available:
-        return _move(input, raw_view(input, meta, input._offset))
+        return _rebind(input, raw_view(input, meta, input._offset))
     larger, kept = allocate(meta), meta.restrided([available], [1])
     kernels.copy(raw_view(input, kept, input._offset), out=raw_view(larger, kept, 0))
-    return _move(input, larger)
+    return _rebind(input, larger)
 
 
 @op(BOTH)

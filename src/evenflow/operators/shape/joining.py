@@ -1,4 +1,4 @@
-"""Several tensors copied into one."""
+"""Ops that join several tensors into one: `cat`, `stack` and their variants."""
 
 from __future__ import annotations
 
@@ -26,11 +26,11 @@ class _Layout(NamedTuple):
     result: Meta
     dim: int
     lengths: Shape  # of each part along `dim`
-    windows: Sequence[tuple[Meta, int]]  # a meta and an offset for each part
+    destinations: Sequence[tuple[Meta, int]]  # a meta and an offset for each part
 
 
 def listed_tensors(name: str, tensors: Sequence[Tensor], when_empty: type[Exception] = RuntimeError) -> list[Tensor]:
-    """A user's list of tensors, checked to be one and to have some."""
+    """A user's list or tuple of tensors as a list, checked to hold only tensors and at least one."""
     if not isinstance(tensors, (list, tuple)) or not all(isinstance(each, Tensor) for each in tensors):
         raise TypeError(f"{name}: the argument must be a list or tuple of tensors only")
     if not tensors:
@@ -52,19 +52,19 @@ def _result_meta(parts: Sequence[Meta], shape: Shape) -> Meta:
 def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
     if not all(part.shape for part in parts):
         raise RuntimeError("cat: a 0-dim tensor has no dimension to join along; use stack")
-    # An empty vector may stand beside tensors of any shape.
+    # An empty vector may be joined with tensors of any shape.
     shapes = [part.shape for part in parts if part.shape != (0,)]
-    dim, model = (wrap_dim("cat", dim, len(shapes[0])), shapes[0]) if shapes else (0, (0,))
+    dim, reference = (wrap_dim("cat", dim, len(shapes[0])), shapes[0]) if shapes else (0, (0,))
     for shape in shapes:
-        if len(shape) != len(model) or replaced(shape, dim) != replaced(model, dim):
-            raise RuntimeError(f"cat: got shapes {list(model)} and {list(shape)}; only dimension {dim} may differ")
+        if len(shape) != len(reference) or replaced(shape, dim) != replaced(reference, dim):
+            raise RuntimeError(f"cat: got shapes {list(reference)} and {list(shape)}; only dimension {dim} may differ")
     lengths = tuple(0 if part.shape == (0,) else part.shape[dim] for part in parts)
-    result = _result_meta(parts, replaced(model, dim, sum(lengths)))
-    windows, offset = [], 0
+    result = _result_meta(parts, replaced(reference, dim, sum(lengths)))
+    destinations, offset = [], 0
     for part, length in zip(parts, lengths, strict=True):
-        windows.append((result.restrided(part.shape, result.strides[: len(part.shape)]), offset))
+        destinations.append((result.restrided(part.shape, result.strides[: len(part.shape)]), offset))
         offset += length * result.strides[dim]
-    return _Layout(result, dim, lengths, windows)
+    return _Layout(result, dim, lengths, destinations)
 
 
 @shape_cache
@@ -78,7 +78,7 @@ def _stack_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
         joined = _cat_layout(tuple(unsqueezed_meta(part, dim) for part in parts), dim).result
     else:
         joined = _cat_layout(parts, dim).result
-    # The result lies in memory as `cat`'s would.
+    # The result has the memory layout that `cat` would give it.
     stacked = (*shape[:dim], len(parts), *shape[dim:])
     result = joined.restrided(stacked, strides.reshaped(joined.shape, joined.strides, stacked) or ())
     entry = result.restrided(shape, replaced(result.strides, dim))
@@ -87,13 +87,13 @@ def _stack_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
 
 def _assembled(tensors: Sequence[Tensor], layout: _Layout) -> Tensor:
     result = allocate(layout.result)
-    for tensor, (meta, offset) in zip(tensors, layout.windows, strict=True):
+    for tensor, (meta, offset) in zip(tensors, layout.destinations, strict=True):
         kernels.copy(tensor, out=raw_view(result, meta, offset))
     return result
 
 
 def _cat_gradient(grad: Tensor, layout: _Layout) -> list[Tensor]:
-    parts = zip(grad.split_with_sizes(layout.lengths, layout.dim), layout.windows, strict=True)
+    parts = zip(grad.split_with_sizes(layout.lengths, layout.dim), layout.destinations, strict=True)
     return [part if meta.numel else part.reshape(meta.shape) for part, (meta, _) in parts]
 
 
@@ -136,7 +136,7 @@ def vstack(tensors: Sequence[Tensor]) -> Tensor:
 
 @op(FUNCTION)
 def dstack(tensors: Sequence[Tensor]) -> Tensor:
-    """Join along the third dimension, which smaller tensors are given."""
+    """Join along the third dimension. Tensors with fewer dimensions first go through `atleast_3d`."""
     return cat([at_least(3, each) for each in listed_tensors("dstack", tensors)], 2)
 
 

@@ -38,15 +38,15 @@ def _constructed(
     return as_tensor(data, dtype, device)
 
 
-def _as(kind: type[Tensor], fresh: Tensor) -> Tensor:
-    fresh.__class__ = kind
+def _with_class(cls: type[Tensor], fresh: Tensor) -> Tensor:
+    fresh.__class__ = cls
     return fresh
 
 
 @op(METHOD)
 def __new__(cls: Any, *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None) -> Tensor:
     dtype = given[0].dtype if given and isinstance(given[0], Tensor) else dtypes.defaults.dtype
-    return _as(cls, _constructed(cls.__name__, dtype, given, size, device))
+    return _with_class(cls, _constructed(cls.__name__, dtype, given, size, device))
 
 
 @op(METHOD)
@@ -58,17 +58,17 @@ def new(input: Tensor, *given: Any, size: Sequence[int] | None = None, device: D
 @op(METHOD)
 def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
     """A view of the whole tensor, as an instance of `cls`. Ops on it return plain tensors."""
-    return _as(cls, alias(input, input._meta))
+    return _with_class(cls, alias(input, input._meta))
 
 
 @op(METHOD)
 def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class `cls` on the memory of `data`."""
-    return _as(cls, data._alias()).requires_grad_(require_grad)
+    return _with_class(cls, data._alias()).requires_grad_(require_grad)
 
 
 class LegacyType(type):
-    """A class such as `FloatTensor`. It makes plain tensors of its dtype, and counts all such as its instances."""
+    """A class such as `FloatTensor`. It makes plain tensors of its dtype, and any such tensor is an instance of it."""
 
     dtype: DType
     layout = Layout.strided

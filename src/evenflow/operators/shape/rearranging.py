@@ -72,7 +72,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
 
 @op(BOTH)
 def roll(input: Tensor, shifts: Dims, dims: Dims | None = None) -> Tensor:
-    """A copy with the entries moved on, and those that fall off the end put in front. By default it is flattened."""
+    """A copy with the entries shifted along `dims`, wrapping around. Without `dims`, it rolls the flattened tensor."""
     steps, along = unpacked([shifts]), () if dims is None else unpacked([dims])
     if len(steps) == 1 and not along:
         return roll(input.reshape(-1), steps, 0).view(input.shape)
@@ -96,7 +96,7 @@ def _repeat_gradient(grad: Tensor, shape: Shape, counts: Shape) -> Tensor:
 
 @differentiable(input=_repeat_gradient)
 def _repeat(input: Tensor, shape: Shape, counts: Shape) -> Tensor:
-    """`shape` is the input's, with ones in front to match `counts`."""
+    """`input` tiled `counts` times. `shape` is the input's shape, with ones in front to match `counts`."""
     result = allocate(packed_meta(input.dtype, tuple(map(operator.mul, counts, shape)), input.device))
     tiles = _interleaved(counts, shape)
     source = restrided(input, tiles, _interleaved([0] * len(shape), input._meta.strides_as(shape)))
@@ -106,7 +106,7 @@ def _repeat(input: Tensor, shape: Shape, counts: Shape) -> Tensor:
 
 @op(METHOD)
 def repeat(input: Tensor, *sizes: Dims, repeats: Sequence[int] | None = None) -> Tensor:
-    """The whole tensor, repeated so many times along each dimension."""
+    """The whole tensor, repeated the given number of times along each dimension."""
     counts = unpacked(listed_or_named("repeat", sizes, "repeats", repeats))
     if len(counts) < input.ndim or min(counts, default=0) < 0:
         raise RuntimeError(f"repeat: got counts {list(counts)}; each of {input.ndim} dimensions takes one that is >= 0")
@@ -120,8 +120,8 @@ def tile(input: Tensor, *sizes: Dims, dims: Sequence[int] | None = None) -> Tens
     return repeat(input, (1,) * (input.ndim - len(counts)) + counts)
 
 
-def _owners(counts: Tensor, output_size: int | None) -> Tensor:
-    """Each index of `counts`, as many times as its count says."""
+def _repeated_indices(counts: Tensor, output_size: int | None) -> Tensor:
+    """A vector in which each index `i` appears `counts[i]` times."""
     require_dtype("repeat_interleave", counts.dtype, (dtypes.int32, dtypes.int64))
     if counts.ndim != 1:
         raise RuntimeError(f"repeat_interleave: got counts of shape {list(counts.shape)}; it takes a vector")
@@ -130,7 +130,7 @@ def _owners(counts: Tensor, output_size: int | None) -> Tensor:
     if ((counts < 0) | (ends < 0)).any():
         raise RuntimeError("repeat_interleave: the counts must be >= 0, and their sum must fit in 64 bits")
     total = _checked_total(int(ends[-1]) if len(ends) else 0, output_size)
-    # The owner goes up by one wherever a run ends.
+    # The index goes up by one wherever a run ends.
     marks = indexed.scatter("repeat_interleave", ends.new_zeros(total + 1), [ends], 1, operator.add)
     return marks[:total].cumsum(0, dtype=counts.dtype)
 
@@ -145,15 +145,18 @@ def _checked_total(total: int, output_size: int | None) -> int:
 def repeat_interleave(
     input: Tensor, repeats: Tensor | int | None = None, dim: int | None = None, *, output_size: int | None = None
 ) -> Tensor:
-    """Each entry, repeated on the spot. By default it is flattened; given only counts, it repeats their indices."""
+    """A copy with each entry repeated consecutively along `dim`, or in the flattened tensor if there is no `dim`.
+
+    With one argument, that holds the counts, and the result repeats their indices.
+    """
     if repeats is None:
-        return _owners(input, output_size)
+        return _repeated_indices(input, output_size)
     input, dim = (input.flatten(), 0) if dim is None else (input, dim)
     size, dim = input.size(dim), wrap_dim("repeat_interleave", dim, input.ndim)
     if isinstance(repeats, Tensor):
         if repeats.shape not in ((), (1,), (size,)):
             raise RuntimeError(f"repeat_interleave: got counts of shape {list(repeats.shape)}; it takes 1 or {size}")
-        return input.index_select(dim, _owners(repeats.expand(size), output_size))
+        return input.index_select(dim, _repeated_indices(repeats.expand(size), output_size))
     if (count := operator.index(repeats)) < 0:
         raise RuntimeError(f"repeat_interleave: got a count of {count}; it must be >= 0")
     _checked_total(size * count, output_size)
@@ -163,7 +166,7 @@ def repeat_interleave(
 
 @op(FUNCTION)
 def cartesian_prod(*tensors: Tensor) -> Tensor:
-    """A row for each way to pick one element from every vector."""
+    """A matrix with a row for each way to pick one element from every vector."""
     grids = meshgrid(tensors)
     if any(each.ndim != 1 for each in tensors):
         raise RuntimeError("cartesian_prod: got a 0-dim tensor; it takes vectors")
@@ -171,7 +174,7 @@ def cartesian_prod(*tensors: Tensor) -> Tensor:
 
 
 def _regrouped(input: Tensor, parts: Shape, order: Shape, image: Shape) -> Tensor:
-    """Each image cut into `parts`, which are put in another order and merged into the shape `image`."""
+    """A copy in which each image is reshaped to `parts`, permuted by `order` and reshaped to `image`."""
     batch = input.shape[: -len(image)]
     moved = input.reshape(math.prod(batch), *parts).permute(0, *(dim + 1 for dim in order))
     return packed_copy(moved).view(*batch, *image).contiguous(memory_format=input._meta.memory_format)
@@ -203,7 +206,7 @@ def pixel_unshuffle(input: Tensor, downscale_factor: int) -> Tensor:
 
 @op(FUNCTION | FUNCTIONAL)
 def channel_shuffle(input: Tensor, groups: int) -> Tensor:
-    """Deal out the channels of (N, C, ...), so that each run of `groups` of them has one from every group."""
+    """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
     require_ndim("channel_shuffle", input, 3)
     channels = input.shape[1]
     if groups < 1 or channels % groups:

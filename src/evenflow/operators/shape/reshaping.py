@@ -95,7 +95,7 @@ def adjoint(input: Tensor) -> Tensor:
 
 
 def at_least(ndim: int, input: Tensor) -> Tensor:
-    """`input` with dimensions of size 1 added: in front up to two dimensions, and then behind."""
+    """`input` with dimensions of size 1 added until it has `ndim`: in front until it has two, and then at the end."""
     while input.ndim < ndim:
         input = unsqueeze(input, 0 if input.ndim < 2 else -1)
     return input
@@ -129,7 +129,7 @@ def atleast_2d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | tuple[Tensor, ..
 
 @op(FUNCTION)
 def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | tuple[Tensor, ...]:
-    """Each tensor, with a smaller one made into a matrix and then given a last dimension."""
+    """Each tensor with at least three dimensions. A smaller one becomes a matrix and then gains a last dimension."""
     return _each_at_least(3, tensors)
 
 

@@ -1,4 +1,4 @@
-"""One tensor cut into several views."""
+"""Ops that split one tensor into several views."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ Pieces = tuple[Tensor, ...]
 
 
 def _or_zeros(grads: Sequence[Tensor | None], shapes: Sequence[Shape]) -> list[Tensor]:
-    """The gradients of the pieces. Those of unused pieces are zeros that take no memory."""
+    """The gradients of the pieces. An unused piece gets an expanded zero, which takes no memory."""
     given = [grad for grad in grads if grad is not None]
     if len(given) == len(grads):
         return given
@@ -83,7 +83,7 @@ def split(
     *,
     split_size_or_sections: int | Sequence[int] | None = None,
 ) -> tuple[Tensor, ...]:
-    """Consecutive views of one length, of which the last may be shorter, or with a list of lengths."""
+    """Consecutive views of one length, of which the last may be shorter, or of each length in a list."""
     if split_size is not None and split_size_or_sections is not None:
         raise both_given("split", "`split_size`", "`split_size_or_sections`")
     wanted = split_size_or_sections if split_size is None else split_size
@@ -110,7 +110,7 @@ def _unbind_gradient(grads: Sequence[Tensor | None], input_meta: Meta, dim: int)
     parts = _or_zeros(grads, [replaced(input_meta.shape, dim)] * len(grads))
     if MODE.enabled or input_meta.is_contiguous:
         return stack(parts, dim)
-    # Laid out as the input is, it goes back through a `permute` and a `view` without another copy.
+    # A gradient with the input's layout passes back through a `permute` and a `view` without another copy.
     whole = allocate(meta_like(input_meta))
     for part, place in zip(parts, _unbind(whole, dim), strict=True):
         kernels.copy(part, out=place)
@@ -149,7 +149,7 @@ def tensor_split(
     indices: Sequence[int] | None = None,
     sections: int | None = None,
 ) -> tuple[Tensor, ...]:
-    """So many views of nearly equal length, or the views between the given indices."""
+    """The given number of views of nearly equal length, or the views between the given indices."""
     dim, size = _split_dim("tensor_split", input, dim)
     given = [each for each in (indices_or_sections, indices, sections) if each is not None]
     if len(given) != 1:

@@ -1,4 +1,4 @@
-"""Views whose elements may overlap: sliding windows, and any strides at all."""
+"""Views whose elements may overlap: `unfold` and `as_strided`."""
 
 from __future__ import annotations
 
@@ -19,12 +19,12 @@ _shifted = kernels.Map(lambda position, start: position + start)
 
 @differentiable(values=lambda grad, meta, start: grad.contiguous().clone().as_strided(meta.shape, meta.strides, start))
 def _summed_into_storage(values: Tensor, meta: Meta, start: int, length: int) -> Tensor:
-    """Storage of zeros, with `values` added at the places that a view of this meta would read."""
+    """A flat tensor of zeros, with `values` added at the offsets that a view with this meta would read."""
     storage = values.new_zeros(length)
     if strides.may_overlap(meta.shape, meta.strides):
-        places = allocate(packed_meta(dtypes.int64, meta.shape, meta.device))
-        _shifted(Position(meta.shape, meta.strides), start, out=places)
-        return indexed.scatter("as_strided", storage, [places], values, operator.add)
+        offsets = allocate(packed_meta(dtypes.int64, meta.shape, meta.device))
+        _shifted(Position(meta.shape, meta.strides), start, out=offsets)
+        return indexed.scatter("as_strided", storage, [offsets], values, operator.add)
     kernels.copy(values, out=restrided(storage, meta.shape, meta.strides, start))
     return storage
 
@@ -34,7 +34,7 @@ def _strided_gradient(grad: Tensor, input_meta: Meta, meta: Meta, shift: int) ->
     length = max(start + meta.last, input_start + input_meta.last) + 1
     storage = _summed_into_storage(grad, meta, start, length)
     if strides.may_overlap(input_meta.shape, input_meta.strides):
-        # Input elements that share a place share its gradient.
+        # Input elements at the same offset divide its gradient equally.
         storage = storage / _summed_into_storage(grad.new_ones(()), input_meta, input_start, length).clamp(min=1)
     return as_strided(storage, input_meta.shape, input_meta.strides, input_start)
 
@@ -45,7 +45,7 @@ def _as_strided(input: Tensor, meta: Meta, shift: int) -> Tensor:
 
 
 def strided_meta(name: str, like: Meta, size: Sequence[int], stride: Sequence[int], offset: int) -> Meta:
-    """A user's sizes and strides, checked."""
+    """The meta for a user's sizes and strides, which are checked first."""
     shape, steps = unpacked([size]), unpacked([stride])
     if len(shape) != len(steps) or min((*steps, offset)) < 0:
         raise RuntimeError(
@@ -83,7 +83,10 @@ def _unfold(input: Tensor, dim: int, size: int, step: int) -> Tensor:
 
 @op(METHOD)
 def unfold(input: Tensor, dimension: int, size: int, step: int) -> Tensor:
-    """A view of the windows of `size` entries, `step` apart, along a dimension. A new last one runs along a window."""
+    """A view of the windows of `size` entries, `step` apart, along a dimension.
+
+    A new last dimension indexes the entries of each window.
+    """
     dim = wrap_dim("unfold", dimension, input.ndim)
     limit = input.shape[dim] if input.ndim else 1
     if not 0 <= size <= limit or step < 1:

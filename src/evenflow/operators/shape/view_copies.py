@@ -1,4 +1,7 @@
-"""Each view's counterparts that share no memory: a copy of it, and a copy of its base with other values in it."""
+"""The forms of views that share no memory.
+
+`*_copy` returns a copy of the view. `*_scatter` returns a copy of the base, with new values in the viewed part.
+"""
 
 from __future__ import annotations
 

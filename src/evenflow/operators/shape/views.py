@@ -1,4 +1,4 @@
-"""The primitive views: each shows the same memory under another shape and strides."""
+"""The primitive views. Each shares its input's memory, with another shape and strides."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from evenflow.engine.tensor import Tensor, allocate, raw_view, view_of, wrap_buf
 from evenflow.operators.arguments import both_given
 
 
-def _relayout(name: str, rule: Rule) -> Callable[..., Tensor]:
-    """The primitive for a view that starts where its input does, and shows none but its input's elements."""
+def _view_primitive(name: str, rule: Rule) -> Callable[..., Tensor]:
+    """The primitive for a view that has its input's storage offset and reads only its input's elements."""
 
     def primitive(input: Tensor, meta: Meta, order: Shape) -> Tensor:
         return view_of(input, meta, input._offset)
@@ -28,7 +28,7 @@ def _relayout(name: str, rule: Rule) -> Callable[..., Tensor]:
     def call(input: Tensor, meta: Meta, order: Shape = ()) -> Tensor:
         if input._tracked:
             return recorded(input, meta, order)
-        # `view_of`, unrolled for an input that is no view and has no history.
+        # This is `view_of`, inlined for an input that is not a view and has no history.
         result = wrap_buffer(input._buffer, meta, input._offset)
         result._tracked, result._base = True, input
         if input._writes:
@@ -46,10 +46,10 @@ def _permuted_back(grad: Tensor, order: Shape) -> Tensor:
     return permute(grad, sorted(range(len(order)), key=order.__getitem__))
 
 
-_view, _squeeze, _unsqueeze = (_relayout(name, _reshaped_back) for name in ("view", "squeeze", "unsqueeze"))
-_permute, _transpose, _t = (_relayout(name, _permuted_back) for name in ("permute", "transpose", "t"))
-_expand = _relayout("expand", lambda grad: grad)
-alias = _relayout("alias", lambda grad: grad)
+_view, _squeeze, _unsqueeze = (_view_primitive(name, _reshaped_back) for name in ("view", "squeeze", "unsqueeze"))
+_permute, _transpose, _t = (_view_primitive(name, _permuted_back) for name in ("permute", "transpose", "t"))
+_expand = _view_primitive("expand", lambda grad: grad)
+alias = _view_primitive("alias", lambda grad: grad)
 
 
 @shape_cache
@@ -60,7 +60,7 @@ def _reshaped(name: str, meta: Meta, sizes: Shape) -> Meta | None:
 
 
 def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
-    """The same bytes as elements of another dtype. No gradient passes."""
+    """A view of the same bytes as elements of another dtype. It is not differentiable."""
     meta, old, new = input._meta, input.dtype.itemsize, dtype.itemsize
     shape, steps, offset = meta.shape, meta.strides, input._offset
     if old != new:
@@ -77,7 +77,7 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
 
 @op(METHOD)
 def view(input: Tensor, *shape: Dims | DType, size: Sequence[int] | None = None, dtype: DType | None = None) -> Tensor:
-    """The same memory in another shape, of which one size may be -1, or as another dtype."""
+    """A view in another shape, of which one size may be -1, or a view of the same bytes as another dtype."""
     if shape and (size is not None or dtype is not None):
         raise both_given("view", "positional arguments", "`size` or `dtype`")
     if shape and type(shape[0]) is int:
@@ -97,7 +97,7 @@ def view(input: Tensor, *shape: Dims | DType, size: Sequence[int] | None = None,
 
 @differentiable(input=_reshaped_back)
 def _unsafe_view(input: Tensor, shape: Shape) -> Tensor:
-    """A copy in another shape. The name is the one that PyTorch prints for it."""
+    """A copy in another shape. Its `grad_fn` is named after this function, to match PyTorch's."""
     meta = input._meta
     result = allocate(packed_meta(meta.dtype, shape, meta.device))
     kernels.copy(input, out=raw_view(result, packed_meta(meta.dtype, meta.shape, meta.device), 0))
@@ -185,7 +185,7 @@ def transpose(input: Tensor, dim0: int, dim1: int) -> Tensor:
 
 @op(BOTH)
 def t(input: Tensor) -> Tensor:
-    """The transpose of a matrix. A vector or a scalar is its own."""
+    """The transpose of a matrix. A vector or a scalar keeps its shape."""
     if input.ndim > 2:
         raise RuntimeError(f"t: got {input.ndim} dimensions; it takes at most 2")
     return _t(input, *_transposed(input._meta, 0, -1))
@@ -208,7 +208,7 @@ def _expanded(meta: Meta, sizes: Shape) -> Meta:
 
 @op(METHOD)
 def expand(input: Tensor, *sizes: int | Sequence[int], size: Sequence[int] | None = None) -> Tensor:
-    """A view in which dimensions of size 1 repeat. A size of -1 stays as it is."""
+    """A view in which dimensions of size 1 repeat. A size of -1 keeps that dimension's size."""
     if sizes and size is not None:
         raise both_given("expand", "positional arguments", "`size`")
     return _expand(input, _expanded(input._meta, unpacked(sizes or [size])))
@@ -227,12 +227,12 @@ def _slice_gradient(grad: Tensor, input_meta: Meta, dim: int, start: int, length
 
 @viewing(_slice_gradient)
 def _slice(input: Tensor, dim: int, start: int, length: int, step: int) -> Tensor:
-    """`length` entries of a dimension, all of which the caller has found to exist."""
+    """A view of `length` entries of a dimension. The caller has checked that they are in bounds."""
     meta = input._meta
     return view_of(input, sliced_meta(meta, dim, length, step), input._offset + start * meta.strides[dim])
 
 
-sliced = _slice  # the other name is the one that its `grad_fn` prints
+sliced = _slice  # the function is called `_slice` because its `grad_fn` is named after it
 
 
 @op(BOTH)
