@@ -340,7 +340,7 @@ def cat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | Non
 def cdist(
     x1: Tensor, x2: Tensor, p: builtins.float = ..., compute_mode: builtins.str = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """The `p`-norm of each row of `x1` less each row of `x2`. Leading dimensions broadcast."""
+    """The `p`-norm distance between each row of `x1` and each row of `x2`. Leading dimensions broadcast."""
 
 def ceil(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The smallest whole number that is not below `input`."""
@@ -351,10 +351,10 @@ def ceil_(input: Tensor | Number) -> Tensor:
 def celu(
     input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """`alpha * expm1(input / alpha)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
 
 def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """`alpha * expm1(input / alpha)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
 
 def channel_shuffle(input: Tensor, groups: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
@@ -399,7 +399,7 @@ def column_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tens
 def combinations(
     input: Tensor, r: builtins.int = ..., with_replacement: builtins.bool = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """A row for each choice of `r` elements of a vector, in lexicographic order of their places."""
+    """A row for each choice of `r` elements of a vector, in lexicographic order of their indices."""
 
 def concat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
     """Join tensors along a dimension that they have."""
@@ -432,7 +432,7 @@ def conv1d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv2d(
     input: Tensor,
@@ -445,7 +445,7 @@ def conv2d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv3d(
     input: Tensor,
@@ -458,7 +458,7 @@ def conv3d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv_transpose1d(
     input: Tensor,
@@ -472,7 +472,7 @@ def conv_transpose1d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def conv_transpose2d(
     input: Tensor,
@@ -486,7 +486,7 @@ def conv_transpose2d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def conv_transpose3d(
     input: Tensor,
@@ -500,7 +500,7 @@ def conv_transpose3d(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def copysign(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The magnitude of `input` with the sign of `other`."""
@@ -668,7 +668,7 @@ def dstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Join along the third dimension. Tensors with fewer dimensions first go through `atleast_3d`."""
 
 def einsum(*args: Any, out: Tensor | None = ...) -> Tensor:
-    """Sum products as an equation such as "bij,bjk->bik" says. Or follow each operand by a list of ints for letters."""
+    """The sum of products that an equation such as "bij,bjk->bik" describes."""
 
 def empty(
     *sizes: Sizes, size: Sequence[builtins.int] | None = ..., out: Tensor | None = ..., **options: Unpack[Options]
@@ -916,7 +916,7 @@ def hann_window(
     """A raised cosine that starts at 0. A periodic taper is a symmetric one without its last point."""
 
 def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
-    """0 in place of what is within `lambd` of 0."""
+    """`input`, with elements within `lambd` of 0 replaced by 0."""
 
 def heaviside(input: Tensor | Number, values: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """1 above zero, `values` at zero, and 0 below."""
@@ -986,7 +986,7 @@ def index_reduce(
     include_self: builtins.bool = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each place."""
+    """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each index."""
 
 def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The slices of a dimension that a vector of indices names."""
@@ -1186,10 +1186,10 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber, *, out: Tens
     """A contiguous copy with `value` where the mask holds."""
 
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The reverse of `masked_select`: where the mask holds, take the elements of `source` one after another."""
+    """The reverse of `masked_select`: where the mask is True, take the elements of `source` one after another."""
 
 def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """A vector of the elements where the mask holds. The two broadcast."""
+    """A vector of the elements where the mask is True. The input and the mask broadcast."""
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
@@ -1211,7 +1211,7 @@ def max_pool1d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def max_pool2d(
     input: Tensor,
@@ -1222,7 +1222,7 @@ def max_pool2d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def max_pool3d(
     input: Tensor,
@@ -1233,7 +1233,7 @@ def max_pool3d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def maximum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The larger, or NaN if either is. Equal operands share the gradient."""
@@ -1474,7 +1474,7 @@ def pow(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None =
     """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
 
 def prelu(input: Tensor, weight: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+    """`leaky_relu` with a learnt slope, which is either shared or given for each channel."""
 
 def prod(
     input: Tensor,
@@ -1489,7 +1489,7 @@ def prod(
 def put(
     input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ..., *, out: Tensor | None = ...
 ) -> Tensor:
-    """The reverse of `take`: write or add values at these places of the flattened tensor."""
+    """The reverse of `take`: write or add values at these indices of the flattened tensor."""
 
 def quantile(
     input: Tensor,
@@ -1576,10 +1576,10 @@ def reciprocal_(input: Tensor | Number) -> Tensor:
     """`1 / input`."""
 
 def relu(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
 
 def relu_(input: Tensor | Number) -> Tensor:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
 
 def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The remainder of floor division: it has the divisor's sign."""
@@ -1668,10 +1668,10 @@ def scatter(
     reduce: builtins.str | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to a place stays."""
+    """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to an element wins."""
 
 def scatter_add(input: Tensor, dim: builtins.int, index: Tensor, src: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """`scatter` that adds each value to its place."""
+    """`scatter` that adds each value to its target element."""
 
 def scatter_reduce(
     input: Tensor,
@@ -1683,7 +1683,7 @@ def scatter_reduce(
     include_self: builtins.bool = ...,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each place."""
+    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each element."""
 
 def searchsorted(
     sorted_sequence: Tensor,
@@ -1893,7 +1893,7 @@ def t_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """`t`, copied into contiguous memory."""
 
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The elements at these places of the flattened tensor."""
+    """The elements at these indices of the flattened tensor."""
 
 def take_along_dim(
     input: Tensor, indices: Tensor, dim: builtins.int | None = ..., *, out: Tensor | None = ...
@@ -1950,10 +1950,10 @@ def threshold(
     *,
     out: Tensor | None = ...,
 ) -> Tensor:
-    """`value` in place of what is not above `threshold`."""
+    """`input` where it is above `threshold`, and `value` elsewhere."""
 
 def threshold_(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
-    """`value` in place of what is not above `threshold`."""
+    """`input` where it is above `threshold`, and `value` elsewhere."""
 
 def tile(input: Tensor, *sizes: Dims, dims: Sequence[builtins.int] | None = ..., out: Tensor | None = ...) -> Tensor:
     """`repeat`, where missing counts for the first dimensions are 1."""
@@ -2059,7 +2059,7 @@ def unique_consecutive(
     """Like `unique`, but it merges only neighbours, and sorts nothing."""
 
 def unravel_index(indices: Tensor, shape: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
-    """The coordinates, in a tensor of this shape, of places in its flattened form."""
+    """The coordinates that flat indices have in a tensor of this shape, as one tensor per dimension."""
 
 def unsafe_chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     """At most `chunks` views of one length, of which the last may be shorter."""
@@ -2106,7 +2106,7 @@ def var_mean(
     """`var` and `mean`."""
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """`dot`, as every dtype is real."""
+    """The same as `dot`, because every dtype is real."""
 
 def view_copy(
     input: Tensor,

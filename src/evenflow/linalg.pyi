@@ -33,7 +33,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
 def norm(
     input: Tensor, ord: Order = ..., dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...
 ) -> Tensor:
-    """`vector_norm` over one dimension, and `matrix_norm` over two. With no order and no `dim`, the 2-norm of all."""
+    """`vector_norm` over one dimension, and `matrix_norm` over two. By default, the 2-norm of all elements."""
 
 def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = ...) -> Tensor:
     """The dot products along a dimension of two tensors that broadcast."""

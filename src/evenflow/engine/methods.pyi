@@ -524,7 +524,7 @@ class TensorMethods(Strided):
     def half(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as float16."""
     def hardshrink(self, lambd: builtins.float = ...) -> Tensor:
-        """0 in place of what is within `lambd` of 0."""
+        """`input`, with elements within `lambd` of 0 replaced by 0."""
     def heaviside(self, values: Tensor | Number) -> Tensor:
         """1 above zero, `values` at zero, and 0 below."""
     def heaviside_(self, values: Tensor | Number) -> Tensor:
@@ -571,7 +571,7 @@ class TensorMethods(Strided):
         *,
         include_self: builtins.bool = ...,
     ) -> Tensor:
-        """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each place."""
+        """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each index."""
     def index_reduce_(
         self,
         dim: builtins.int,
@@ -757,11 +757,11 @@ class TensorMethods(Strided):
     def masked_fill_(self, mask: Tensor, value: TensorOrNumber) -> Tensor:
         """Write `value` where the mask holds."""
     def masked_scatter(self, mask: Tensor, source: Tensor) -> Tensor:
-        """The reverse of `masked_select`: where the mask holds, take the elements of `source` one after another."""
+        """The reverse of `masked_select`: where the mask is True, take the elements of `source` one after another."""
     def masked_scatter_(self, mask: Tensor, source: Tensor) -> Tensor:
         """`masked_scatter`, in place."""
     def masked_select(self, mask: Tensor) -> Tensor:
-        """A vector of the elements where the mask holds. The two broadcast."""
+        """A vector of the elements where the mask is True. The input and the mask broadcast."""
     def matmul(self, other: Tensor) -> Tensor:
         """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
     def matrix_power(self, n: builtins.int) -> Tensor:
@@ -922,13 +922,13 @@ class TensorMethods(Strided):
     def pow_(self, exponent: TensorOrNumber) -> Tensor:
         """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
     def prelu(self, weight: Tensor) -> Tensor:
-        """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+        """`leaky_relu` with a learnt slope, which is either shared or given for each channel."""
     def prod(
         self, dim: builtins.int | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...
     ) -> Tensor:
         """The product along a dimension, or of all elements."""
     def put(self, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
-        """The reverse of `take`: write or add values at these places of the flattened tensor."""
+        """The reverse of `take`: write or add values at these indices of the flattened tensor."""
     def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         """`put`, in place."""
     def quantile(
@@ -962,9 +962,9 @@ class TensorMethods(Strided):
     def reciprocal_(self) -> Tensor:
         """`1 / input`."""
     def relu(self) -> Tensor:
-        """0 in place of what is negative."""
+        """`input`, with negative elements replaced by 0."""
     def relu_(self) -> Tensor:
-        """0 in place of what is negative."""
+        """`input`, with negative elements replaced by 0."""
     def remainder(self, other: Tensor | Number) -> Tensor:
         """The remainder of floor division: it has the divisor's sign."""
     def remainder_(self, other: Tensor | Number) -> Tensor:
@@ -1023,7 +1023,7 @@ class TensorMethods(Strided):
         value: Number | None = ...,
         reduce: builtins.str | None = ...,
     ) -> Tensor:
-        """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to a place stays."""
+        """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to an element wins."""
     def scatter_(
         self,
         dim: builtins.int,
@@ -1035,13 +1035,13 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """`scatter`, in place."""
     def scatter_add(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
-        """`scatter` that adds each value to its place."""
+        """`scatter` that adds each value to its target element."""
     def scatter_add_(self, dim: builtins.int, index: Tensor, src: Tensor) -> Tensor:
         """`scatter_add`, in place."""
     def scatter_reduce(
         self, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...
     ) -> Tensor:
-        """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each place."""
+        """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each element."""
     def scatter_reduce_(
         self, dim: builtins.int, index: Tensor, src: Tensor, reduce: builtins.str, *, include_self: builtins.bool = ...
     ) -> Tensor:
@@ -1171,7 +1171,7 @@ class TensorMethods(Strided):
     def t_(self) -> Tensor:
         """Apply `t` to the tensor in place."""
     def take(self, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
-        """The elements at these places of the flattened tensor."""
+        """The elements at these indices of the flattened tensor."""
     def take_along_dim(self, indices: Tensor, dim: builtins.int | None = ...) -> Tensor:
         """`gather`, with the other dimensions broadcast. Without `dim`, both tensors are flattened."""
     def tan(self) -> Tensor:
@@ -1287,7 +1287,7 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """The sum of squared deviations from the mean, divided by their count minus `correction` (by default 1)."""
     def vdot(self, other: Tensor) -> Tensor:
-        """`dot`, as every dtype is real."""
+        """The same as `dot`, because every dtype is real."""
     def view(
         self, *shape: Dims | DType, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...
     ) -> Tensor:

@@ -86,7 +86,7 @@ def batch_norm(
     momentum: builtins.float = ...,
     eps: builtins.float = ...,
 ) -> Tensor:
-    """Normalise each channel: in training by the batch's statistics, which the running ones follow, else by those."""
+    """Normalise each channel."""
 
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
     """`input1 @ weight[n] @ input2 + bias[n]` for each output feature `n`, over any leading dimensions."""
@@ -110,13 +110,13 @@ def binary_cross_entropy_with_logits(
     reduction: builtins.str = ...,
     pos_weight: Tensor | None = ...,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`, without its rounding. `pos_weight` scales the positive term."""
+    """`binary_cross_entropy` of `sigmoid(input)`, computed stably. `pos_weight` scales the positive term."""
 
 def celu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """`alpha * expm1(input / alpha)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
 
 def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """`alpha * expm1(input / alpha)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
 
 def channel_shuffle(input: Tensor, groups: builtins.int) -> Tensor:
     """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
@@ -130,7 +130,7 @@ def conv1d(
     dilation: Ints = ...,
     groups: builtins.int = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv2d(
     input: Tensor,
@@ -141,7 +141,7 @@ def conv2d(
     dilation: Ints = ...,
     groups: builtins.int = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv3d(
     input: Tensor,
@@ -152,7 +152,7 @@ def conv3d(
     dilation: Ints = ...,
     groups: builtins.int = ...,
 ) -> Tensor:
-    """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
+    """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
 def conv_transpose1d(
     input: Tensor,
@@ -164,7 +164,7 @@ def conv_transpose1d(
     groups: builtins.int = ...,
     dilation: Ints = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def conv_transpose2d(
     input: Tensor,
@@ -176,7 +176,7 @@ def conv_transpose2d(
     groups: builtins.int = ...,
     dilation: Ints = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def conv_transpose3d(
     input: Tensor,
@@ -188,7 +188,7 @@ def conv_transpose3d(
     groups: builtins.int = ...,
     dilation: Ints = ...,
 ) -> Tensor:
-    """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
+    """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
 def cosine_embedding_loss(
     input1: Tensor,
@@ -199,7 +199,7 @@ def cosine_embedding_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """One less the cosine where the target is 1, and the cosine's excess over `margin` where it is -1."""
+    """`1 - cosine` of the inputs where the target is 1, and `max(0, cosine - margin)` where it is -1."""
 
 def cosine_similarity(x1: Tensor, x2: Tensor, dim: builtins.int = ..., eps: builtins.float = ...) -> Tensor:
     """The cosine of the angle between vectors along `dim`. A length below `eps` counts as `eps`."""
@@ -237,10 +237,10 @@ def dropout3d(
     """Dropout of whole channels of an (N, C, D, H, W) or (C, D, H, W) tensor."""
 
 def elu(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """`alpha * expm1(input)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input)` elsewhere."""
 
 def elu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """`alpha * expm1(input)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input)` elsewhere."""
 
 def embedding(
     input: Tensor,
@@ -266,7 +266,7 @@ def embedding_bag(
     include_last_offset: builtins.bool = ...,
     padding_idx: builtins.int | None = ...,
 ) -> Tensor:
-    """The "sum", "mean" or "max" of the embeddings in each bag: a row of `input`, or the stretch from an offset on."""
+    """The "sum", "mean" or "max" of the embeddings in each bag. A bag is a row of `input`, or starts at an offset."""
 
 def feature_alpha_dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
@@ -289,7 +289,7 @@ def gaussian_nll_loss(
     """The negated log-likelihood of `target` under normal distributions with mean `input` and variance `var`."""
 
 def gelu(input: Tensor, *, approximate: builtins.str = ...) -> Tensor:
-    """`input` times the standard normal distribution function of it, or with "tanh" an approximation of that."""
+    """`input * Phi(input)`, where Phi is the standard normal CDF, or with "tanh" an approximation of it."""
 
 def glu(input: Tensor, dim: builtins.int = ...) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
@@ -322,10 +322,10 @@ def gumbel_softmax(
     """A relaxed sample of the classes. With `hard` it is one-hot, and has the relaxed sample's gradient."""
 
 def hardshrink(input: Tensor, lambd: builtins.float = ...) -> Tensor:
-    """0 in place of what is within `lambd` of 0."""
+    """`input`, with elements within `lambd` of 0 replaced by 0."""
 
 def hardsigmoid(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
-    """A straight rise from 0 at -3 to 1 at 3."""
+    """`input / 6 + 1 / 2`, clamped to [0, 1]."""
 
 def hardswish(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
     """`input * hardsigmoid(input)`."""
@@ -333,12 +333,12 @@ def hardswish(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
 def hardtanh(
     input: Tensor, min_val: builtins.float = ..., max_val: builtins.float = ..., inplace: builtins.bool = ...
 ) -> Tensor:
-    """`input`, clamped."""
+    """`input`, clamped to [`min_val`, `max_val`]."""
 
 def hardtanh_(
     input: Tensor, min_val: builtins.float = ..., max_val: builtins.float = ..., inplace: builtins.bool = ...
 ) -> Tensor:
-    """`input`, clamped."""
+    """`input`, clamped to [`min_val`, `max_val`]."""
 
 def hinge_embedding_loss(
     input: Tensor,
@@ -348,7 +348,7 @@ def hinge_embedding_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """The distance `input` where the target is 1, and how far it falls short of `margin` where that is -1."""
+    """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
 
 def huber_loss(
     input: Tensor,
@@ -369,7 +369,7 @@ def instance_norm(
     momentum: builtins.float = ...,
     eps: builtins.float = ...,
 ) -> Tensor:
-    """Normalise each channel of each sample. The running statistics follow the batch's average."""
+    """Normalise each channel of each sample. The running statistics are updated with the average over the batch."""
 
 def interpolate(
     input: Tensor,
@@ -412,10 +412,10 @@ def layer_norm(
     """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
 
 def leaky_relu(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """What is negative, times a slope."""
+    """`input`, with negative elements multiplied by `negative_slope`."""
 
 def leaky_relu_(input: Tensor, negative_slope: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
-    """What is negative, times a slope."""
+    """`input`, with negative elements multiplied by `negative_slope`."""
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = ...) -> Tensor:
     """`input @ weight.T + bias`, over any leading dimensions."""
@@ -445,7 +445,7 @@ def log_softmax(
     """The logarithm of `softmax`, which stays finite where that underflows."""
 
 def logsigmoid(input: Tensor | Number) -> Tensor:
-    """`log(sigmoid(input))`, without underflow on the way."""
+    """`log(sigmoid(input))`, computed so that the sigmoid cannot underflow."""
 
 def lp_pool1d(
     input: Tensor,
@@ -483,7 +483,7 @@ def margin_ranking_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """How far `input1` is from leading by `margin` where the target is 1, and from trailing by it where that is -1."""
+    """`max(0, margin - target * (input1 - input2))`. A target of 1 ranks `input1` higher, and -1 ranks it lower."""
 
 def max_pool1d(
     input: Tensor,
@@ -494,7 +494,7 @@ def max_pool1d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def max_pool2d(
     input: Tensor,
@@ -505,7 +505,7 @@ def max_pool2d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def max_pool3d(
     input: Tensor,
@@ -516,7 +516,7 @@ def max_pool3d(
     ceil_mode: builtins.bool = ...,
     return_indices: builtins.bool = ...,
 ) -> Any:
-    """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+    """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
 def max_unpool1d(
     input: Tensor,
@@ -600,7 +600,7 @@ def multi_margin_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """How far the target class is from leading each other by `margin`, to the power `p`, averaged over classes."""
+    """`max(0, margin - input[target] + input[i]) ** p`, summed over other classes `i`, divided by the class count."""
 
 def multilabel_margin_loss(
     input: Tensor,
@@ -609,7 +609,7 @@ def multilabel_margin_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """How far each target class is from leading each other class by 1. A row of `target` ends at its first -1."""
+    """The multi-label hinge loss. A row of `target` lists classes, and ends at its first -1."""
 
 def multilabel_soft_margin_loss(
     input: Tensor,
@@ -636,7 +636,7 @@ def normalize(input: Tensor, p: builtins.float = ..., dim: Dims | None = ..., ep
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
 
 def one_hot(input: Tensor, num_classes: builtins.int = ...) -> Tensor:
-    """A new last dimension that is 1 at each element's value and 0 elsewhere. By default it just fits the largest."""
+    """The one-hot encoding of `input`, in a new last dimension. By default the largest value is the last class."""
 
 def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = ..., value: Number | None = ...) -> Tensor:
     """Pad the last dimensions, the last one first, in the mode "constant", "reflect", "replicate" or "circular"."""
@@ -668,16 +668,16 @@ def poisson_nll_loss(
     """The negated log-likelihood of counts under Poisson rates. `full` adds Stirling's estimate of `log(target!)`."""
 
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+    """`leaky_relu` with a learnt slope, which is either shared or given for each channel."""
 
 def relu(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
 
 def relu6(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
     """`input`, clamped to [0, 6]."""
 
 def relu_(input: Tensor, inplace: builtins.bool = ...) -> Tensor:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
 
 def rms_norm(
     input: Tensor,
@@ -757,10 +757,10 @@ def tanhshrink(input: Tensor) -> Tensor:
     """`input - tanh(input)`."""
 
 def threshold(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
-    """`value` in place of what is not above `threshold`."""
+    """`input` where it is above `threshold`, and `value` elsewhere."""
 
 def threshold_(input: Tensor, threshold: builtins.float, value: builtins.float, inplace: builtins.bool = ...) -> Tensor:
-    """`value` in place of what is not above `threshold`."""
+    """`input` where it is above `threshold`, and `value` elsewhere."""
 
 def triplet_margin_loss(
     anchor: Tensor,
@@ -774,7 +774,7 @@ def triplet_margin_loss(
     reduce: builtins.bool | None = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """`triplet_margin_with_distance_loss` by the `p`-norm."""
+    """`triplet_margin_with_distance_loss`, with the `p`-norm as the distance."""
 
 def triplet_margin_with_distance_loss(
     anchor: Tensor,
@@ -786,10 +786,10 @@ def triplet_margin_with_distance_loss(
     swap: builtins.bool = ...,
     reduction: builtins.str = ...,
 ) -> Tensor:
-    """How far `negative` is from being `margin` further from the anchor than `positive` is."""
+    """`max(0, distance(anchor, positive) - distance(anchor, negative) + margin)`."""
 
 def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = ..., padding: Ints = ..., stride: Ints = ...) -> Tensor:
-    """Each window of an image as a column: [batch, channels * taps, places]."""
+    """Each window of an image as a column: [batch, channels * kernel elements, windows]."""
 
 def upsample(
     input: Tensor,

@@ -17,8 +17,11 @@ from evenflow.operators.indexing.lookup import (
 )
 
 
-def _delivered(name: str, result: Tensor, out: Tensor | None, *operands: Tensor) -> Tensor:
-    """Unlike that of most ops, `out` must have the result's dtype, and may not share memory with an operand."""
+def _result_or_out(name: str, result: Tensor, out: Tensor | None, *operands: Tensor) -> Tensor:
+    """Return `result`, or `out` after writing to it.
+
+    Unlike in most ops, `out` must have the result's dtype and may not share memory with an operand.
+    """
     if out is not None:
         require_same_dtype(name, out._meta, result._meta)
         for operand in operands:
@@ -33,7 +36,7 @@ def gather(input: Tensor, dim: int, index: Tensor, *, sparse_grad: bool = False,
     if sparse_grad:
         raise NotImplementedError("gather: got sparse_grad=True; gradients here are dense")
     lookup = elements_lookup("gather", input, wrap_dim("gather", dim, input.ndim), index)
-    return _delivered("gather", gathered(input, (index,), lookup), out, input, index)
+    return _result_or_out("gather", gathered(input, (index,), lookup), out, input, index)
 
 
 @op(BOTH)
@@ -45,24 +48,24 @@ def index_select(input: Tensor, dim: int, index: Tensor, *, out: Tensor | None =
     if not shape:
         if count != 1:
             raise RuntimeError(f"index_select: got {count} indices for a 0-dim tensor; it takes one")
-        return _delivered("index_select", index_select(input.view(1), 0, index).view(()).clone(), out, input, index)
-    # The class of the error is that of the path which PyTorch takes.
+        return _result_or_out("index_select", index_select(input.view(1), 0, index).view(()).clone(), out, input, index)
+    # PyTorch has several code paths, and they raise different classes for an index that is out of range.
     error = RuntimeError if dim == 1 or (len(shape) > 1 and not input._meta.numel) else IndexError
     if 0 in replaced(shape, dim):
         # Empty slices are not read, but their indices are still checked.
         entries = input.new_zeros(()).expand(shape[dim])
         gathered(entries, (index,), slices_lookup("index_select", (shape[dim],), (0,), (count,), False, error))
     lookup = slices_lookup("index_select", shape, (dim,), (count,), False, error)
-    return _delivered("index_select", gathered(input, (index,), lookup), out, input, index)
+    return _result_or_out("index_select", gathered(input, (index,), lookup), out, input, index)
 
 
 @op(BOTH)
 def take(input: Tensor, index: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """The elements at these places of the flattened tensor."""
+    """The elements at these indices of the flattened tensor."""
     require_index("take", index, (dtypes.int64,))
     flat = input.reshape(-1)
     lookup = slices_lookup("take", flat._meta.shape, (0,), index._meta.shape, True)
-    return _delivered("take", gathered(flat, (index,), lookup), out, input, index)
+    return _result_or_out("take", gathered(flat, (index,), lookup), out, input, index)
 
 
 @op(BOTH)

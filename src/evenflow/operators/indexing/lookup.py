@@ -1,4 +1,4 @@
-"""The two primitives under every indexed op: a read and a write, each the other's derivative."""
+"""The two primitives under every indexed op: gather and scatter. Each is the other's derivative."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ class Lookup(NamedTuple):
     op: str
     dims: Shape  # of the tensor, one for each index
     shape: Shape  # of the selection
-    axes: tuple[int | None, ...]  # for each dimension of the selection, the tensor's that it runs along, if any
+    axes: tuple[int | None, ...]  # for each selection dimension, the tensor dimension that it runs along, or None
     trailing: int = 0  # how many dimensions of the selection come after those of the indices
     wrap: bool = False  # whether negative indices count from the end
     error: type[Exception] = IndexError
@@ -38,21 +38,21 @@ class Lookup(NamedTuple):
 
 @shape_cache
 def slices_lookup(
-    op: str, shape: Shape, dims: Shape, block: Shape, wrap: bool = False, error: type[Exception] = IndexError
+    op: str, shape: Shape, dims: Shape, index_shape: Shape, wrap: bool = False, error: type[Exception] = IndexError
 ) -> Lookup:
-    """Indices that broadcast to the shape `block` select whole slices.
+    """The lookup in which indices that broadcast to `index_shape` select whole slices.
 
-    The block takes the place of `dims` if they are neighbours, and otherwise comes first.
+    In the selection, `index_shape` replaces `dims` if they are adjacent, and otherwise comes first.
     """
     others = [dim for dim in range(len(shape)) if dim not in dims]
-    place = dims[0] if dims[-1] - dims[0] < len(dims) else 0
-    before, after = others[:place], others[place:]
-    sizes = (*(shape[dim] for dim in before), *block, *(shape[dim] for dim in after))
-    return Lookup(op, dims, sizes, (*before, *[None] * len(block), *after), len(after), wrap, error)
+    insert_at = dims[0] if dims[-1] - dims[0] < len(dims) else 0
+    before, after = others[:insert_at], others[insert_at:]
+    sizes = (*(shape[dim] for dim in before), *index_shape, *(shape[dim] for dim in after))
+    return Lookup(op, dims, sizes, (*before, *[None] * len(index_shape), *after), len(after), wrap, error)
 
 
 def elements_lookup(op: str, input: Tensor, dim: int, index: Tensor) -> Lookup:
-    """Each entry of `index` selects the element at its own place, but for the coordinate along `dim`."""
+    """The lookup of `gather`: an entry of `index` gives the coordinate along `dim`, and its position gives the rest."""
     shape, sizes = index._meta.shape, input._meta.shape or (1,)
     if not index._meta.numel:
         return Lookup(op, (dim,), shape, (None,) * len(shape))
@@ -79,7 +79,7 @@ def require_vector(op: str, index: Tensor, refusal: type[Exception] = IndexError
 
 @shape_cache
 def _arranged(meta: Meta, lookup: Lookup) -> Meta:
-    """A tensor as `indexed` takes it: the dimensions to select from, and then those of the selection."""
+    """The meta that `indexed` takes: first the dimensions to select from, then those of the selection."""
     sizes, steps = meta.shape or (1,), meta.strides or (1,)
     selected = [(sizes[dim], steps[dim]) for dim in lookup.dims]
     kept = [
@@ -91,7 +91,7 @@ def _arranged(meta: Meta, lookup: Lookup) -> Meta:
 
 @shape_cache
 def _aligned_meta(index: Meta, trailing: int) -> Meta:
-    """An index as it broadcasts with the selection."""
+    """The meta of an index with `trailing` dimensions of size 1 appended, so that it broadcasts with the selection."""
     return index.restrided(index.shape + (1,) * trailing, index.strides + (1,) * trailing)
 
 
@@ -102,7 +102,7 @@ def _aligned(indices: Sequence[Tensor], trailing: int) -> Sequence[Tensor]:
 
 
 def summed(values: Tensor, indices: Sequence[Tensor], lookup: Lookup, shape: Shape) -> Tensor:
-    """Zeros of some shape, with each value added to the element that `gathered` would read in its place."""
+    """A tensor of zeros of `shape`, with each value added to the element that `gathered` would read it from."""
     return scatter_into(values.new_zeros(shape), indices, values, lookup, operator.add)
 
 
@@ -136,7 +136,7 @@ def scatter_into(
 
 
 def unshared(op: str, target: Tensor, source: T) -> T | Tensor:
-    """`source`, safe to read while any part of `target` is written. It is refused where PyTorch refuses it."""
+    """`source`, or a copy of it if it overlaps `target`. An overlap that PyTorch refuses raises an error."""
     if not isinstance(source, Tensor) or not overlaps(target, source):
         return source
     if source is target or (target._meta.is_dense and source._meta.is_dense and target._buffer is source._buffer):

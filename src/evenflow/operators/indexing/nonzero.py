@@ -1,4 +1,4 @@
-"""From masks to the places where they hold, and the ops that follow from that."""
+"""`nonzero`, which turns a mask into indices, and the ops built on it."""
 
 from __future__ import annotations
 
@@ -24,39 +24,40 @@ from evenflow.operators.reductions.sums import NONZERO
 from evenflow.operators.shape.joining import cat
 from evenflow.operators.shape.rearranging import packed_copy
 
-_following = Map(lambda place: place + 1)
+_next_position = Map(lambda position: position + 1)
 
 
 @Map
-def _split_off(place: Expr, size: Expr) -> tuple[Expr, Expr]:
-    return truncated_divmod(place, size)
+def _split_coordinate(position: Expr, size: Expr) -> tuple[Expr, Expr]:
+    return truncated_divmod(position, size)
 
 
-def _flat_places(mask: Tensor) -> Tensor:
-    """Where the flattened mask is not zero."""
+def _flat_indices(mask: Tensor) -> Tensor:
+    """The indices of the nonzero elements of the flattened mask."""
     length = mask._meta.numel
     (counts,) = NONZERO.scan(0, mask._alias().reshape(length))
     found = int(counts[-1]) if length else 0
-    # The last place with a running count of k comes just before hit number k, and the last write is the one that stays.
+    # Each index is scattered to its running count, and the last write wins. The last index whose count is k comes
+    # just before nonzero element k, counted from 0.
     before = indexed.scatter("nonzero", counts.new_full((found + 1,), -1), [counts], Position((length,), (1,)))
-    return _following(restrided(before, (found,), (1,)))
+    return _next_position(restrided(before, (found,), (1,)))
 
 
 def _coordinates(mask: Tensor) -> Tensor:
-    """A row for each dimension, and a column for each element that is not zero."""
-    places, shape = _flat_places(mask), mask._meta.shape
-    count = places._meta.numel
+    """The coordinates of the nonzero elements, with a row for each dimension and a column for each element."""
+    positions, shape = _flat_indices(mask), mask._meta.shape
+    count = positions._meta.numel
     if len(shape) == 1:
-        return restrided(places, (1, count), (count or 1, 1))
+        return restrided(positions, (1, count), (count or 1, 1))
     result = allocate(packed_meta(dtypes.int64, (len(shape), count), mask.device))
     for dim in range(len(shape) - 1, 0, -1):
         outer, inner = (restrided(result, (count,), (1,), row * count) for row in (dim - 1, dim))
-        places, _ = _split_off.several(places, shape[dim], out=(outer, inner))
+        positions, _ = _split_coordinate.several(positions, shape[dim], out=(outer, inner))
     return result
 
 
-def hits(mask: Tensor) -> tuple[Tensor, ...]:
-    """The indices that select what a mask does, one for each dimension. A 0-dim mask counts as a vector."""
+def nonzero_indices(mask: Tensor) -> tuple[Tensor, ...]:
+    """One index tensor per dimension, which together select what the mask does. A 0-dim mask counts as a vector."""
     rows = _coordinates(mask if mask.ndim else mask.view(1))
     return tuple(rows[dim] for dim in range(rows.shape[0]))
 
@@ -68,7 +69,7 @@ def nonzero(input: Tensor, *, as_tuple: Literal[True]) -> tuple[Tensor, ...]: ..
 @op(BOTH)
 def nonzero(input: Tensor, *, as_tuple: bool = False) -> Tensor | tuple[Tensor, ...]:
     """The coordinates of the elements that are not zero: a row for each, or with `as_tuple` a vector per dimension."""
-    return hits(input) if as_tuple else argwhere(input)
+    return nonzero_indices(input) if as_tuple else argwhere(input)
 
 
 @op(BOTH)
@@ -93,10 +94,10 @@ def _mask_as(name: str, mask: Tensor, shape: Shape) -> Tensor:
 
 @op(BOTH)
 def masked_select(input: Tensor, mask: Tensor) -> Tensor:
-    """A vector of the elements where the mask holds. The two broadcast."""
+    """A vector of the elements where the mask is True. The input and the mask broadcast."""
     shape = broadcast("masked_select", input.shape, mask.shape)
-    places, flat = _flat_places(_mask_as("masked_select", mask, shape)), input.expand(shape).reshape(-1)
-    return gathered(flat, (places,), slices_lookup("masked_select", flat._meta.shape, (0,), places._meta.shape))
+    positions, flat = _flat_indices(_mask_as("masked_select", mask, shape)), input.expand(shape).reshape(-1)
+    return gathered(flat, (positions,), slices_lookup("masked_select", flat._meta.shape, (0,), positions._meta.shape))
 
 
 @op(METHOD)
@@ -104,7 +105,7 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
     """`masked_scatter`, in place."""
     require_distinct_elements("masked_scatter", input)
     require_same_dtype("masked_scatter", input._meta, source._meta)
-    indices = hits(_mask_as("masked_scatter", mask, input._meta.shape))
+    indices = nonzero_indices(_mask_as("masked_scatter", mask, input._meta.shape))
     count = len(indices[0])
     if count > source.numel():
         raise RuntimeError(f"masked_scatter: the mask selects {count} elements, but the source has {source.numel()}")
@@ -114,33 +115,33 @@ def masked_scatter_(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
 
 @op(BOTH)
 def masked_scatter(input: Tensor, mask: Tensor, source: Tensor) -> Tensor:
-    """The reverse of `masked_select`: where the mask holds, take the elements of `source` one after another."""
+    """The reverse of `masked_select`: where the mask is True, take the elements of `source` one after another."""
     whole = input.expand(broadcast("masked_scatter", input.shape, mask.shape))
     return masked_scatter_(packed_copy(whole), mask, source)
 
 
 @op(FUNCTION, accepts=dtypes.INTEGERS, refusal=TypeError)
 def unravel_index(indices: Tensor, shape: int | Sequence[int]) -> tuple[Tensor, ...]:
-    """The coordinates, in a tensor of this shape, of places in its flattened form."""
+    """The coordinates that flat indices have in a tensor of this shape, as one tensor per dimension."""
     sizes = [operator.index(size) for size in (shape if isinstance(shape, Sequence) else [shape])]
     if min(sizes, default=0) < 0:
         raise ValueError(f"unravel_index: shape {sizes} has a negative size")
-    places = indices.to(dtypes.int64)
-    return tuple(places // math.prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
+    positions = indices.to(dtypes.int64)
+    return tuple(positions // math.prod(sizes[dim + 1 :]) % size for dim, size in enumerate(sizes))
 
 
 @op(FUNCTION)
 def combinations(input: Tensor, r: int = 2, with_replacement: bool = False) -> Tensor:
-    """A row for each choice of `r` elements of a vector, in lexicographic order of their places."""
+    """A row for each choice of `r` elements of a vector, in lexicographic order of their indices."""
     if input.ndim != 1 or r < 0:
         raise RuntimeError(f"combinations: got shape {list(input.shape)} and r={r}; it takes a vector and r >= 0")
     if not r:
         return input.new_empty(0)
     if not len(input) or (r > len(input) and not with_replacement):
         return input[:0, None].expand(0, r).clone()
-    places = arange(len(input), device=input.device)
-    chosen = places[:, None]
+    positions = arange(len(input), device=input.device)
+    chosen = positions[:, None]
     for _ in range(1, r):
-        rows, added = hits(chosen[:, -1:] <= places if with_replacement else chosen[:, -1:] < places)
+        rows, added = nonzero_indices(chosen[:, -1:] <= positions if with_replacement else chosen[:, -1:] < positions)
         chosen = cat([chosen[rows], added[:, None]], 1)
     return input[chosen]

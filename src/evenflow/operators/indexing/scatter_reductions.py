@@ -1,4 +1,4 @@
-"""Reducing the values that indices send to one place, with the gradients of each reduction."""
+"""The reductions behind `scatter_reduce` and `index_reduce`, with their gradients."""
 
 from __future__ import annotations
 
@@ -35,7 +35,7 @@ def reduction_named(op: str, reduce: str, choices: Sequence[str]) -> str:
 def reduce_into(
     target: Tensor, index: Tensor, values: Tensor, lookup: Lookup, reduce: str, include_self: bool
 ) -> Tensor:
-    """Overwrite each selected element with the reduction of the values that go to it, and perhaps of itself."""
+    """Overwrite each selected element with the reduction of the values sent to it, and of itself if `include_self`."""
     index, values = unshared(lookup.op, target, index), unshared(lookup.op, target, values)
     if reduce == "sum":
         return _fold_into(target, index, values, lookup, reduce, include_self)
@@ -61,16 +61,19 @@ def _fold_into(
 def _extreme_shares(
     input: Tensor, index: Tensor, values: Tensor, lookup: Lookup, result: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Elements that tie share the gradient evenly. PyTorch counts a tying input even where it is not included."""
+    """The fractions of the gradient of "amax" or "amin" that go to `input` and to `values`.
+
+    Elements that tie share the gradient evenly. PyTorch counts a tying input even without `include_self`.
+    """
     own, given = (input == result).to(input.dtype), (values == gathered(result, (index,), lookup)).to(input.dtype)
     ties = own + summed(given, (index,), lookup, input._meta.shape)
     return own / ties, given / gathered(ties, (index,), lookup)
 
 
 class _Product(NamedTuple):
-    """Factors with their zeros kept apart, so that one can be taken out again without a division by 0."""
+    """A product that tracks its zero factors separately, so that a factor can be removed without dividing by 0."""
 
-    nonzero: Tensor  # the product of those that are not 0
+    nonzero: Tensor  # the product of the factors that are not 0
     zero_count: Tensor
     zero_sum: Tensor  # always 0, but the second derivative flows through it
 
@@ -85,7 +88,7 @@ class _Product(NamedTuple):
 
 
 def _other_factors(input: Tensor, index: Tensor, values: Tensor, lookup: Lookup) -> tuple[Tensor, Tensor]:
-    """For each factor, the product of the others."""
+    """For each factor in `input` and in `values`, the product of the other factors of the same result."""
     own, given, shape = _Product.of_each(input), _Product.of_each(values), input._meta.shape
     total = _Product(
         _folded(own.nonzero, index, given.nonzero, lookup, "prod", True),

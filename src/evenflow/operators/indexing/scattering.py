@@ -32,7 +32,7 @@ def _elements_to_write(name: str, input: Tensor, dim: int, index: Tensor) -> Loo
 
 
 def _elements_of(src: Tensor, input: Tensor, lookup: Lookup) -> Tensor:
-    """The corner of `src` that has the index's shape."""
+    """The leading part of `src` that has the index's shape."""
     require_same_dtype(lookup.op, input._meta, src._meta)
     shape, sizes = lookup.shape or (1,), src._meta.shape or (1,)
     if 0 in shape:
@@ -82,7 +82,7 @@ def scatter(
     value: Number | None = None,
     reduce: str | None = None,
 ) -> Tensor:
-    """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to a place stays."""
+    """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to an element wins."""
     return scatter_(packed_copy(input), dim, index, src, value=value, reduce=reduce)
 
 
@@ -95,7 +95,7 @@ def scatter_add_(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
 
 @op(BOTH)
 def scatter_add(input: Tensor, dim: int, index: Tensor, src: Tensor) -> Tensor:
-    """`scatter` that adds each value to its place."""
+    """`scatter` that adds each value to its target element."""
     return scatter_add_(packed_copy(input), dim, index, src)
 
 
@@ -113,7 +113,7 @@ def scatter_reduce_(
 def scatter_reduce(
     input: Tensor, dim: int, index: Tensor, src: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each place."""
+    """`scatter` that takes the "sum", "prod", "mean", "amax" or "amin" of the values that go to each element."""
     return scatter_reduce_(packed_copy(input), dim, index, src, reduce, include_self=include_self)
 
 
@@ -139,7 +139,7 @@ def _slices_to_write(
 @op(METHOD)
 def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
     """`index_add`, in place."""
-    # The class of the error is that of the path which PyTorch takes.
+    # PyTorch has several code paths, and they raise different classes for an index that is out of range.
     scatters = input.ndim > 1 and alpha == 1 and index.dtype is dtypes.int64 and dim % input.ndim in (0, input.ndim - 1)
     lookup = _slices_to_write("index_add", input, dim, index, source, RuntimeError if scatters else IndexError)
     values = source if alpha == 1 else source * source.new_full((), alpha)
@@ -180,7 +180,7 @@ def index_reduce_(
 def index_reduce(
     input: Tensor, dim: int, index: Tensor, source: Tensor, reduce: str, *, include_self: bool = True
 ) -> Tensor:
-    """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each place."""
+    """`index_copy` that takes the "prod", "mean", "amax" or "amin" of the slices that go to each index."""
     return index_reduce_(packed_copy(input), dim, index, source, reduce, include_self=include_self)
 
 
@@ -189,11 +189,11 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
     """`index_fill`, in place."""
     require_index("index_fill", index, (dtypes.int64,), IndexError)
     require_vector("index_fill", index, RuntimeError)
-    dim, block = wrap_dim("index_fill", dim, input.ndim), (index.numel(),)
+    dim, index_shape = wrap_dim("index_fill", dim, input.ndim), (index.numel(),)
     if not isinstance(value, Tensor):
-        lookup = slices_lookup("index_fill", input._meta.shape, (dim,), block, True)
+        lookup = slices_lookup("index_fill", input._meta.shape, (dim,), index_shape, True)
         return scatter_into(input, (index,), fill_value("index_fill", value, input.dtype), lookup)
-    # Through a mask, a slice that is named twice counts once in the value's gradient.
+    # Filling through a mask makes a repeated index count only once in the value's gradient.
     named = input.new_zeros(input.shape[dim : dim + 1], dtype=dtypes.bool_)
     index_fill_(named, 0, index, True)
     return input.masked_fill_(named.view(named.shape + (1,) * (input.ndim - dim - 1)), value.clone())
@@ -222,5 +222,5 @@ def put_(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False)
 
 @op(BOTH)
 def put(input: Tensor, index: Tensor, source: Tensor, accumulate: bool = False) -> Tensor:
-    """The reverse of `take`: write or add values at these places of the flattened tensor."""
+    """The reverse of `take`: write or add values at these indices of the flattened tensor."""
     return put_(input.clone(), index, source, accumulate)

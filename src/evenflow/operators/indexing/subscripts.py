@@ -1,4 +1,4 @@
-"""Square brackets. Ints, slices and None make a view, and tensors then select from that view."""
+"""`tensor[key]` and assignment to it. Ints, slices and None make a view, and index tensors then select from it."""
 
 from __future__ import annotations
 
@@ -28,10 +28,10 @@ from evenflow.operators.indexing.lookup import (
     scatter_into,
     slices_lookup,
 )
-from evenflow.operators.indexing.nonzero import hits
+from evenflow.operators.indexing.nonzero import nonzero_indices
 from evenflow.operators.shape.views import select, sliced, unsqueeze
 
-Selectors = dict[int, Tensor]  # index tensors and masks, each under the first dimension that it selects from
+Selectors = dict[int, Tensor]  # index tensors and masks, keyed by the first dimension that each selects from
 
 _MASK_DTYPES = (dtypes.bool_, dtypes.uint8)
 _BASIC = {int, slice, type(None), type(...)}
@@ -53,8 +53,8 @@ def _parts(key: Any) -> Sequence[Any]:
     return key if is_tuple else (key,)
 
 
-def _plain(part: Any) -> Any:
-    """A part of a key that is not of a basic type, as an int or a tensor."""
+def _int_or_tensor(part: Any) -> Any:
+    """The int or tensor that an advanced part of a key, such as a list or an array, stands for."""
     if isinstance(part, np.ndarray) and part.dtype not in (np.bool_, np.uint8):
         part = part.astype(np.int64)
     if isinstance(part, (bool, np.ndarray, Sequence)):
@@ -70,7 +70,7 @@ def _plain(part: Any) -> Any:
     return operator.index(part)
 
 
-def _width(part: Any) -> int:
+def _dims_indexed(part: Any) -> int:
     """How many dimensions a part of a key selects from."""
     if isinstance(part, Tensor):
         return part.ndim if part.dtype in _MASK_DTYPES else 1
@@ -79,8 +79,8 @@ def _width(part: Any) -> int:
 
 def _split(input: Tensor, key: Any) -> tuple[Tensor, Selectors]:
     """The view that the basic parts of a key make, and the tensors that are left to select from it."""
-    parts = [part if type(part) in _BASIC else _plain(part) for part in _parts(key)]
-    spare = input.ndim - sum(map(_width, parts))
+    parts = [part if type(part) in _BASIC else _int_or_tensor(part) for part in _parts(key)]
+    spare = input.ndim - sum(map(_dims_indexed, parts))
     if spare < 0:
         raise IndexError(f"too many indices for a tensor of {input.ndim} dimensions: got {input.ndim - spare}")
     view, dim, selectors = input, 0, {}
@@ -94,11 +94,11 @@ def _split(input: Tensor, key: Any) -> tuple[Tensor, Selectors]:
         elif part is None:
             view, dim = unsqueeze(view, dim), dim + 1
         else:
-            if not _width(part):
+            if not _dims_indexed(part):
                 # A 0-dim mask selects from a new dimension.
                 view, part = unsqueeze(view, dim), part.view(1)
             selectors[dim] = _checked(view, dim, part)
-            dim += _width(part)
+            dim += _dims_indexed(part)
     return view, selectors
 
 
@@ -118,23 +118,25 @@ def _checked(view: Tensor, dim: int, selector: Tensor) -> Tensor:
 def _selection(view: Tensor, selectors: Selectors) -> tuple[list[Tensor], Lookup]:
     indices: dict[int, Tensor] = {}
     for dim, selector in selectors.items():
-        indices.update(enumerate(hits(selector) if selector.dtype in _MASK_DTYPES else [selector], dim))
+        indices.update(enumerate(nonzero_indices(selector) if selector.dtype in _MASK_DTYPES else [selector], dim))
     return list(indices.values()), _lookup(view._meta, tuple(indices), tuple([i._meta for i in indices.values()]))
 
 
 @shape_cache
 def _lookup(meta: Meta, dims: Shape, indices: tuple[Meta, ...]) -> Lookup:
     try:
-        block = broadcast("index", *(index.shape for index in indices))
+        index_shape = broadcast("index", *(index.shape for index in indices))
     except RuntimeError as error:
         raise IndexError(*error.args) from None
-    if 0 not in block and any(meta.shape[dim] == 0 for dim in dims):
+    if 0 not in index_shape and any(meta.shape[dim] == 0 for dim in dims):
         raise IndexError(f"index: every index is out of bounds for a dimension of size 0, in shape {list(meta.shape)}")
-    lookup = slices_lookup("index", meta.shape, dims, block, True)
-    # The result is laid out as that of a pointwise op on the tensor's other dimensions and the indices.
+    lookup = slices_lookup("index", meta.shape, dims, index_shape, True)
+    # The result gets the strides that a pointwise op on the tensor's other dimensions and the indices would have.
     others = meta.restrided(lookup.shape, [0 if dim is None else meta.strides[dim] for dim in lookup.axes])
     shape = tuple(size if dim is None else 1 for size, dim in zip(lookup.shape, lookup.axes, strict=True))
-    spread = [index.restrided(shape, reshaped(block, index.strides_as(block), shape) or ()) for index in indices]
+    spread = [
+        index.restrided(shape, reshaped(index_shape, index.strides_as(index_shape), shape) or ()) for index in indices
+    ]
     return lookup._replace(strides=pointwise_meta("index", meta.dtype, [others, *spread], meta.device).strides)
 
 
@@ -170,7 +172,7 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Number) -> None:
 def _assigned_number(input: Tensor, value: object) -> Tensor | Number:
     number = as_number(value)
     if number is not None and input.dtype in dtypes.HALVES and abs(number) > dtypes.finfo(input.dtype).max:
-        # Assignment rounds to infinity what `fill_` refuses.
+        # Assignment rounds a number that is too large to infinity, whereas `fill_` refuses it.
         return input.new_tensor(number)
     return fill_value("index assignment", value, input.dtype)
 

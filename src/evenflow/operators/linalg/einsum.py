@@ -23,7 +23,7 @@ Label = str | int  # a letter, or a dimension of the ellipsis, counted from its 
 
 
 class _Equation(NamedTuple):
-    """Every label has a number: first those of the result, in its order, then those that are summed over."""
+    """A parsed equation. Labels are numbered: first those of the result, in its order, then the summed ones."""
 
     operands: tuple[Shape, ...]  # the number of each dimension's label
     kept: int
@@ -75,7 +75,7 @@ def _aligned(operand: Tensor, own: Sequence[int], total: int) -> Tensor:
                 raise RuntimeError(f"einsum: a repeated letter needs equal sizes, but got shape {list(operand.shape)}")
             operand = operand.diagonal(0, first, second)
             labels = [*labels[:first], *labels[first + 1 : second], *labels[second + 1 :], label]
-    # Even the stride of a dimension of size 1 has a say in a product's layout, and this way gives PyTorch's.
+    # Even the stride of a dimension of size 1 affects a product's layout. Appending, then permuting, gives PyTorch's.
     for label in range(total):
         if label not in labels:
             operand, labels = operand.unsqueeze(-1), [*labels, label]
@@ -101,7 +101,7 @@ def _multiplied(left: Tensor, right: Tensor, finished: Sequence[int]) -> Tensor:
     batch = [dim for dim in kept if a[dim] != 1 and b[dim] != 1]
     rows = [dim for dim in kept if a[dim] != 1 and b[dim] == 1]
     columns = [dim for dim in kept if a[dim] == 1]
-    # The result lies in memory as a batch of matrices, which are transposed if that is the order asked for.
+    # The result is stored as a batch of matrices, which are transposed if the equation puts columns before rows.
     outer, inner = (columns, rows) if rows and columns and columns[-1] < rows[0] else (rows, columns)
     sizes = [1 if dim in shared else b[dim] if a[dim] == 1 else a[dim] for dim in labels]
     order, padded = (*batch, *outer, *inner), (*batch, *outer, *shared, *inner)
@@ -129,7 +129,10 @@ def _equation_and_operands(arguments: Sequence[Any]) -> tuple[str, Sequence[Tens
 
 @op(FUNCTION, overflows=True)
 def einsum(*args: Any) -> Tensor:
-    """Sum products as an equation such as "bij,bjk->bik" says. Or follow each operand by a list of ints for letters."""
+    """The sum of products that an equation such as "bij,bjk->bik" describes.
+
+    In place of an equation, each operand may be followed by a list of ints that stand for its letters.
+    """
     text, given = _equation_and_operands(args)
     tensors = listed_tensors("einsum", given)
     numbers, kept, total = _parsed(text, tuple(each.ndim for each in tensors))

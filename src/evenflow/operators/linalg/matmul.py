@@ -40,7 +40,7 @@ class _Pattern(NamedTuple):
 
 @shape_cache
 def _gradient_pattern(grad: Labels, other: Labels, own: Labels, meta: Meta) -> _Pattern:
-    # A dimension that was broadcast loses its label, so it is summed over. The gradient lies as its operand does.
+    # A dimension that was broadcast loses its label, so it is summed over. The gradient gets its operand's layout.
     labels = tuple(None if size == 1 else label for label, size in zip(own, meta.shape, strict=True))
     return _Pattern(grad, other, labels, meta_like(meta))
 
@@ -163,7 +163,7 @@ def dot(input: Tensor, tensor: Tensor) -> Tensor:
 
 @op(BOTH, accepts=NUMBERS, overflows=True)
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """`dot`, as every dtype is real."""
+    """The same as `dot`, because every dtype is real."""
     return _multiplied("vdot", "k,k->", input, other)
 
 
@@ -181,7 +181,7 @@ def _added(
     _require_addend(name, addend._meta, pattern.meta)
     dtype = pattern.meta.dtype
     if dtype in HALVES:
-        # The sum is rounded only once.
+        # Computing in float32 means that the sum is rounded only once.
         addend, left, right = (each.to(dtypes.float32) for each in (addend, left, right))
         wide = pattern._replace(meta=meta_like(pattern.meta, dtypes.float32))
         return _added(name, addend, left, right, wide, beta, alpha).to(dtype)

@@ -19,7 +19,7 @@ from evenflow.operators.reductions.sums import reduced_count, restored
 
 Order = float | str | None
 
-_FOLDS = {
+_REDUCTIONS = {
     0: Reduction("norm", lambda value: (value != 0).to(value.dtype), operator.add, [0]),
     1: Reduction("norm", abs, operator.add, [0]),
     2: Reduction("norm", lambda value: value * value, operator.add, [0], lambda total, count: sqrt(total)),
@@ -39,7 +39,7 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, order: float, di
     if math.isinf(order):
         ties = (input.abs() == result) | (input != input)
         return input.sign() * ties * (grad / ties.sum(dims, keepdim=True))
-    # Where the norm or an element is 0 there is no derivative, and 0 stands in for it.
+    # There is no derivative where the norm or an element is 0, so the gradient is 0 there.
     ratio = input / result.where(result != 0, math.inf)
     if order == 2:
         return ratio * grad
@@ -48,8 +48,8 @@ def _norm_gradient(grad: Tensor, input: Tensor, result: Tensor, order: float, di
 
 @differentiable(input=_norm_gradient)
 def _norm(input: Tensor, order: float, dims: Shape, keepdim: bool) -> Tensor:
-    if order in _FOLDS:
-        return _FOLDS[order].reduce(dims, input, keepdim=keepdim)[0]
+    if order in _REDUCTIONS:
+        return _REDUCTIONS[order].reduce(dims, input, keepdim=keepdim)[0]
     (total,) = _SUM_OF_POWERS.reduce(dims, input, order, keepdim=keepdim, dtype=dtypes.widened(input.dtype))
     return _root(total, order, dtype=input.dtype)
 
@@ -99,7 +99,7 @@ def matrix_norm(
 def linalg_norm(
     input: Tensor, ord: Order = None, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """`vector_norm` over one dimension, and `matrix_norm` over two. With no order and no `dim`, the 2-norm of all."""
+    """`vector_norm` over one dimension, and `matrix_norm` over two. By default, the 2-norm of all elements."""
     count = input.ndim if dim is None else len(wrap_dims("norm", dim, input.ndim))
     if count not in (1, 2) and (ord is not None or dim is not None):
         raise RuntimeError(f"norm: got {count} dimensions to reduce; it takes 1 or 2, and vector_norm any number")

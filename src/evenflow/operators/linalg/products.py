@@ -134,7 +134,7 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
         shapes = [list(each.shape) for each in chain]
         raise RuntimeError(f"multi_dot: got shapes {shapes}; it takes two or more matrices, or vectors at the ends")
     sizes = [chain[0].shape[:-1].numel(), *(each.shape[0] for each in chain[1:]), chain[-1].shape[1:].numel()]
-    # For each stretch of the chain, the least number of multiplications and the split that gives it.
+    # For each subchain, `best` holds the least number of multiplications and the split that gives it.
     best = {(start, start + 1): (0, start) for start in range(len(chain))}
     for length in range(2, len(chain) + 1):
         for start, end in enumerate(range(length, len(chain) + 1)):

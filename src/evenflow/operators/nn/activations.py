@@ -1,4 +1,4 @@
-"""Activation functions. Each is one kernel forward, and one backward."""
+"""Activation functions. Each runs as one kernel in the forward pass and one in the backward pass."""
 
 from __future__ import annotations
 
@@ -40,38 +40,40 @@ def _applied(activation: Pointwise, inplace: bool, input: Tensor, *coefficients:
     derivative=Fused(lambda grad, result: where(result <= 0, 0, grad)),
 )
 def relu(input: Expr) -> Expr:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
     return at_least(input, 0)
 
 
 @op(FUNCTIONAL, name="relu")
 def _relu(input: Tensor, inplace: bool = False) -> Tensor:
-    """0 in place of what is negative."""
+    """`input`, with negative elements replaced by 0."""
     return relu.overwrite(input) if inplace else relu.run(input)
 
 
-_leaky_slope = Fused(lambda grad, input, slope: where(input > 0, grad, grad * slope))
+_leaky_relu_gradient = Fused(lambda grad, input, slope: where(input > 0, grad, grad * slope))
 
 
-@_activation(coefficients=["slope"], derivative=_leaky_slope)
+@_activation(coefficients=["slope"], derivative=_leaky_relu_gradient)
 def _leaky_relu(input: Expr, slope: Expr) -> Expr:
     return expr.where(input > 0, input, input * slope)
 
 
 @op(FUNCTIONAL)
 def leaky_relu(input: Tensor, negative_slope: float = 0.01, inplace: bool = False) -> Tensor:
-    """What is negative, times a slope."""
+    """`input`, with negative elements multiplied by `negative_slope`."""
     return _applied(_leaky_relu, inplace, input, negative_slope)
 
 
-@_activation(derivative={"input": _leaky_slope, "slope": Fused(lambda grad, input: where(input > 0, 0, grad * input))})
+@_activation(
+    derivative={"input": _leaky_relu_gradient, "slope": Fused(lambda grad, input: where(input > 0, 0, grad * input))}
+)
 def _prelu(input: Expr, slope: Expr) -> Expr:
     return _leaky_relu.formula(input, slope)
 
 
 @op(BOTH | FUNCTIONAL)
 def prelu(input: Tensor, weight: Tensor) -> Tensor:
-    """`leaky_relu` with a learnt slope: one in all, or one for each channel."""
+    """`leaky_relu` with a learnt slope, which is either shared or given for each channel."""
     channels = input.shape[1] if input.ndim > 1 else 1
     if weight.dtype is not input.dtype or weight.ndim > 1 or weight.numel() not in (1, channels):
         raise RuntimeError(f"prelu: got a weight of {weight._meta}; it takes 1 or {channels} of {input.dtype.name}")
@@ -89,7 +91,7 @@ def _threshold(input: Expr, limit: Expr, value: Expr) -> Expr:
 
 @op(FUNCTION | FUNCTIONAL | IN_PLACE_FUNCTION)
 def threshold(input: Tensor, threshold: float, value: float, inplace: bool = False) -> Tensor:
-    """`value` in place of what is not above `threshold`."""
+    """`input` where it is above `threshold`, and `value` elsewhere."""
     limit, filler = number_in("threshold", threshold, input.dtype), number_in("threshold", value, input.dtype)
     return _applied(_threshold, inplace, input, limit, filler)
 
@@ -106,7 +108,7 @@ def _hardtanh(input: Expr, low: Expr, high: Expr) -> Expr:
 
 @op(FUNCTIONAL)
 def hardtanh(input: Tensor, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> Tensor:
-    """`input`, clamped."""
+    """`input`, clamped to [`min_val`, `max_val`]."""
     if min_val > max_val:
         raise ValueError(f"hardtanh: min_val {min_val} is above max_val {max_val}")
     if min_val <= -1 and not input.dtype.is_signed:
@@ -132,7 +134,7 @@ def _hardsigmoid(input: Expr) -> Expr:
 
 @op(FUNCTIONAL)
 def hardsigmoid(input: Tensor, inplace: bool = False) -> Tensor:
-    """A straight rise from 0 at -3 to 1 at 3."""
+    """`input / 6 + 1 / 2`, clamped to [0, 1]."""
     return _applied(_hardsigmoid, inplace, input)
 
 
@@ -161,7 +163,7 @@ def _hardshrink(input: Expr, lambd: Expr) -> Expr:
 
 @choice(BOTH | FUNCTIONAL, accepts=FLOATS)
 def hardshrink(input: Tensor, lambd: float = 0.5) -> Call:
-    """0 in place of what is within `lambd` of 0."""
+    """`input`, with elements within `lambd` of 0 replaced by 0."""
     return _hardshrink.on(input, lambd)
 
 
@@ -179,19 +181,19 @@ def softshrink(input: Tensor, lambd: float = 0.5) -> Tensor:
 
 
 @Fused
-def _elu_slope(grad: Tensor, input: Tensor, depth: float, rate: float, gain: float) -> Tensor:
-    # The exponential is kept finite on the side that is not chosen, for the sake of the second derivative.
+def _elu_gradient(grad: Tensor, input: Tensor, depth: float, rate: float, gain: float) -> Tensor:
+    # The exponential is kept finite in the branch that is not chosen, so that the second derivative is not NaN.
     return grad * where(input > 0, gain, exp(where(input >= 0, 0, input) * rate) * (depth * rate))
 
 
-@_activation(coefficients=["depth", "rate", "gain"], derivative=_elu_slope)
+@_activation(coefficients=["depth", "rate", "gain"], derivative=_elu_gradient)
 def _elu(input: Expr, depth: Expr, rate: Expr, gain: Expr) -> Expr:
     return expr.where(input > 0, input * gain, elementary.expm1(input * rate) * depth)
 
 
 @op(FUNCTIONAL)
 def elu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`alpha * expm1(input)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input)` elsewhere."""
     return _applied(_elu, inplace, input, alpha, 1.0, 1.0)
 
 
@@ -203,7 +205,7 @@ def selu(input: Tensor, inplace: bool = False) -> Tensor:
 
 @op(FUNCTION | FUNCTIONAL | IN_PLACE_FUNCTION)
 def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
-    """`alpha * expm1(input / alpha)` in place of what is negative."""
+    """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
     if not alpha:
         raise RuntimeError("celu: alpha must not be 0")
     return _applied(_elu, inplace, input, alpha, 1 / alpha, 1.0)
@@ -217,13 +219,13 @@ def _gelu(input: Expr) -> Expr:
 
 
 @Fused
-def _tanh_gelu_slope(grad: Tensor, input: Tensor) -> Tensor:
+def _tanh_gelu_gradient(grad: Tensor, input: Tensor) -> Tensor:
     square = input * input
     gate = sigmoid(input * (_GELU_LINEAR + _GELU_CUBIC * square))
     return grad * (gate + gate * (1 - gate) * input * (_GELU_LINEAR + 3 * _GELU_CUBIC * square))
 
 
-@_activation(name="gelu", derivative=_tanh_gelu_slope)
+@_activation(name="gelu", derivative=_tanh_gelu_gradient)
 def _tanh_gelu(input: Expr) -> Expr:
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is shorter and does not cancel.
     return input / (1 + elementary.exp(input * (-_GELU_LINEAR - _GELU_CUBIC * (input * input))))
@@ -231,19 +233,19 @@ def _tanh_gelu(input: Expr) -> Expr:
 
 @choice(FUNCTIONAL, accepts=FLOATS)
 def gelu(input: Tensor, *, approximate: str = "none") -> Call:
-    """`input` times the standard normal distribution function of it, or with "tanh" an approximation of that."""
+    """`input * Phi(input)`, where Phi is the standard normal CDF, or with "tanh" an approximation of it."""
     if approximate not in ("none", "tanh"):
         raise RuntimeError(f"gelu: got approximate={approximate!r}; it takes 'none' or 'tanh'")
     return (_gelu if approximate == "none" else _tanh_gelu).on(input)
 
 
 @Fused
-def _silu_slope(grad: Tensor, input: Tensor) -> Tensor:
+def _silu_gradient(grad: Tensor, input: Tensor) -> Tensor:
     gate = sigmoid(input)
     return grad * gate * (1 + input * (1 - gate))
 
 
-@_activation(derivative=_silu_slope)
+@_activation(derivative=_silu_gradient)
 def _silu(input: Expr) -> Expr:
     return input / (1 + elementary.exp(-input))
 
@@ -256,7 +258,7 @@ def silu(input: Tensor, inplace: bool = False) -> Tensor:
 
 @_activation(derivative=Fused(lambda grad, input: grad * sigmoid(-input)))
 def logsigmoid(input: Expr) -> Expr:
-    """`log(sigmoid(input))`, without underflow on the way."""
+    """`log(sigmoid(input))`, computed so that the sigmoid cannot underflow."""
     return at_most(input, 0) - elementary.log1p(elementary.exp(-abs(input)))
 
 
@@ -275,14 +277,14 @@ def softplus(input: Tensor, beta: float = 1.0, threshold: float = 20.0) -> Call:
 
 
 @Fused
-def _mish_slope(grad: Tensor, input: Tensor) -> Tensor:
+def _mish_gradient(grad: Tensor, input: Tensor) -> Tensor:
     gate = tanh(-logsigmoid(-input))
     return grad * (gate + input * sigmoid(input) * (1 - gate * gate))
 
 
-@_activation(derivative=_mish_slope)
+@_activation(derivative=_mish_gradient)
 def _mish(input: Expr) -> Expr:
-    # tanh(log(1 + e)) is a ratio of polynomials in e, and rounds to 1 long before they overflow.
+    # With e = exp(input), tanh(log(1 + e)) is a ratio of polynomials in e. It rounds to 1 long before they overflow.
     power = elementary.exp(at_most(input, 20))
     grown = power * (power + 2)
     return input * (grown / (grown + 2))
@@ -327,7 +329,7 @@ def _tanh(input: Tensor) -> Tensor:
     return tanh(input)
 
 
-# `nn.functional.relu_` and its like.
+# Publish the in-place forms, such as `nn.functional.relu_`.
 for _name in ("relu", "leaky_relu", "threshold", "hardtanh", "elu", "selu", "celu"):
     _function = PUBLISHED[FUNCTIONAL][_name]
     publish(FUNCTIONAL, f"{_name}_", functools.wraps(_function)(functools.partial(_function, inplace=True)))

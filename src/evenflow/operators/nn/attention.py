@@ -29,13 +29,16 @@ from evenflow.operators.reductions.softmax import DOT, higher, softmax_gradient
 
 _NAME = "scaled_dot_product_attention"
 _BLOCK_SCORES = 1 << 20  # elements; the passes over a block should stay in the cache
-_FEWEST_ROWS = 64  # below this, packing the keys again for each block costs more than blocks save
-_CAUSAL_BLOCKS = 8  # they skip 7/16 of the scores, and no number of blocks skips more than half
+_FEWEST_ROWS = 64  # with fewer rows, packing the keys again for each block costs more than blocking saves
+_CAUSAL_BLOCKS = 8  # 8 blocks skip 7/16 of the scores, and no number of blocks skips more than half
 _KEPT_SCORES = 1 << 23  # elements; more weights than this are computed again in the backward pass
 
 
 def _logit(score: Expr, scale: Expr, ahead: Expr, start: Expr, *masks: Expr, is_causal: bool) -> Expr:
-    """`ahead` is the key's index less the query's within its block, which begins at query `start`."""
+    """The scaled and masked score of a query and a key.
+
+    `ahead` is the key's index minus the query's index within its block. The block begins at query `start`.
+    """
     logit = score * scale
     for mask in masks:
         logit = logit + (
@@ -44,20 +47,22 @@ def _logit(score: Expr, scale: Expr, ahead: Expr, start: Expr, *masks: Expr, is_
     return where(ahead <= start, logit, -math.inf) if is_causal else logit
 
 
-# A query that sees no key has a peak of minus infinity and a total of 0. Its weights are 0.
-_PEAK = Reduction("attention", _logit, higher, [dtypes.lowest], lambda peak, _: where(peak == -math.inf, 0, peak))
+# For a query that sees no key, the maximum logit is minus infinity and the sum is 0. Its weights must come out as 0.
+_MAX_LOGIT = Reduction(
+    "attention", _logit, higher, [dtypes.lowest], lambda max_logit, _: where(max_logit == -math.inf, 0, max_logit)
+)
 _RECIPROCAL = Reduction("attention", lambda x: x, operator.add, [0], lambda total, _: where(total == 0, 0, 1 / total))
 
-_exponential = Map(lambda peak, *operands, is_causal: exp(_logit(*operands, is_causal=is_causal) - peak))
-_score_slope = Map(lambda grad, weight, dot, scale: weight * (grad - dot) * scale)
+_exponential = Map(lambda max_logit, *operands, is_causal: exp(_logit(*operands, is_causal=is_causal) - max_logit))
+_score_gradient = Map(lambda grad, weight, dot, scale: weight * (grad - dot) * scale)
 
 
 def _normalise(scores: Tensor, mask: Tensor | None, scale: float, is_causal: bool, start: int = 0) -> Tensor:
     """Overwrite scores with their masked softmax."""
     last, ahead = (scores.ndim - 1,), Position(scores._meta.shape[-2:], (-1, 1))
     operands: list[Operand] = [scores, scale, ahead, start, *([] if mask is None else [mask])]
-    (peak,) = _PEAK.reduce(last, *operands, keepdim=True, is_causal=is_causal)
-    _exponential(peak, *operands, out=scores, is_causal=is_causal)
+    (max_logit,) = _MAX_LOGIT.reduce(last, *operands, keepdim=True, is_causal=is_causal)
+    _exponential(max_logit, *operands, out=scores, is_causal=is_causal)
     return scores.mul_(_RECIPROCAL.reduce(last, scores, keepdim=True)[0])
 
 
@@ -70,12 +75,12 @@ def _masked_softmax(scores: Tensor, mask: Tensor | None, scale: float, is_causal
 
 
 def _whole_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool) -> Tensor:
-    """All the weights at once, differentiable to any order."""
+    """The whole matrix of attention weights, differentiable to any order."""
     return _masked_softmax(query @ key.transpose(-1, -2), mask, scale, is_causal)
 
 
 class _Block(NamedTuple):
-    """`rows` queries from `start` on, which see no more than the first `columns` keys."""
+    """A block of `rows` queries from `start` on, which attend to no more than the first `columns` keys."""
 
     start: int
     rows: int
@@ -117,7 +122,7 @@ def _multiply(out: Tensor, labels: str, left: Tensor, left_labels: str, right: T
 
 
 def _blocks(query: Tensor, key: Tensor, is_causal: bool) -> list[_Block]:
-    """The last comes first."""
+    """The blocks of queries, last one first, because the last block sees the most keys."""
     (*batch, queries, _), keys = query._meta.shape, key._meta.shape[-2]
     step = _BLOCK_SCORES // (math.prod(batch) * keys)
     step = max(min(step, queries // _CAUSAL_BLOCKS) if is_causal else step, _FEWEST_ROWS)
@@ -126,7 +131,7 @@ def _blocks(query: Tensor, key: Tensor, is_causal: bool) -> list[_Block]:
 
 
 def _weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, is_causal: bool) -> Iterator[Tensor]:
-    """Those of each block in turn."""
+    """Yield the attention weights of each block, in the order of `_blocks`."""
     for block in _blocks(query, key, is_causal):
         own_mask = None if mask is None else block.keys(block.queries(mask), -1)
         yield _normalise(block.dots(query, key), own_mask, scale, is_causal, block.start)
@@ -168,13 +173,13 @@ def _fused_gradients(
     for block, weights in zip(blocks, kept or _weights(query, key, mask, scale, is_causal), strict=True):
         if for_value is not None:
             block.mix_queries(for_value, weights, grad, block is blocks[0])
-        slopes = block.dots(grad, value)
-        (dot,) = DOT.reduce((slopes.ndim - 1,), slopes, weights, keepdim=True)
-        _score_slope(slopes, weights, dot, scale, out=slopes)
+        score_grads = block.dots(grad, value)
+        (dot,) = DOT.reduce((score_grads.ndim - 1,), score_grads, weights, keepdim=True)
+        _score_gradient(score_grads, weights, dot, scale, out=score_grads)
         if for_query is not None:
-            block.mix_keys(for_query, slopes, key)
+            block.mix_keys(for_query, score_grads, key)
         if for_key is not None:
-            block.mix_queries(for_key, slopes, query, block is blocks[0])
+            block.mix_queries(for_key, score_grads, query, block is blocks[0])
     return found
 
 
@@ -189,8 +194,11 @@ def _attention(
     kept: Sequence[Tensor],
     meta: Meta,
 ) -> Tensor:
-    """All operands have one batch shape, and the mask that of the scores. `kept` are all the `_weights`, or none."""
-    return _mixed(meta, query, key, value, mask, scale, is_causal, *kept)
+    """The attention output. `kept` holds the `_weights` of every block, or is empty if they are to be computed.
+
+    All operands have the same batch shape, and the mask has the shape of the scores.
+    """
+    return _output(meta, query, key, value, mask, scale, is_causal, *kept)
 
 
 @replayed
@@ -199,7 +207,7 @@ def _all_weights(query: Tensor, key: Tensor, mask: Tensor | None, scale: float, 
 
 
 @replayed
-def _mixed(
+def _output(
     meta: Meta,
     query: Tensor,
     key: Tensor,
@@ -233,7 +241,7 @@ def _expanded(tensor: Tensor, shape: Shape) -> Tensor:
 
 
 def _with_heads(tensor: Tensor, heads: int) -> Tensor:
-    """Repeat each head for the queries that share it."""
+    """Keys or values with `heads` heads: each head is repeated for the query heads that share it."""
     if (own := tensor.size(-3)) == heads:
         return tensor
     if not own or heads % own:
@@ -260,7 +268,10 @@ def _scores_shape(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None
 
 
 def _pytorch_fuses(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, enable_gqa: bool) -> bool:
-    """PyTorch's fused kernel lays its result out like the query, and takes a mask along with `is_causal`."""
+    """Whether PyTorch would use its fused kernel.
+
+    That kernel lays its result out like the query, and accepts a mask together with `is_causal`.
+    """
     q, k = query._meta.shape, key._meta.shape
     return (
         len(q) == len(k) == 4

@@ -1,4 +1,4 @@
-"""Batch normalisation: three passes over the input forward, and two backward."""
+"""Batch normalisation. It reads the input three times in the forward pass and twice in the backward pass."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def _normalised(x: Expr, mean: Expr, variance: Expr, eps: Expr, weight: Expr, bi
 
 
 @Map
-def _tracked(
+def _updated_running_statistics(
     old_mean: Expr, old_variance: Expr, mean: Expr, variance: Expr, momentum: Expr, unbias: Expr
 ) -> tuple[Expr, Expr]:
     return (1 - momentum) * old_mean + momentum * mean, (1 - momentum) * old_variance + momentum * unbias * variance
@@ -44,7 +44,7 @@ def _tracked(
 def _channel_gradients(
     total: Expr, centred: Expr, variance: Expr, weight: Expr, eps: Expr, count: Expr
 ) -> tuple[Expr, ...]:
-    """The weight's gradient, and the coefficients of `grad`, `x - mean` and 1 in the input's."""
+    """The weight's gradient, and the coefficients of `grad`, `x - mean` and 1 in the input's gradient."""
     inverse = _inverse_deviation(variance, eps)
     scale = inverse * weight
     return centred * inverse, scale, -scale * inverse * inverse * centred / count, -scale * total / count
@@ -68,7 +68,7 @@ def _other_dims(input: Tensor) -> Shape:
     return (0, *range(2, input.ndim))
 
 
-def _blank_like(input: Tensor) -> Tensor:
+def _empty_like(input: Tensor) -> Tensor:
     return allocate(meta_like(input._meta, None, None, input._meta.memory_format))
 
 
@@ -107,7 +107,7 @@ def _fused_gradients(
     of_input = None
     if needs_input:
         of_input = (
-            _input_gradient(grad, input, mean, scale, slope, shift, out=_blank_like(input))
+            _input_gradient(grad, input, mean, scale, slope, shift, out=_empty_like(input))
             if training
             else grad * scale
         )
@@ -115,7 +115,7 @@ def _fused_gradients(
 
 
 def _composed(input: Tensor, weight: Tensor | None, statistics: tuple[Tensor, Tensor] | None, eps: float) -> Tensor:
-    """The same without the bias, from ops that have higher derivatives."""
+    """Batch normalisation without the bias, composed of ops that have higher derivatives."""
     dims = _other_dims(input)
     mean, variance = statistics or (input.mean(dims, keepdim=True), input.var(dims, correction=0, keepdim=True))
     return (input - mean) * (variance + eps).rsqrt() * (1 if weight is None else weight.view(mean.shape))
@@ -132,10 +132,10 @@ def _native_batch_norm(
     training: bool,
     eps: float,
 ) -> Tensor:
-    """In training, `mean` and `variance` are the input's own, and the gradient allows for that."""
+    """The normalised input. In training, `mean` and `variance` come from the input, and the gradient allows for it."""
     factor = 1.0 if weight is None else _per_channel(weight, input)
     shift = 0.0 if bias is None else _per_channel(bias, input)
-    return _normalised(input, mean, variance, eps, factor, shift, out=_blank_like(input))
+    return _normalised(input, mean, variance, eps, factor, shift, out=_empty_like(input))
 
 
 def _require_per_channel(input: Tensor, **vectors: Tensor | None) -> None:
@@ -158,7 +158,10 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel: in training by the batch's statistics, which the running ones follow, else by those."""
+    """Normalise each channel.
+
+    Training uses the batch's statistics and updates the running ones. Evaluation uses the running statistics.
+    """
     shape, elements = input._meta.shape, input._meta.numel
     if not elements:
         return input.clone() if weight is None or bias is None else input * weight.sum() + bias.sum()
@@ -183,11 +186,11 @@ def batch_norm(
 def _statistics(
     input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
 ) -> tuple[Tensor, Tensor]:
-    """The batch's mean and variance, which the running ones then follow."""
+    """The batch's mean and variance. The running statistics, if given, are updated in place."""
     running = [_per_channel(each, input) for each in (running_mean, running_var) if each is not None]
     dims, wide, count = _other_dims(input), dtypes.widened(input.dtype), input.numel() // input.shape[1]
     (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=wide, into=wide)
     (variance,) = _VARIANCE.reduce(dims, input, mean, keepdim=True, dtype=wide)
     if running:
-        _tracked.several(*running, mean, variance, momentum, count / (count - 1), out=running)
+        _updated_running_statistics.several(*running, mean, variance, momentum, count / (count - 1), out=running)
     return mean, variance

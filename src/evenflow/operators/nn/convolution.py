@@ -17,7 +17,7 @@ from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_
 
 
 def _require_compatible(name: str, input: Meta, weight: Meta, groups: int, channels: int) -> MemoryFormat:
-    """Check the operands, and give the format of the result."""
+    """Check the operands, and return the memory format of the result."""
     if (
         len(input.shape) != len(weight.shape)
         or 0 in weight.shape[2:]
@@ -62,10 +62,10 @@ def _geometry(
 def _transposed_geometry(
     name: str, input: Meta, weight: Meta, stride: Shape, padding: Shape, extra: Shape, dilation: Shape, groups: int
 ) -> Geometry:
-    """That of the convolution which leads from the result back to `input`."""
+    """The geometry of the convolution whose input gradient is this transposed convolution."""
     memory_format = _require_compatible(name, input, weight, groups, weight.shape[0])
     slides = tuple(map(Slide, weight.shape[2:], stride, dilation, padding, input.shape[2:]))
-    sizes = [(s.places - 1) * s.stride + s.span - 2 * s.before + more for s, more in zip(slides, extra, strict=True)]
+    sizes = [(s.positions - 1) * s.stride + s.span - 2 * s.before + more for s, more in zip(slides, extra, strict=True)]
     if min(sizes) < 1 or any(more >= max(s.stride, s.dilation) for s, more in zip(slides, extra, strict=True)):
         raise RuntimeError(
             f"{name}: got output_padding {list(extra)} and an output of {sizes}; the first must be below the stride "
@@ -91,7 +91,7 @@ def _run(
     if input.ndim == rank + 1:
         return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
     geometry, wide = plan(input._meta), dtypes.widened(input.dtype)
-    # Halves are widened before they are cut into windows, and rounded once, after the bias.
+    # Half-precision operands are widened before windows are taken. The result is rounded once, after the bias.
     result = (
         primitive(input, weight, geometry)
         if wide is input.dtype
@@ -117,12 +117,15 @@ def _declare(rank: int) -> None:
         dilation: Ints = 1,
         groups: int = 1,
     ) -> Tensor:
-        """Correlate [batch,] channels, *sizes with a weight of [out channels, channels / groups, *taps]."""
-        steps, gaps = each_dim(forward, "stride", stride, rank, 1), each_dim(forward, "dilation", dilation, rank, 1)
+        """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
+        steps, dilations = (
+            each_dim(forward, "stride", stride, rank, 1),
+            each_dim(forward, "dilation", dilation, rank, 1),
+        )
         pads = padding if isinstance(padding, str) else each_dim(forward, "padding", padding, rank, 0)
 
         def plan(batched: Meta) -> Geometry:
-            return _geometry(forward, batched, weight._meta, steps, pads, gaps, operator.index(groups))
+            return _geometry(forward, batched, weight._meta, steps, pads, dilations, operator.index(groups))
 
         return _run(forward, rank, correlate, plan, input, weight, bias)
 
@@ -137,8 +140,8 @@ def _declare(rank: int) -> None:
         groups: int = 1,
         dilation: Ints = 1,
     ) -> Tensor:
-        """The transpose of a convolution, with a weight of [channels, out channels / groups, *taps]."""
-        steps, gaps = (
+        """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
+        steps, dilations = (
             each_dim(transposed, "stride", stride, rank, 1),
             each_dim(transposed, "dilation", dilation, rank, 1),
         )
@@ -146,7 +149,7 @@ def _declare(rank: int) -> None:
 
         def plan(batched: Meta) -> Geometry:
             return _transposed_geometry(
-                transposed, batched, weight._meta, steps, pads, extra, gaps, operator.index(groups)
+                transposed, batched, weight._meta, steps, pads, extra, dilations, operator.index(groups)
             )
 
         return _run(transposed, rank, spread_back, plan, input, weight, bias)

@@ -1,4 +1,4 @@
-"""A convolution and its two gradients, as contractions over windows.
+"""Convolution forward, input gradient and weight gradient, as contractions over windows.
 
 They are the three partial derivatives of one trilinear form in (input, weight, output), so each one's derivatives are
 the other two. Tensors are [batch, channels, *spatial], and weights [out channels, in channels of a group, *taps].
@@ -24,11 +24,11 @@ from evenflow.operators.nn import winograd
 from evenflow.operators.nn.sliding_windows import (
     Slide,
     Slides,
-    blank_frame,
     cropped,
-    framed,
+    empty_padded,
     image_like,
     padded,
+    padded_for_windows,
     windows_of,
 )
 from evenflow.runtime import backend_of
@@ -43,7 +43,7 @@ class Geometry(NamedTuple):
 
     @property
     def output(self) -> Shape:
-        return (self.input[0], self.weight[0], *(slide.places for slide in self.slides))
+        return (self.input[0], self.weight[0], *(slide.positions for slide in self.slides))
 
     @property
     def before(self) -> Shape:
@@ -52,14 +52,18 @@ class Geometry(NamedTuple):
 
 @functools.cache
 def _labels(rank: int, is_grouped: bool, *templates: str) -> list[str]:
-    """n: batch, g: group, i and o: in and out channel of the group, P: the places, T: the taps."""
+    """Contraction labels for each template.
+
+    n is the batch, g the group, and i and o the input and output channel within the group. P expands to a label for
+    each dimension of the window positions, and T to one for each dimension of the taps.
+    """
     table = str.maketrans({"P": "xyz"[:rank], "T": "uvw"[:rank], "g": "g" * is_grouped})
     return [template.translate(table) for template in templates]
 
 
 @shape_cache
 def _suits_winograd(geometry: Geometry, operand: Meta) -> bool:
-    # Its results are checked to be finite, and off the host that would be a wait at each convolution.
+    # Winograd's results are checked to be finite. On a GPU, that check would synchronise at every convolution.
     if not (operand.dtype.is_floating_point and backend_of(operand.device).is_host):
         return False
     input, weight, slides, groups, _ = geometry
@@ -69,7 +73,7 @@ def _suits_winograd(geometry: Geometry, operand: Meta) -> bool:
     )
     if not (is_plain and groups == 1 and len(slides) == 2 and weight[2] == winograd.TAPS):
         return False
-    return winograd.pays(input, weight, *geometry.output[2:])
+    return winograd.is_worthwhile(input, weight, *geometry.output[2:])
 
 
 @shape_cache
@@ -79,7 +83,7 @@ def _grouped_meta(meta: Meta, dim: int, groups: int) -> Meta:
 
 
 def _grouped(tensor: Tensor, dim: int, groups: int) -> Tensor:
-    """With the channels at `dim` as [group, channel], if there are several groups."""
+    """A view with the channels at `dim` split into [group, channel], or the tensor itself if there is one group."""
     return tensor if groups == 1 else raw_view(tensor, _grouped_meta(tensor._meta, dim, groups), tensor._offset)
 
 
@@ -94,12 +98,12 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
 @differentiable(input=_for_input, weight=_for_weight)
 @replayed
 def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """The output."""
+    """The convolution forward: the output for an input and a weight."""
     if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
-            return winograd.correlate(input, weight, geometry.before, geometry.output, geometry.memory_format)
+            return winograd.forward(input, weight, geometry.before, geometry.output, geometry.memory_format)
     groups, output = geometry.groups, image_like(input, geometry.output, geometry.memory_format)
-    windows = windows_of(framed(input, geometry.slides), geometry.slides)
+    windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngoP", "goiT", "ngiPT")
     contract(_grouped(output, 1, groups), out, _grouped(weight, 0, groups), left, _grouped(windows, 1, groups), right)
     return output
@@ -111,11 +115,12 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 )
 @replayed
 def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor:
+    """The weight gradient, where `output` is the gradient of the convolution's output."""
     if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
             return winograd.weight_gradient(input, output, geometry.before, geometry.weight, geometry.memory_format)
     groups, weight = geometry.groups, image_like(input, geometry.weight, geometry.memory_format)
-    windows = windows_of(framed(input, geometry.slides), geometry.slides)
+    windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "goiT", "ngoP", "ngiPT")
     contract(_grouped(weight, 0, groups), out, _grouped(output, 1, groups), left, _grouped(windows, 1, groups), right)
     return weight
@@ -127,38 +132,38 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 )
 @replayed
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """The input's gradient, which is also the transposed convolution."""
+    """The input gradient, where `output` is the gradient of the output. It is also the transposed convolution."""
     shape, _, slides, groups, memory_format = geometry
     if _suits_winograd(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
-            return winograd.correlate(output, _mirrored(weight), before, shape, memory_format)
+            return winograd.forward(output, _flipped(weight), before, shape, memory_format)
     if any(slide.overlaps for slide in slides):
-        return _spread_by_phases(output, _grouped(weight, 0, groups), geometry)
-    frame = blank_frame(output, shape, slides, memory_format)
-    windows = windows_of(frame, slides)
-    if windows.numel() < frame.numel():
-        kernels.copy(0, out=frame)
+        return _input_gradient_by_phases(output, _grouped(weight, 0, groups), geometry)
+    padded_image = empty_padded(output, shape, slides, memory_format)
+    windows = windows_of(padded_image, slides)
+    if windows.numel() < padded_image.numel():
+        kernels.copy(0, out=padded_image)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngiPT", "goiT", "ngoP")
     contract(_grouped(windows, 1, groups), out, _grouped(weight, 0, groups), left, _grouped(output, 1, groups), right)
-    return cropped(frame, shape, slides, memory_format)
+    return cropped(padded_image, shape, slides, memory_format)
 
 
-def _mirrored(weight: Tensor) -> Tensor:
-    """The weight of the reverse convolution: channels swapped, and taps in the opposite order."""
+def _flipped(weight: Tensor) -> Tensor:
+    """A view of the weight for the input gradient, with input and output channels swapped and the taps reversed."""
     (outputs, channels, *taps), (by_output, by_channel, *steps) = weight._meta.shape, weight._meta.strides
     last = sum((count - 1) * step for count, step in zip(taps, steps, strict=True))
     return restrided(weight, (channels, outputs, *taps), (by_channel, by_output, *(-step for step in steps)), last)
 
 
 class _Phase(NamedTuple):
-    """The input positions `start`, `start + stride`, ... of one dimension, which the same taps reach."""
+    """The input positions `start`, `start + stride`, ... of one dimension, which are all read by the same taps."""
 
     start: int
     length: int
     taps: range
-    place: int  # of the window whose first such tap lies on `start`
-    lag: int  # how many places earlier each further tap's window is
+    position: int  # of the window in which the first of `taps` reads `start`
+    lag: int  # each further tap reads `start` in a window this many positions earlier
 
 
 @shape_cache
@@ -168,21 +173,25 @@ def _phases(slide: Slide, size: int) -> list[_Phase]:
     phases = []
     for first in range(min(period, slide.taps)):
         ahead, start = divmod(first * slide.dilation - slide.before, slide.stride)
-        if positions := range(start, size, slide.stride):
-            phases.append(_Phase(start, len(positions), range(first, slide.taps, period), -ahead, lag))
+        if reached := range(start, size, slide.stride):
+            phases.append(_Phase(start, len(reached), range(first, slide.taps, period), -ahead, lag))
     return phases
 
 
-def _spread_by_phases(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """Each phase is a convolution of stride 1 over the output, so no product with a zero is computed."""
+def _input_gradient_by_phases(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
+    """The input gradient, by polyphase decomposition.
+
+    Each phase is a convolution of stride 1 over the output gradient, so no product with an inserted zero is computed.
+    """
     shape, _, slides, groups, memory_format = geometry
     by_dim = [_phases(slide, size) for slide, size in zip(slides, shape[2:], strict=True)]
     result = image_like(output, shape, memory_format)
     if math.prod(sum(phase.length for phase in phases) for phases in by_dim) < math.prod(shape[2:]):
         kernels.copy(0, out=result)
-    before = [max([0, *((len(p.taps) - 1) * p.lag - p.place for p in phases)]) for phases in by_dim]
+    before = [max([0, *((len(p.taps) - 1) * p.lag - p.position for p in phases)]) for phases in by_dim]
     after = [
-        max([0, *(p.place + p.length - s.places for p in phases)]) for s, phases in zip(slides, by_dim, strict=True)
+        max([0, *(p.position + p.length - s.positions for p in phases)])
+        for s, phases in zip(slides, by_dim, strict=True)
     ]
     target, source = _grouped(result, 1, groups), _grouped(padded(output, before, after), 1, groups)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngiP", "goiT", "ngoPT")
@@ -191,20 +200,20 @@ def _spread_by_phases(output: Tensor, weight: Tensor, geometry: Geometry) -> Ten
         taps = _spatial(weight, *[(d, p.taps.start, len(p.taps), p.taps.step) for d, p in enumerate(phases)])
         windows = _spatial(
             source,
-            *[(d, before[d] + p.place, p.length, 1) for d, p in enumerate(phases)],
+            *[(d, before[d] + p.position, p.length, 1) for d, p in enumerate(phases)],
             *[(d, 0, len(p.taps), -p.lag) for d, p in enumerate(phases)],
         )
         contract(part, out, taps, left, windows, right)
     return result
 
 
-def _spatial(grouped: Tensor, *walks: tuple[int, int, int, int]) -> Tensor:
-    """With the spatial dimensions replaced by walks along them, each (dimension, start, length, step)."""
+def _spatial(grouped: Tensor, *ranges: tuple[int, int, int, int]) -> Tensor:
+    """A view whose spatial dimensions are replaced by one for each range, given as (dimension, start, length, step)."""
     shape, strides = grouped._meta.shape, grouped._meta.strides
-    lead = len(shape) - len({dim for dim, *_ in walks})
+    lead = len(shape) - len({dim for dim, *_ in ranges})
     return restrided(
         grouped,
-        (*shape[:lead], *(length for _, _, length, _ in walks)),
-        (*strides[:lead], *(step * strides[lead + dim] for dim, _, _, step in walks)),
-        sum(start * strides[lead + dim] for dim, start, _, _ in walks),
+        (*shape[:lead], *(length for _, _, length, _ in ranges)),
+        (*strides[:lead], *(step * strides[lead + dim] for dim, _, _, step in ranges)),
+        sum(start * strides[lead + dim] for dim, start, _, _ in ranges),
     )

@@ -1,4 +1,4 @@
-"""Losses of a score for each class. The classes lie along dimension 1, or along the only one."""
+"""Cross-entropy and negative log-likelihood. The classes lie along dimension 1, or dimension 0 of a vector."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ _at_class = Map(lambda value, chosen, position: where(position == chosen, value,
 
 
 @Map
-def _logit_slope(logit: Expr, peak: Expr, reciprocal: Expr, grad: Expr, chosen: Expr, position: Expr) -> Expr:
+def _fused_logit_gradient(logit: Expr, peak: Expr, reciprocal: Expr, grad: Expr, chosen: Expr, position: Expr) -> Expr:
     return where(position == chosen, grad, 0) - exp(logit - peak) * reciprocal * grad
 
 
@@ -55,7 +55,7 @@ def _placed_gradient(grad: Tensor, classes: Tensor, name: str) -> Tensor:
 
 @differentiable(values=_placed_gradient)
 def _placed(values: Tensor, classes: Tensor, name: str, meta: Meta) -> Tensor:
-    """Zeros, but for each sample's value at its class."""
+    """A tensor of zeros in the shape of `meta`, with each sample's value at its class."""
     dim, out = _class_dim(len(meta.shape)), allocate(packed_meta(values.dtype, meta.shape, meta.device))
     return _at_class(values.unsqueeze(dim), classes.unsqueeze(dim), Position.along(meta.shape, dim), out=out)
 
@@ -71,12 +71,12 @@ def _logit_gradient(grad: Tensor, logits: Tensor, classes: Tensor, statistics: t
     if MODE.enabled:
         return _placed(grad, classes, "cross_entropy", logits._meta) - softmax(logits, dim) * grad.unsqueeze(dim)
     position = Position.along(logits.shape, dim)
-    return _logit_slope(logits, peak, reciprocal, grad.unsqueeze(dim), classes.unsqueeze(dim), position)
+    return _fused_logit_gradient(logits, peak, reciprocal, grad.unsqueeze(dim), classes.unsqueeze(dim), position)
 
 
 @differentiable(logits=_logit_gradient)
 def _picked_log_softmax(logits: Tensor, classes: Tensor, statistics: tuple[Tensor, ...]) -> Tensor:
-    """`_picked` of `log_softmax`, which is never stored."""
+    """Each sample's log-probability of its class, computed without storing the whole `log_softmax`."""
     dim, (peak, _, log_total) = _class_dim(logits.ndim), statistics
     picked = _picked(logits, classes, "cross_entropy")
     return log_probability(picked, peak.squeeze(dim), log_total.squeeze(dim), dtype=peak.dtype)
@@ -91,7 +91,7 @@ def _require_class_weight(name: str, input: Tensor, weight: Tensor | None) -> No
 
 
 def _checked_target(name: str, input: Tensor, target: Tensor, weight: Tensor | None) -> Tensor:
-    """The class indices, in the input's shape without its classes."""
+    """The class indices, checked to have the input's shape without the class dimension."""
     if not input.ndim:
         raise ValueError(f"{name}: the input is 0-dim; it needs a dimension of classes")
     expected = replaced(input.shape, _class_dim(input.ndim))

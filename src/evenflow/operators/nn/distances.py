@@ -1,4 +1,4 @@
-"""Lengths of vectors, and distances and angles between them."""
+"""`normalize`, `cosine_similarity` and `pairwise_distance`."""
 
 from __future__ import annotations
 

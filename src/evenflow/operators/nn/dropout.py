@@ -17,7 +17,7 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.integers import shift_right_unsigned
 from evenflow.operators.nn.activations import SELU_ALPHA, SELU_SCALE
 
-_LEVELS = 24  # the bits of the hash that are compared with the probability
+_COMPARED_BITS = 24  # how many bits of the hash are compared with the probability
 _SATURATION = SELU_ALPHA * SELU_SCALE  # how far below 0 SELU levels off
 
 
@@ -30,7 +30,10 @@ class _Mask(NamedTuple):
 
 
 def _hash(index: Expr, key0: Expr, key1: Expr) -> Expr:
-    """Three rounds of xor-shift and multiply. The second key makes masks differ by more than a shift of the index."""
+    """A 32-bit hash of the index, from three rounds of xor-shift and multiply.
+
+    The second key makes masks differ by more than a shift of the index.
+    """
     word = index.to(int32) + key0
     word = (word ^ shift_right_unsigned(word, 16)) * 0x85EBCA6B + key1
     word = (word ^ shift_right_unsigned(word, 13)) * 0xC2B2AE35
@@ -39,7 +42,7 @@ def _hash(index: Expr, key0: Expr, key1: Expr) -> Expr:
 
 @Map
 def _masked(value: Expr, index: Expr, key0: Expr, key1: Expr, cutoff: Expr, scale: Expr) -> Expr:
-    is_kept = shift_right_unsigned(_hash(index, key0, key1), 32 - _LEVELS) >= cutoff
+    is_kept = shift_right_unsigned(_hash(index, key0, key1), 32 - _COMPARED_BITS) >= cutoff
     return value * where(is_kept, scale.to(value.dtype), 0)
 
 
@@ -61,7 +64,7 @@ def _dropout_(input: Tensor, mask: _Mask) -> Tensor:
 def _dropped(
     name: str, input: Tensor, p: float, training: bool, inplace: bool, *, dims: int | None = None, alpha: bool = False
 ) -> Tensor:
-    """The mask varies along the first `dims` dimensions, and by default along all."""
+    """`input` after dropout. The mask varies along the first `dims` dimensions, and by default along all."""
     if not 0 <= (p := float(p)) <= 1:
         raise ValueError(f"{name}: got the probability {p}; it must lie in [0, 1]")
     if not (training and p and input._meta.numel):
@@ -73,7 +76,7 @@ def _dropped(
         raise RuntimeError(f"{name}: got shape {list(input.shape)}; it needs a batch and a channel dimension")
     shape = (input._meta.shape[:dims] + (1,) * input.ndim)[: input.ndim]
     key0, key1 = default_generator._words(2, 32).tolist()
-    mask = _Mask(Position(shape, strides.contiguous(shape)), key0, key1, round(p * 2**_LEVELS), 1 / (1 - p))
+    mask = _Mask(Position(shape, strides.contiguous(shape)), key0, key1, round(p * 2**_COMPARED_BITS), 1 / (1 - p))
     if not alpha:
         return (_dropout_ if inplace else _dropout)(input, mask)
     # Dropped elements become SELU's lowest value, and an affine map then restores the mean and variance.

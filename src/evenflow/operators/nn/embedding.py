@@ -1,4 +1,4 @@
-"""Rows of a table, by their numbers."""
+"""`embedding`, `embedding_bag` and `one_hot`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ from evenflow.operators.shape.joining import cat
 
 @op(FUNCTIONAL, accepts=(dtypes.int64,), refusal=RuntimeError)
 def one_hot(input: Tensor, num_classes: int = -1) -> Tensor:
-    """A new last dimension that is 1 at each element's value and 0 elsewhere. By default it just fits the largest."""
+    """The one-hot encoding of `input`, in a new last dimension. By default the largest value is the last class."""
     if num_classes < 1 and not input.numel():
         raise RuntimeError("one_hot: the number of classes cannot be inferred from an empty tensor; pass num_classes")
     result = input.new_zeros(*input.shape, int(input.max()) + 1 if num_classes == -1 else num_classes)
@@ -87,7 +87,7 @@ def embedding(
 
 
 def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: bool) -> tuple[Tensor, int]:
-    """The bag of each index, and how many bags there are. An index that is in no bag gets that count."""
+    """The bag of each index, and the number of bags. An index that is in no bag gets that number as its bag."""
     if input.ndim == 2 and offsets is None:
         return arange(len(input), device=input.device)[:, None].expand(input.shape).reshape(-1), len(input)
     if input.ndim != 1 or offsets is None or offsets.ndim != 1:
@@ -101,11 +101,11 @@ def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: boo
 
 
 def _bag_maxima(rows: Tensor, bags: Tensor, zeros: Tensor) -> Tensor:
-    """The gradient of each maximum goes to the first row that holds it."""
+    """The maximum of each bag's rows. Its gradient goes to the first row that holds it."""
     largest = zeros.index_reduce(0, bags, rows.detach(), "amax", include_self=False)
-    beyond = len(rows)  # the place of a row of zeros, for empty bags
-    places = arange(beyond, device=rows.device)[:, None].where((rows == largest[bags]) | (rows != rows), beyond)
-    first = bags.new_full(zeros.shape, beyond).index_reduce_(0, bags, places, "amin")
+    beyond = len(rows)  # the index of an appended row of zeros, which empty bags read
+    row_indices = arange(beyond, device=rows.device)[:, None].where((rows == largest[bags]) | (rows != rows), beyond)
+    first = bags.new_full(zeros.shape, beyond).index_reduce_(0, bags, row_indices, "amin")
     return constant_pad_nd(rows, (0, 0, 0, 1)).gather(0, first)
 
 
@@ -123,7 +123,7 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Tensor:
-    """The "sum", "mean" or "max" of the embeddings in each bag: a row of `input`, or the stretch from an offset on."""
+    """The "sum", "mean" or "max" of the embeddings in each bag. A bag is a row of `input`, or starts at an offset."""
     if weight.dtype is dtypes.int64 and input.dtype.is_floating_point:
         warnings.warn("embedding_bag: got the weight before the indices, which is deprecated", stacklevel=3)
         input, weight = weight, input

@@ -1,4 +1,4 @@
-"""Reading images and volumes at any points. Coordinates run from -1 to 1, the last dimension's first."""
+"""Sampling images and volumes at arbitrary points. Coordinates run from -1 to 1, and are ordered x, y, z."""
 
 from __future__ import annotations
 
@@ -27,13 +27,13 @@ class _Axis(NamedTuple):
     align_corners: bool
 
     def point(self, coordinate: Tensor) -> Tensor:
-        """A coordinate, counted in entries."""
+        """The point, in pixels, that a coordinate in [-1, 1] stands for."""
         if self.align_corners:
             return (coordinate + 1) * ((self.size - 1) / 2)
         return (coordinate + 1) * (self.size / 2) - 0.5
 
     def padded(self, point: Tensor) -> Tensor:
-        """The point whose value padding gives to this one."""
+        """The point that is read for `point` under the padding mode."""
         if self.padding == "zeros":
             return point
         low, span = (0, self.size - 1) if self.align_corners else (-0.5, self.size)
@@ -44,10 +44,10 @@ class _Axis(NamedTuple):
         return point.where(point > 0, 0).masked_fill(point >= self.size - 1, self.size - 1)
 
     def neighbours(self, coordinate: Tensor, mode: str) -> tuple[Tensor, Tensor]:
-        """The entries that each point reads, stacked along a new first dimension, and their weights."""
+        """The pixels that each point reads, stacked along a new first dimension, and their weights."""
         point = self.point(coordinate) if mode == "bicubic" else self.padded(self.point(coordinate))
         if mode == "nearest":
-            # The weight is 1, and it keeps the grid in the graph.
+            # The weight is 1, but is computed from the point so that the grid stays in the autograd graph.
             return point.detach().round()[None], 1 + 0 * point.sign()[None]
         below = point.detach().floor()
         weights = neighbour_weights(point - below, "cubic" if mode == "bicubic" else "linear")

@@ -43,7 +43,7 @@ def _each(name: str, value: T | Sequence[T], count: int) -> Sequence[T]:
 
 
 def _geometry(old: Shape, size: Sizes, scale_factor: Factors, recompute: bool | None) -> tuple[Shape, list[float]]:
-    """The new sizes, and how many old entries apart the new ones lie."""
+    """The new sizes, and for each dimension the spacing of the new entries, measured in old entries."""
     if scale_factor is not None and size is None:
         factors = [float(factor) for factor in _each("scale_factor", scale_factor, len(old))]
         new = tuple(math.floor(length * factor) for length, factor in zip(old, factors, strict=True))
@@ -71,7 +71,7 @@ def _require_mode(mode: str, spatial: int, align_corners: bool | None, antialias
 
 
 @Map
-def _nearest_place(entry: Expr, size: Expr, scale: Expr, margin: Expr) -> Expr:
+def _nearest_index(entry: Expr, size: Expr, scale: Expr, margin: Expr) -> Expr:
     return minimum(((entry.to(dtypes.float32) + margin) * scale).to(dtypes.int64), size - 1)
 
 
@@ -79,10 +79,10 @@ def _nearest(input: Tensor, sizes: Shape, scales: Sequence[float], is_exact: boo
     indices = []
     for number, (old, new, scale) in enumerate(zip(input.shape[2:], sizes, scales, strict=True)):
         if not is_exact and len(sizes) == 2 and sum(sizes) <= 128 and new in (old, 2 * old):
-            scale = old / new  # as PyTorch has it for small images, whatever the scale factor
+            scale = old / new  # PyTorch ignores the scale factor for these small images
         entries = Position.along(sizes, number)
         index = allocate(packed_meta(dtypes.int64, entries.shape, input.device))
-        indices.append(_nearest_place(entries, old, scale, 0.5 if is_exact else 0.0, out=index))
+        indices.append(_nearest_index(entries, old, scale, 0.5 if is_exact else 0.0, out=index))
     lookup = slices_lookup("interpolate", input._meta.shape, tuple(range(2, input.ndim)), sizes)
     layout = strides.in_format("interpolate", lookup.shape, input._meta.memory_format)
     return gathered(input, indices, lookup._replace(strides=layout))
@@ -97,7 +97,7 @@ def _filtered(
         old, new, scale = input.shape[dim], sizes[dim - 2], scales[dim - 2]
         if align_corners:
             scale = (old - 1) / (new - 1) if new > 1 else 0.0
-        # Only PyTorch's plain bicubic mode heeds a scale factor that leaves the size as it is.
+        # Only PyTorch's plain bicubic mode applies a scale factor that leaves the size unchanged.
         if new != old or (filter == "cubic" and scale != 1 and not antialias and not is_bytes):
             taps = taps_for(result, dim, new, scale, filter, align_corners, antialias)
             result = (resampled_bytes if is_bytes else resampled)(result, dim, *taps, memory_format)

@@ -26,9 +26,9 @@ RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}
 
 
 class Taps(NamedTuple):
-    """Matrices with a column for each new entry."""
+    """The indices and weights of the taps, as matrices with a row for each tap and a column for each new entry."""
 
-    places: Tensor
+    indices: Tensor
     weights: Tensor
 
 
@@ -63,11 +63,11 @@ def _point_taps(
     point = (entry.to(real) + margin) * scale - margin
     point = maximum(point, 0) if filter == "linear" else point
     below = minimum(floor(point).to(dtypes.int64), size - 1)
-    place = maximum(below + 1 - RADIUS[filter], 0) + tap
-    # The weight of a neighbour beyond an end goes to that end.
+    index = maximum(below + 1 - RADIUS[filter], 0) + tap
+    # A neighbour that lies outside the input adds its weight to the entry at that edge.
     neighbours = neighbour_weights(_clamped(point - below.to(real), 1), filter)
-    first, *rest = (where(_clamped(below + n, size - 1) == place, weight, 0) for n, weight in neighbours.items())
-    return minimum(place, size - 1), sum(rest, first)
+    first, *rest = (where(_clamped(below + n, size - 1) == index, weight, 0) for n, weight in neighbours.items())
+    return minimum(index, size - 1), sum(rest, first)
 
 
 def _sinc(x: Expr) -> Expr:
@@ -85,9 +85,9 @@ def _response(distance: Expr, filter: str) -> Expr:
 @Map
 def _area_taps(tap: Expr, entry: Expr, size: Expr, scale: Expr, *, filter: str, real: DType) -> tuple[Expr, Expr]:
     centre, stretch = (entry.to(real) + 0.5) * scale, maximum(scale.to(real), 1)
-    place = maximum((centre - stretch * RADIUS[filter] + 0.5).to(dtypes.int64), 0) + tap
-    distance = abs(place.to(real) - centre + 0.5) / stretch
-    return minimum(place, size - 1), where((place < size) & (distance < RADIUS[filter]), _response(distance, filter), 0)
+    index = maximum((centre - stretch * RADIUS[filter] + 0.5).to(dtypes.int64), 0) + tap
+    distance = abs(index.to(real) - centre + 0.5) / stretch
+    return minimum(index, size - 1), where((index < size) & (distance < RADIUS[filter]), _response(distance, filter), 0)
 
 
 def taps_for(
@@ -107,26 +107,26 @@ def taps_for(
     return taps
 
 
-def _weighted(first: Expr, place: Expr, weight: Expr, size: Expr, stride: Expr) -> Expr:
-    return displaced(first, bounded_index(place, size, wrap=False) * stride).to(weight.dtype) * weight
+def _weighted(first: Expr, index: Expr, weight: Expr, size: Expr, stride: Expr) -> Expr:
+    return displaced(first, bounded_index(index, size, wrap=False) * stride).to(weight.dtype) * weight
 
 
 _WEIGHTED_SUM = Reduction("interpolate", _weighted, operator.add, [0])
 
 
-def _resampled_gradient(grad: Tensor, input_meta: Meta, dim: int, places: Tensor, weights: Tensor) -> Tensor:
-    lookup = slices_lookup("interpolate", input_meta.shape, (dim,), places._meta.shape)
+def _resampled_gradient(grad: Tensor, input_meta: Meta, dim: int, indices: Tensor, weights: Tensor) -> Tensor:
+    lookup = slices_lookup("interpolate", input_meta.shape, (dim,), indices._meta.shape)
     shares = grad.unsqueeze(dim) * weights.view(weights.shape + (1,) * lookup.trailing)
-    return summed(shares, (places,), lookup, input_meta.shape)
+    return summed(shares, (indices,), lookup, input_meta.shape)
 
 
 @differentiable(input=_resampled_gradient)
-def resampled(input: Tensor, dim: int, places: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
+def resampled(input: Tensor, dim: int, indices: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
     """The weighted sums along `dim`, in the dtype of the weights. `input` may not be empty along it."""
-    meta, (count, size) = input._meta, places.shape
+    meta, (count, size) = input._meta, indices.shape
     result = allocate(packed_meta(weights.dtype, replaced(meta.shape, dim, size), meta.device, memory_format))
     first = restrided(input, replaced(meta.shape, dim, 1), meta.strides)
-    tables = (each.view(count, *replaced((1,) * input.ndim, dim, size)) for each in (places, weights))
+    tables = (each.view(count, *replaced((1,) * input.ndim, dim, size)) for each in (indices, weights))
     _WEIGHTED_SUM.reduce((0,), first, *tables, meta.shape[dim], meta.strides[dim], out=[result.data[None]])
     return result
 
@@ -141,8 +141,8 @@ def _byte(total: Expr, bits: Expr) -> Expr:
     return _clamped(((total >> (bits - 1)) + 1) >> 1, 255).to(dtypes.uint8)
 
 
-def resampled_bytes(input: Tensor, dim: int, places: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
+def resampled_bytes(input: Tensor, dim: int, indices: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
     """`resampled` for uint8, as PyTorch rounds it: the weights are 16-bit fixed-point numbers."""
     largest = float(weights.max())
     bits = next((n for n in range(1, 22) if largest * 2 ** (n + 1) + 0.5 >= 2**15), 22)
-    return _byte(resampled(input, dim, places, _fixed_point(weights, 2**bits), memory_format), bits)
+    return _byte(resampled(input, dim, indices, _fixed_point(weights, 2**bits), memory_format), bits)

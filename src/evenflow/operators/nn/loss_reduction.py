@@ -1,4 +1,4 @@
-"""How the losses of a batch become the result."""
+"""The `reduction` argument of losses: none, mean or sum over the batch."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def chosen_reduction(op: str, size_average: bool | None, reduce: bool | None, re
 
 
 def reduced(losses: Tensor, reduction: str, weights: Tensor | None = None) -> Tensor:
-    """`weights` are those that the losses already carry: a mean divides by their total."""
+    """The losses, their mean or their sum. If they are already multiplied by `weights`, a mean divides by that sum."""
     if reduction == "mean":
         return losses.mean() if weights is None else losses.sum() / weights.sum()
     return losses.sum() if reduction == "sum" else losses

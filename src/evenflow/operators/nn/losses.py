@@ -25,11 +25,11 @@ from evenflow.operators.pointwise.clamping import floored
 from evenflow.operators.pointwise.masking import blend
 
 _LOWEST_LOG = -100.0  # so that a certain, wrong prediction has a finite loss
-_LOWEST_VARIANCE = 1e-12  # and a finite gradient
+_LOWEST_VARIANCE = 1e-12  # so that such a prediction also has a finite gradient
 
 
 def _broadcast_pair(name: str, input: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """Both in one dtype and shape."""
+    """`input` and `target`, promoted to one dtype and broadcast to one shape."""
     if input.dtype is not target.dtype:
         common = promote_types(input.dtype, target.dtype)
         input, target = input.to(common), target.to(common)
@@ -104,8 +104,8 @@ def l1_loss(
     return reduced(_weighted("l1_loss", (a - b).abs(), input, weight), reduction, weight)
 
 
-def _huber_slope(grad: Tensor, input: Tensor, target: Tensor, delta: float, divisor: float) -> Tensor:
-    # Not `clamp`, which would give the straight part a second derivative where it begins.
+def _huber_gradient(grad: Tensor, input: Tensor, target: Tensor, delta: float, divisor: float) -> Tensor:
+    # `clamp` is not used, because it would give the linear part a second derivative where it begins.
     error = input - target
     return blend(error >= delta, delta, blend(error <= -delta, -delta, error)) * (grad / divisor)
 
@@ -115,8 +115,10 @@ def _huber_slope(grad: Tensor, input: Tensor, target: Tensor, delta: float, divi
     accepts=FLOATS,
     coefficients=["delta", "divisor"],
     derivative={
-        "input": Fused(_huber_slope),
-        "target": Fused(lambda grad, input, target, delta, divisor: _huber_slope(grad, target, input, delta, divisor)),
+        "input": Fused(_huber_gradient),
+        "target": Fused(
+            lambda grad, input, target, delta, divisor: _huber_gradient(grad, target, input, delta, divisor)
+        ),
     },
 )
 def _huber(input: Expr, target: Expr, delta: Expr, divisor: Expr) -> Expr:
@@ -199,7 +201,7 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Tensor | None = None,
 ) -> Tensor:
-    """`binary_cross_entropy` of `sigmoid(input)`, without its rounding. `pos_weight` scales the positive term."""
+    """`binary_cross_entropy` of `sigmoid(input)`, computed stably. `pos_weight` scales the positive term."""
     name = "binary_cross_entropy_with_logits"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     _require_same_shape(name, input, "target", target)

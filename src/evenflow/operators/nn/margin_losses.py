@@ -1,4 +1,4 @@
-"""Losses that vanish once two scores are a margin apart."""
+"""Margin losses, which are 0 once two scores are at least a margin apart."""
 
 from __future__ import annotations
 
@@ -29,7 +29,7 @@ def hinge_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """The distance `input` where the target is 1, and how far it falls short of `margin` where that is -1."""
+    """`input` where the target is 1, and `max(0, margin - input)` where it is -1."""
     reduction = chosen_reduction("hinge_embedding_loss", size_average, reduce, reduction)
     shortfall = ((margin if input.dtype in FLOATS else int(margin)) - input).clamp_min(0)
     return reduced(shortfall.where(target != 1, 0) + input.where(target != -1, 0), reduction)
@@ -45,7 +45,7 @@ def margin_ranking_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `input1` is from leading by `margin` where the target is 1, and from trailing by it where that is -1."""
+    """`max(0, margin - target * (input1 - input2))`. A target of 1 ranks `input1` higher, and -1 ranks it lower."""
     reduction = chosen_reduction("margin_ranking_loss", size_average, reduce, reduction)
     _require_one_rank("margin_ranking_loss", input1, input2, target)
     return reduced((-target * (input1 - input2) + float(margin)).clamp_min(0), reduction)
@@ -61,7 +61,7 @@ def cosine_embedding_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """One less the cosine where the target is 1, and the cosine's excess over `margin` where it is -1."""
+    """`1 - cosine` of the inputs where the target is 1, and `max(0, cosine - margin)` where it is -1."""
     reduction = chosen_reduction("cosine_embedding_loss", size_average, reduce, reduction)
     if target.ndim > 1 or not input1.ndim == input2.ndim == target.ndim + 1:
         raise RuntimeError(
@@ -86,9 +86,9 @@ def triplet_margin_with_distance_loss(
     swap: bool = False,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far `negative` is from being `margin` further from the anchor than `positive` is.
+    """`max(0, distance(anchor, positive) - distance(anchor, negative) + margin)`.
 
-    With `swap`, its distance is that to the nearer of the two.
+    With `swap`, the distance of `negative` is taken to the nearer of `anchor` and `positive`.
     """
     name, distance = "triplet_margin_loss", distance_function or pairwise_distance
     reduction = chosen_reduction(name, None, None, reduction)
@@ -114,7 +114,7 @@ def triplet_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """`triplet_margin_with_distance_loss` by the `p`-norm."""
+    """`triplet_margin_with_distance_loss`, with the `p`-norm as the distance."""
     return triplet_margin_with_distance_loss(
         anchor,
         positive,
@@ -146,7 +146,7 @@ def multi_margin_loss(
     reduce: bool | None = None,
     reduction: str = "mean",
 ) -> Tensor:
-    """How far the target class is from leading each other by `margin`, to the power `p`, averaged over classes."""
+    """`max(0, margin - input[target] + input[i]) ** p`, summed over other classes `i`, divided by the class count."""
     name = "multi_margin_loss"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     if p not in (1, 2) or (weight is not None and weight.ndim != 1):
@@ -167,7 +167,10 @@ def multi_margin_loss(
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
 ) -> Tensor:
-    """How far each target class is from leading each other class by 1. A row of `target` ends at its first -1."""
+    """The multi-label hinge loss. A row of `target` lists classes, and ends at its first -1.
+
+    It sums `max(0, 1 - input[t] + input[i])` over listed classes `t` and unlisted `i`, and divides by the class count.
+    """
     name = "multilabel_margin_loss"
     reduction = chosen_reduction(name, size_average, reduce, reduction)
     scores = _as_rows(name, input, target)

@@ -1,4 +1,4 @@
-"""Max pooling and unpooling. Indices count the elements of one channel of one image."""
+"""Max pooling and unpooling. An index is a flat position within one channel of one image."""
 
 from __future__ import annotations
 
@@ -29,11 +29,11 @@ from evenflow.operators.nn.pooling import (
     pooling_slides,
     pooling_steps,
 )
-from evenflow.operators.nn.sliding_windows import Ints, Slides, each_dim, framed, image_like, windows_of
+from evenflow.operators.nn.sliding_windows import Ints, Slides, each_dim, image_like, padded_for_windows, windows_of
 
 
 def _better(a: Expr, a_index: Expr, b: Expr, b_index: Expr) -> tuple[Expr, Expr]:
-    """The first of equal values wins, but the last NaN."""
+    """The larger value and its index. Among equal values the first wins, and among NaNs the last."""
     earlier = b_index < a_index
     wins = where(is_nan(a), is_nan(b) & ~earlier, is_nan(b) | (b > a) | ((b == a) & earlier))
     return where(wins, b, a), where(wins, b_index, a_index)
@@ -46,14 +46,14 @@ _LARGEST_AND_INDEX = Reduction(
 
 
 def _plane_indices(input: Tensor) -> Tensor:
-    """[1, 1, *sizes] of each element's index, in as few bits as hold it."""
+    """Each element's flat index, in a tensor of [1, 1, *sizes]. It is int32 if that is wide enough, else int64."""
     shape = (1, 1, *input.shape[2:])
     plane = allocate(packed_meta(dtypes.int32 if math.prod(shape) < 2**31 else dtypes.int64, shape, input.device))
     return kernels.copy(Position(shape, contiguous(shape)), out=plane)
 
 
 def _reduced(reduction: Reduction, input: Tensor, types: Sequence[DType], *windows: Tensor) -> list[Tensor]:
-    """Fold windows of [batch, channels, *places, *taps] into images in the input's format."""
+    """Images in the input's memory format, from reducing windows of [batch, channels, *positions, *taps]."""
     rank, shape = input.ndim - 2, windows[0]._meta.shape[: input.ndim]
     results = [allocate(packed_meta(dtype, shape, input.device, input._meta.memory_format)) for dtype in types]
     out = [restrided(each, shape + (1,) * rank, each._meta.strides + (0,) * rank) for each in results]
@@ -62,7 +62,7 @@ def _reduced(reduction: Reduction, input: Tensor, types: Sequence[DType], *windo
 
 
 def _by_index(image: Tensor, rank: int) -> Tensor:
-    """A dense image as `indexed` takes it: [index, batch, channels, 1, ...]."""
+    """A view of a dense image in the shape that `indexed` takes: [index, batch, channels, 1, ...]."""
     (batch, channels, *sizes), strides = image._meta.shape, image._meta.strides
     return restrided(image, (math.prod(sizes), batch, channels, *[1] * rank), (strides[-1], *strides[:2], *[0] * rank))
 
@@ -73,7 +73,10 @@ def _picked(grad: Tensor, indices: Tensor) -> Tensor:
 
 @differentiable(values=_picked)
 def _placed(values: Tensor, indices: Tensor, shape: Shape, memory_format: MemoryFormat, is_gradient: bool) -> Tensor:
-    """A gradient adds up where windows overlap, and its indices are the pooling's own."""
+    """An image of zeros with `values` at `indices`.
+
+    With `is_gradient`, values add up where windows overlap, and the indices are trusted, as pooling produced them.
+    """
     result = image_like(values, shape, memory_format).zero_()
     combine, error = (operator.add, None) if is_gradient else (indexed.replace, RuntimeError)
     indexed.scatter("max_unpool", _by_index(result, values.ndim - 2), [indices], values, combine, error=error)
@@ -91,10 +94,10 @@ def _can_miss(slides: Slides, shape: Shape) -> bool:
 
 
 def _first_taps(images: Tensor, slides: Slides) -> Tensor:
-    """PyTorch's index for a window that misses the image: that of its first tap past the leading padding."""
+    """For each window, the index that PyTorch gives if it misses the image: its first tap past the leading padding."""
     indices = images.new_zeros((), dtype=dtypes.int64)
     for slide, size in zip(slides, images.shape[2:], strict=True):
-        starts = arange(slide.places, device=images.device) * slide.stride - slide.before
+        starts = arange(slide.positions, device=images.device) * slide.stride - slide.before
         indices = indices.unsqueeze(-1) * size + starts.where(starts >= 0, starts % slide.dilation)
     return indices
 
@@ -111,9 +114,12 @@ def _sliding_gradient(grad: Tensor, second_result: Tensor, input_meta: Meta, sli
 def _pool(input: Tensor, slides: Slides, index_dtype: DType) -> list[Tensor]:
     # Padding loses every tie, as it has the highest index.
     plane = _plane_indices(input)
-    frames = framed(input, slides, dtypes.lowest(input.dtype)), framed(plane, slides, dtypes.highest(plane.dtype))
+    padded_images = (
+        padded_for_windows(input, slides, dtypes.lowest(input.dtype)),
+        padded_for_windows(plane, slides, dtypes.highest(plane.dtype)),
+    )
     return _reduced(
-        _LARGEST_AND_INDEX, input, (input.dtype, index_dtype), *(windows_of(each, slides) for each in frames)
+        _LARGEST_AND_INDEX, input, (input.dtype, index_dtype), *(windows_of(each, slides) for each in padded_images)
     )
 
 
@@ -123,7 +129,7 @@ def _pool_adaptively(input: Tensor, sizes: Shape) -> list[Tensor]:
     return _reduced(_LARGEST_AND_INDEX, input, (input.dtype, dtypes.int64), *windows)
 
 
-def _answer(input: Tensor, results: Sequence[Tensor], return_indices: bool) -> Any:
+def _returned(input: Tensor, results: Sequence[Tensor], return_indices: bool) -> Any:
     results = [as_given(each, input) for each in results]
     return tuple(results) if return_indices else results[0]
 
@@ -141,7 +147,7 @@ def _declare(rank: int) -> None:
         ceil_mode: bool = False,
         return_indices: bool = False,
     ) -> Any:
-        """The largest element of each window, and with `return_indices` a pair of those and where they lie."""
+        """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
         images = as_batch(pool, input, rank)
         slides = pooling_slides(pool, images, kernel_size, stride, padding, dilation, ceil_mode)
         if return_indices or (MODE.enabled and input.requires_grad):
@@ -149,15 +155,17 @@ def _declare(rank: int) -> None:
             values, indices = _pool(images, slides, dtypes.int32 if is_small else dtypes.int64)
             if return_indices and _can_miss(slides, images._meta.shape):
                 indices = indices.where(indices < images.shape[2:].numel(), _first_taps(images, slides))
-            return _answer(input, (values, indices), return_indices)
-        windows = windows_of(framed(images, slides, dtypes.lowest(input.dtype)), slides)
+            return _returned(input, (values, indices), return_indices)
+        windows = windows_of(padded_for_windows(images, slides, dtypes.lowest(input.dtype)), slides)
         (result,) = _reduced(_LARGEST, images, [input.dtype], windows)
         return result if images is input else result.squeeze(0)
 
     @op(FUNCTIONAL, accepts=FLOATS, name=adaptive)
     def adaptive_max_pool(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
         """Max pooling with the windows that give an output of this size."""
-        return _answer(input, _pool_adaptively(*adaptive_arguments(adaptive, input, rank, output_size)), return_indices)
+        return _returned(
+            input, _pool_adaptively(*adaptive_arguments(adaptive, input, rank, output_size)), return_indices
+        )
 
     @op(FUNCTIONAL, accepts=FLOATS, name=unpool)
     def max_unpool(

@@ -1,4 +1,4 @@
-"""Attention with its projections into and out of several heads."""
+"""Multi-head attention: the input projection, attention for each head, and the output projection."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ def _require_shape(name: str, tensor: Tensor, refusal: type[Exception], *shapes:
 
 
 def _as_bias(mask: Tensor, query: Tensor) -> Tensor:
-    """What to add to the scores. In a bool mask, True hides a key."""
+    """The mask as a bias to add to the scores. In a bool mask, True hides a key."""
     if mask.dtype is dtypes.bool_:
         return query.new_zeros(mask.shape).masked_fill_(mask, -math.inf)
     if not mask.dtype.is_floating_point:
@@ -33,7 +33,7 @@ def _as_bias(mask: Tensor, query: Tensor) -> Tensor:
 
 
 def _score_bias(query: Tensor, keys: int, attn_mask: Tensor | None, key_padding_mask: Tensor | None) -> Tensor | None:
-    """The two masks as one, for a query of `(batch, heads, length, features)`."""
+    """The sum of both masks as a bias, or None if there is no mask. `query` is `(batch, heads, length, features)`."""
     batch, heads, length, _ = query.shape
     parts = []
     if attn_mask is not None:
@@ -63,7 +63,7 @@ def _projected(
 
 
 def _extended(steps: Tensor, extra: Tensor) -> Tensor:
-    """Keys or values of `(batch, heads, length, features)`, with one more for each sample."""
+    """Keys or values of `(batch, heads, length, features)`, with `extra` appended to each sample's sequence."""
     batch, heads, _, width = steps.shape
     return cat([steps, extra.view(heads, 1, width).expand(batch, -1, -1, -1)], 2)
 

@@ -1,6 +1,6 @@
 """Normalisation of each sample by its own statistics.
 
-The variance is taken about a mean found in an earlier pass, so a large mean does not cancel it.
+The variance is computed in a second pass, after the mean, so a large mean causes no cancellation.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class _Groups(NamedTuple):
     is_centred: bool = True
 
     def grouped(self, tensor: Tensor) -> Tensor:
-        """Grouping only splits a dimension, so this is always a view."""
+        """The tensor in `shape`. Grouping only splits a dimension, so the result is always a view."""
         return tensor if tensor._meta.shape == self.shape else tensor.view(self.shape)
 
     def viewed(self, parameter: TensorOrNumber) -> TensorOrNumber:
@@ -48,7 +48,7 @@ class _Groups(NamedTuple):
 
 
 def _moments(grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr) -> tuple[Expr, Expr]:
-    """Summed across samples, these are the gradients of the bias and the weight."""
+    """The two terms whose sums across samples are the gradients of the bias and of the weight."""
     weighted = grad * weight.to(grad.dtype)
     return weighted, weighted * ((x - mean) * scale)
 
@@ -69,7 +69,7 @@ def _standardised(x: Expr, mean: Expr, scale: Expr, weight: Expr, bias: Expr) ->
 
 
 @Map
-def _input_slope(
+def _input_gradient(
     grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr, total: Expr, along: Expr, share: Expr
 ) -> Expr:
     return (grad * weight.to(grad.dtype) - multiply_add((x - mean) * scale, along, total) * share) * scale
@@ -93,7 +93,7 @@ def _gradients(
     groups: _Groups,
 ) -> Sequence[Tensor | None]:
     if MODE.enabled:
-        # No gradient depends on the bias, so zeros serve.
+        # No gradient depends on the bias's value, so zeros can stand in for it.
         zeros = grad.new_zeros(bias_meta.shape, requires_grad=True) if bias_meta else 0.0
         return gradients_through(lambda x, w, b: _composed(x, w, b, groups), (input, weight, zeros), grad, needs)
     return _fused_gradients(grad, input, weight, bias_meta.shape if bias_meta else None, mean, scale, groups, *needs)
@@ -115,9 +115,9 @@ def _fused_gradients(
     if needs[0]:
         viewed, count = groups.viewed(weight), math.prod(groups.shape[dim] for dim in groups.dims)
         total, along = _MOMENTS.reduce(groups.dims, *operands, viewed, keepdim=True, dtype=scale.dtype)
-        found[0] = slope = allocate(input._meta)
+        found[0] = for_input = allocate(input._meta)
         shift = total if groups.is_centred else 0.0
-        _input_slope(*operands, viewed, shift, along, 1 / max(count, 1), out=groups.grouped(slope))
+        _input_gradient(*operands, viewed, shift, along, 1 / max(count, 1), out=groups.grouped(for_input))
     if needs[1] or needs[2]:
         added = len(groups.shape) - len(groups.parameters)
         shared = tuple(dim for dim, size in enumerate((1,) * added + groups.parameters) if size == 1)
@@ -132,7 +132,7 @@ def _fused_gradients(
 def _norm(
     input: Tensor, weight: TensorOrNumber, bias: TensorOrNumber, mean: TensorOrNumber, scale: Tensor, groups: _Groups
 ) -> Tensor:
-    """`mean` and `scale` must be the input's own statistics: the gradient allows for their dependence on it."""
+    """The normalised input. `mean` and `scale` must be its own statistics, because the gradient assumes that."""
     result = allocate(input._meta)
     _standardised(
         groups.grouped(input), mean, scale, groups.viewed(weight), groups.viewed(bias), out=groups.grouped(result)
@@ -142,7 +142,7 @@ def _norm(
 
 @replayed
 def _statistics(input: Tensor, groups: _Groups) -> tuple[Any, Tensor]:
-    """The mean, or 0, and the reciprocal of the deviation about it."""
+    """The mean (0 for RMS norm), and the reciprocal of the standard deviation about it."""
     x, wide = groups.grouped(input), dtypes.widened(input.dtype)
     mean = MEAN.reduce(groups.dims, x, keepdim=True, dtype=wide, into=wide)[0] if groups.is_centred else 0.0
     (scale,) = _SCALE.reduce(groups.dims, x, mean, groups.eps, keepdim=True, dtype=wide)
@@ -150,7 +150,7 @@ def _statistics(input: Tensor, groups: _Groups) -> tuple[Any, Tensor]:
 
 
 def _normalised(input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: _Groups) -> Tensor:
-    """`input` is dense, and the result is laid out like it."""
+    """The normalised input, in the layout of `input`, which must be dense."""
     mean, scale = _statistics(input, groups)
     return _norm(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, mean, scale, groups)
 
@@ -227,12 +227,12 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise each channel of each sample. The running statistics follow the batch's average."""
+    """Normalise each channel of each sample. The running statistics are updated with the average over the batch."""
     if not use_input_stats or not input.numel():
         return batch_norm(input.contiguous(), running_mean, running_var, weight, bias, False, momentum, eps)
     if math.prod(input.shape[2:]) == 1:
         raise ValueError(f"instance_norm: shape {list(input.shape)} leaves one value to a channel; it needs more")
-    # As one sample, whose channels are those of all.
+    # The batch is viewed as one sample with `batch * channels` channels, which `batch_norm` then normalises.
     batch, channels, *rest = input.shape
     mean, variance, scale, shift = (
         None if each is None else each.repeat(batch) for each in (running_mean, running_var, weight, bias)

@@ -1,4 +1,4 @@
-"""Padding, with a constant or with the tensor's own elements. Negative padding cuts."""
+"""Padding, with a constant or with the tensor's own elements. Negative padding crops."""
 
 from __future__ import annotations
 
@@ -27,8 +27,8 @@ def _margins(input: Tensor, pad: Sequence[int]) -> Margins:
     return {input.ndim - 1 - n: (amounts[2 * n], amounts[2 * n + 1]) for n in reversed(range(len(amounts) // 2))}
 
 
-def _cut(input: Tensor, margins: Margins) -> tuple[Tensor, Margins]:
-    """A view without the negative margins, and what is left to add to it."""
+def _cropped(input: Tensor, margins: Margins) -> tuple[Tensor, Margins]:
+    """A view with the negative margins cropped off, and the margins that remain to be added."""
     for dim, (before, after) in margins.items():
         if before < 0 or after < 0:
             length = input.shape[dim] + min(before, 0) + min(after, 0)
@@ -39,7 +39,7 @@ def _cut(input: Tensor, margins: Margins) -> tuple[Tensor, Margins]:
 
 
 def _interior(grad: Tensor, margins: Margins) -> Tensor:
-    return _cut(grad, {dim: (-before, -after) for dim, (before, after) in margins.items()})[0]
+    return _cropped(grad, {dim: (-before, -after) for dim, (before, after) in margins.items()})[0]
 
 
 @differentiable(input=_interior)
@@ -56,16 +56,16 @@ def _constant_pad(input: Tensor, margins: Margins, value: Number, memory_format:
 @op(FUNCTION)
 def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
     """Surround the last dimensions with a value. `pad` has the amounts before and after each, the last one first."""
-    kept, margins = _cut(input, _margins(input, pad))
+    kept, margins = _cropped(input, _margins(input, pad))
     if not any(map(any, margins.values())):
         return kept.clone()
     return _constant_pad(kept, margins, fill_value("pad", value, input.dtype), input._meta.memory_format)
 
 
 @Map
-def _source(place: Expr, before: Expr, size: Expr, *, mode: str) -> Expr:
-    """Which entry of a dimension each entry of the padded one copies."""
-    at, last = place - before, size - 1
+def _source_index(position: Expr, before: Expr, size: Expr, *, mode: str) -> Expr:
+    """The index of the input element that is copied to `position` of the padded dimension."""
+    at, last = position - before, size - 1
     if mode == "reflect":
         return last - abs(last - abs(at))
     if mode == "replicate":
@@ -103,14 +103,14 @@ def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number
         raise RuntimeError(f"pad: got a value in mode {mode!r}; only 'constant' takes one")
     _require_paddable(input, margins, mode)
     if mode == "circular":
-        input, margins = _cut(input, margins)
+        input, margins = _cropped(input, margins)
         _require_paddable(input, margins, mode)
         memory_format = strides.MemoryFormat.contiguous_format
     block = tuple(input.shape[dim] + sum(margin) for dim, margin in margins.items())
     indices = []
     for number, (dim, (before, _)) in enumerate(margins.items()):
-        places = Position.along(block, number)
-        index = allocate(packed_meta(dtypes.int64, places.shape, input.device))
-        indices.append(_source(places, before, input.shape[dim], out=index, mode=mode))
+        positions = Position.along(block, number)
+        index = allocate(packed_meta(dtypes.int64, positions.shape, input.device))
+        indices.append(_source_index(positions, before, input.shape[dim], out=index, mode=mode))
     lookup = slices_lookup("pad", input._meta.shape, tuple(margins), block)
     return gathered(input, indices, lookup._replace(strides=strides.in_format("pad", lookup.shape, memory_format)))

@@ -28,12 +28,12 @@ def as_batch(name: str, input: Tensor, rank: int) -> Tensor:
 
 
 def _pooled_layout(images: Tensor) -> Tensor:
-    """Among PyTorch's pools of volumes, only `max_pool3d` keeps channels last."""
+    """The images in the layout of PyTorch's result. Among its 3-d pools, only `max_pool3d` keeps channels last."""
     return images.contiguous() if images._meta.memory_format is MemoryFormat.channels_last_3d else images
 
 
 def as_given(result: Tensor, input: Tensor) -> Tensor:
-    """Undo `as_batch`. A batch of sequences keeps its channels last, as images one row high do."""
+    """The result with `as_batch` undone. A batch of sequences keeps its channels last, as images one row high do."""
     if result.ndim > input.ndim:
         return result.squeeze(0)
     if input.ndim == 3 and input.unsqueeze(2)._meta.memory_format is MemoryFormat.channels_last:
@@ -42,7 +42,7 @@ def as_given(result: Tensor, input: Tensor) -> Tensor:
 
 
 def pooling_steps(name: str, stride: Ints | None, taps: Shape) -> Shape:
-    """Without a stride, windows lie side by side."""
+    """The stride in each dimension. By default it is the kernel size, so that windows lie side by side."""
     if stride is None or (isinstance(stride, Sequence) and not stride):
         return taps
     return each_dim(name, "stride", stride, len(taps), 1)
@@ -77,46 +77,46 @@ def adaptive_arguments(
 
 
 @Map
-def _adaptive_taps(place: Expr, tap: Expr, size: Expr, places: Expr) -> tuple[Expr, Expr]:
-    """The index of a window's tap, and whether it has that tap. Those that it lacks repeat its last."""
-    size, places = size.to(dtypes.int64), places.to(dtypes.int64)
-    first, last = floored_divmod(place * size, places)[0], floored_divmod((place + 1) * size - 1, places)[0]
+def _adaptive_taps(position: Expr, tap: Expr, size: Expr, positions: Expr) -> tuple[Expr, Expr]:
+    """The input index of a window's tap, and whether the window has that tap. A missing tap repeats the last index."""
+    size, positions = size.to(dtypes.int64), positions.to(dtypes.int64)
+    first, last = floored_divmod(position * size, positions)[0], floored_divmod((position + 1) * size - 1, positions)[0]
     return minimum(first + tap, last), first + tap <= last
 
 
-def _taps(images: Tensor, dim: int, places: int) -> Sequence[Tensor]:
+def _taps(images: Tensor, dim: int, positions: int) -> Sequence[Tensor]:
     size = images.shape[dim]
-    shape = (places, min(size, ceil_div(size, max(places, 1)) + 1))
+    shape = (positions, min(size, ceil_div(size, max(positions, 1)) + 1))
     out = [images.new_empty(shape, dtype=dtype) for dtype in (dtypes.int64, dtypes.bool_)]
-    return _adaptive_taps.several(Position.along(shape, 0), Position.along(shape, 1), size, places, out=out)
+    return _adaptive_taps.several(Position.along(shape, 0), Position.along(shape, 1), size, positions, out=out)
 
 
 def adaptive_windows(images: Tensor, sizes: Shape) -> Tensor:
-    """[batch, channels, *places, *taps]."""
-    for dim, places in enumerate(sizes, 2):
-        indices = _taps(images, dim, places)[0]
+    """The windows of adaptive pooling, copied into a tensor of [batch, channels, *positions, *taps]."""
+    for dim, positions in enumerate(sizes, 2):
+        indices = _taps(images, dim, positions)[0]
         images = images.index_select(dim, indices.flatten()).unflatten(dim, indices.shape).movedim(dim + 1, -1)
     return images
 
 
 @Map
-def _covered(place: Expr, stride: Expr, before: Expr, taps: Expr, low: Expr, high: Expr) -> Expr:
+def _covered(position: Expr, stride: Expr, before: Expr, taps: Expr, low: Expr, high: Expr) -> Expr:
     """How many of a window's taps lie in [low, high)."""
-    start = place * stride - before
+    start = position * stride - before
     return minimum(start + taps, high) - maximum(start, low)
 
 
 def _window_sizes(images: Tensor, slides: Slides, count_padding: bool) -> Tensor | int:
-    """How many taps of each window count, as one number if all windows are whole."""
+    """The divisor of each window's average: how many of its taps count. It is an int if all windows are whole."""
     sizes: Tensor | int = 1
     for dim, (slide, size) in enumerate(zip(slides, images.shape[2:], strict=True)):
         margin = slide.before if count_padding else 0
         if margin == slide.before and slide.after(size) <= margin:
             sizes = sizes * slide.taps
             continue
-        counts = images.new_empty(slide.places, *[1] * (len(slides) - dim - 1), dtype=dtypes.int64)
-        place = Position.along(counts.shape, 0)
-        sizes = sizes * _covered(place, slide.stride, slide.before, slide.taps, -margin, size + margin, out=counts)
+        counts = images.new_empty(slide.positions, *[1] * (len(slides) - dim - 1), dtype=dtypes.int64)
+        position = Position.along(counts.shape, 0)
+        sizes = sizes * _covered(position, slide.stride, slide.before, slide.taps, -margin, size + margin, out=counts)
     return sizes
 
 
@@ -135,8 +135,8 @@ def _average_adaptively(images: Tensor, sizes: Shape) -> Tensor:
     if set(sizes) == {1}:
         return images.mean(list(range(2, images.ndim)), keepdim=True)
     result = images.to(dtypes.widened(images.dtype))
-    for dim, places in enumerate(sizes, 2):
-        indices, present = _taps(result, dim, places)
+    for dim, positions in enumerate(sizes, 2):
+        indices, present = _taps(result, dim, positions)
         windows = result.index_select(dim, indices.flatten()).unflatten(dim, indices.shape)
         present = present.view(present.shape + (1,) * (images.ndim - dim - 1))
         result = windows.masked_fill(~present, 0).sum(dim + 1) / present.sum(1)
@@ -187,7 +187,7 @@ def _declare(rank: int) -> None:
             return largest * sign
         count = math.prod(each_dim(power, "kernel_size", kernel_size, rank, 1))
         total = avg_pool(input.pow(norm_type), kernel_size, stride, 0, ceil_mode) * count
-        # The root is infinitely steep at 0, so a window of zeros passes no gradient on.
+        # The root is infinitely steep at 0, so the gradient of a window of zeros is masked out.
         return total.where(total != 0, 0).pow(1 / norm_type)
 
 

@@ -1,4 +1,6 @@
-"""The loop of a recurrent layer, as one node: a step is one matrix product and one formula, forward and backward.
+"""The time loop of a recurrent layer, as one autograd node.
+
+Each step is one matrix product and one pointwise kernel, in both the forward and the backward pass.
 
 The rows of a sequence are packed: `sizes[0]` rows for the first step, `sizes[1]` for the second, and so on, never
 rising. A step updates that many rows of the state, and the rest keep their values.
@@ -53,45 +55,48 @@ def _elman(activation: Callable[[Any], Any], chain: Callable[[Expr, Expr], Expr]
 
 
 def _lstm_gates(inputs: Values, hiddens: Values) -> Values:
-    admit, keep, fresh, emit = (a + b for a, b in zip(inputs, hiddens, strict=True))
-    return sigmoid(admit), sigmoid(keep), tanh(fresh), sigmoid(emit)
+    input_gate, forget_gate, candidate, output_gate = (a + b for a, b in zip(inputs, hiddens, strict=True))
+    return sigmoid(input_gate), sigmoid(forget_gate), tanh(candidate), sigmoid(output_gate)
 
 
 def _lstm_step(inputs: Values, hiddens: Values, state: Values) -> Values:
-    admit, keep, fresh, emit = _lstm_gates(inputs, hiddens)
-    memory = keep * state[1] + admit * fresh
-    return emit * tanh(memory), memory
+    input_gate, forget_gate, candidate, output_gate = _lstm_gates(inputs, hiddens)
+    memory = forget_gate * state[1] + input_gate * candidate
+    return output_gate * tanh(memory), memory
 
 
 def _lstm_pullback(inputs: Values, hiddens: Values, state: Values, grads: Values) -> Values:
-    admit, keep, fresh, emit = _lstm_gates(inputs, hiddens)
-    squashed = tanh(keep * state[1] + admit * fresh)
-    memory = grads[1] + grads[0] * emit * (1 - squashed * squashed)
+    input_gate, forget_gate, candidate, output_gate = _lstm_gates(inputs, hiddens)
+    squashed = tanh(forget_gate * state[1] + input_gate * candidate)
+    memory = grads[1] + grads[0] * output_gate * (1 - squashed * squashed)
     return (
-        memory * fresh * admit * (1 - admit),
-        memory * state[1] * keep * (1 - keep),
-        memory * admit * (1 - fresh * fresh),
-        grads[0] * squashed * emit * (1 - emit),
+        memory * candidate * input_gate * (1 - input_gate),
+        memory * state[1] * forget_gate * (1 - forget_gate),
+        memory * input_gate * (1 - candidate * candidate),
+        grads[0] * squashed * output_gate * (1 - output_gate),
         constant(0, memory.dtype),
-        memory * keep,
+        memory * forget_gate,
     )
 
 
 def _gru_gates(inputs: Values, hiddens: Values) -> Values:
-    recall = sigmoid(inputs[0] + hiddens[0])
-    return recall, sigmoid(inputs[1] + hiddens[1]), tanh(inputs[2] + recall * hiddens[2])
+    reset_gate = sigmoid(inputs[0] + hiddens[0])
+    return reset_gate, sigmoid(inputs[1] + hiddens[1]), tanh(inputs[2] + reset_gate * hiddens[2])
 
 
 def _gru_step(inputs: Values, hiddens: Values, state: Values) -> Values:
-    _, keep, fresh = _gru_gates(inputs, hiddens)
-    return [fresh + keep * (state[0] - fresh)]
+    _, update_gate, candidate = _gru_gates(inputs, hiddens)
+    return [candidate + update_gate * (state[0] - candidate)]
 
 
 def _gru_pullback(inputs: Values, hiddens: Values, state: Values, grads: Values) -> Values:
-    recall, keep, fresh = _gru_gates(inputs, hiddens)
-    third = grads[0] * (1 - keep) * (1 - fresh * fresh)
-    first, second = third * hiddens[2] * recall * (1 - recall), grads[0] * (state[0] - fresh) * keep * (1 - keep)
-    return first, second, third, first, second, third * recall, grads[0] * keep
+    reset_gate, update_gate, candidate = _gru_gates(inputs, hiddens)
+    third = grads[0] * (1 - update_gate) * (1 - candidate * candidate)
+    first, second = (
+        third * hiddens[2] * reset_gate * (1 - reset_gate),
+        grads[0] * (state[0] - candidate) * update_gate * (1 - update_gate),
+    )
+    return first, second, third, first, second, third * reset_gate, grads[0] * update_gate
 
 
 CELLS = {
@@ -103,7 +108,7 @@ CELLS = {
 
 
 def _gate_parts(cell: Cell, operands: Sequence[Expr]) -> tuple[Values, Values, Values]:
-    """The inputs, the hiddens with their bias, and the operands after those."""
+    """The input part of each gate, the hidden part with its bias added, and the remaining operands."""
     inputs, products, biases = (operands[n * cell.gates : (n + 1) * cell.gates] for n in range(3))
     return inputs, [a + b for a, b in zip(products, biases, strict=True)], operands[3 * cell.gates :]
 
@@ -124,25 +129,30 @@ def _step_back(*operands: Expr, mode: str) -> Values:
 
 
 class Walk(NamedTuple):
+    """Which cell runs over a packed sequence, how many rows each step has, and in which direction it runs."""
+
     mode: str
     sizes: Sequence[int]
     reverse: bool
 
     def steps(self) -> list[tuple[int, int]]:
-        """The first row of each step and how many it has, in the order that they are taken."""
+        """The first row and the number of rows of each step, in the order that the steps run."""
         steps = list(zip(itertools.accumulate(self.sizes, initial=0), self.sizes, strict=False))
         return steps[::-1] if self.reverse else steps
 
 
 def _rows(matrix: Tensor, start: int, count: int, blocks: int = 1) -> list[Tensor]:
-    """Some rows, as blocks of columns. They have their own write counts, so filling them marks nothing as changed."""
+    """Views of `count` rows from `start` on, split into `blocks` blocks of columns.
+
+    Each view has its own version counter, so writing to it does not mark the matrix as changed.
+    """
     meta = matrix._meta
     width, (down, across) = meta.shape[1] // blocks, meta.strides
     block, offset = meta.restrided((count, width), meta.strides), matrix._offset + start * down
     return [raw_view(matrix, block, offset + number * width * across) for number in range(blocks)]
 
 
-def _through_time(
+def _backward_through_time(
     grads: Sequence[Tensor | None],
     needs: Sequence[bool],
     inputs: Tensor,
@@ -178,11 +188,11 @@ def _through_time(
     return parts[0], for_weight, parts[-1].sum(0) if needs[2] else None, *carried
 
 
-@differentiable({("inputs", "weight", "bias", "state"): _through_time})
+@differentiable({("inputs", "weight", "bias", "state"): _backward_through_time})
 def _recurrence(
     inputs: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor], tape: Sequence[Tensor], walk: Walk
 ) -> Sequence[Tensor]:
-    """The outputs and the last state. For the derivative, `tape` gets each row's product and the state that it met."""
+    """The outputs and the last state. For the backward pass, `tape` receives each row's product and incoming state."""
     cell, (products, *before) = CELLS[walk.mode], tape
     output = empty_like(before[0])
     state, biases = [each.new_empty(each.shape).copy_(each) for each in state], _rows(bias[None], 0, 1, cell.gates)
@@ -203,7 +213,7 @@ def _recurrence(
 def _unrolled(
     walk: Walk, projection: Tensor | None, inputs: Tensor, weight: Tensor, bias: Tensor, *state: Tensor
 ) -> Sequence[Tensor]:
-    """`_recurrence` op by op, so that autograd sees inside it."""
+    """The results of `_recurrence`, computed op by op so that autograd records every step."""
     cell, outputs, steps = CELLS[walk.mode], [], inputs.split(list(walk.sizes))
     for rows in steps[::-1] if walk.reverse else steps:
         active = [each[: len(rows)] for each in state]

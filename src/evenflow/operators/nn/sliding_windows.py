@@ -1,4 +1,7 @@
-"""Sliding windows over the trailing dimensions of a batch of images: what convolution and pooling share."""
+"""Sliding windows over the trailing dimensions of a batch of images, shared by convolution and pooling.
+
+A tap is one element of a window. A window has one position for each element of the output.
+"""
 
 from __future__ import annotations
 
@@ -19,7 +22,7 @@ Ints = int | Sequence[int]
 
 
 def each_dim(name: str, parameter: str, value: Ints, rank: int, least: int) -> Shape:
-    """An argument that holds one number for all spatial dimensions, or one for each."""
+    """One number for each spatial dimension, from an argument that gives either a single number or all of them."""
     values = tuple(map(operator.index, value if isinstance(value, (tuple, list)) else (value,)))
     if len(values) not in (1, rank) or min(values) < least:
         raise RuntimeError(f"{name}: got {parameter} {value}; it takes one integer or {rank}, each at least {least}")
@@ -29,23 +32,23 @@ def each_dim(name: str, parameter: str, value: Ints, rank: int, least: int) -> S
 class Slide(NamedTuple):
     """How a window moves along one dimension."""
 
-    taps: int
+    taps: int  # the kernel size
     stride: int
     dilation: int
-    before: int  # padding
-    places: int
+    before: int  # the leading padding
+    positions: int  # the output size
 
     @property
     def span(self) -> int:
         return (self.taps - 1) * self.dilation + 1
 
     def after(self, size: int) -> int:
-        """The padding that the last window needs."""
-        return max(0, (self.places - 1) * self.stride + self.span - self.before - size)
+        """The trailing padding that the last window needs."""
+        return max(0, (self.positions - 1) * self.stride + self.span - self.before - size)
 
     @property
     def overlaps(self) -> bool:
-        return self.places > 1 and self.span > self.stride
+        return self.positions > 1 and self.span > self.stride
 
 
 Slides = tuple[Slide, ...]
@@ -63,38 +66,40 @@ def slides_over(
     slides = []
     for size, count, step, gap, pad in zip(sizes, taps, stride, dilation, padding, strict=True):
         room = size + 2 * pad - (count - 1) * gap - 1
-        places = (room + (step - 1 if ceil_mode else 0)) // step + 1
-        if ceil_mode and (places - 1) * step >= size + pad:
-            places -= 1  # a window must start inside the image or its leading padding
-        if places < 1:
+        positions = (room + (step - 1 if ceil_mode else 0)) // step + 1
+        if ceil_mode and (positions - 1) * step >= size + pad:
+            positions -= 1  # a window must start inside the image or its leading padding
+        if positions < 1:
             raise RuntimeError(
                 f"{name}: a window of {list(taps)} with dilation {list(dilation)} is larger than the input "
                 f"{list(sizes)} with padding {list(padding)}"
             )
-        slides.append(Slide(count, step, gap, pad, places))
+        slides.append(Slide(count, step, gap, pad, positions))
     return tuple(slides)
 
 
-def image_like(model: Tensor, shape: Sequence[int], memory_format: MemoryFormat) -> Tensor:
-    return allocate(packed_meta(model.dtype, tuple(shape), model.device, memory_format))
+def image_like(like: Tensor, shape: Sequence[int], memory_format: MemoryFormat) -> Tensor:
+    return allocate(packed_meta(like.dtype, tuple(shape), like.device, memory_format))
 
 
-def interior(frame: Tensor, before: Sequence[int], sizes: Sequence[int]) -> Tensor:
+def interior(padded_image: Tensor, before: Sequence[int], sizes: Sequence[int]) -> Tensor:
     """The part of a padded tensor that is not padding."""
-    strides = frame._meta.strides
-    return restrided(frame, (*frame._meta.shape[:2], *sizes), strides, sum(map(operator.mul, before, strides[2:])))
+    strides = padded_image._meta.strides
+    return restrided(
+        padded_image, (*padded_image._meta.shape[:2], *sizes), strides, sum(map(operator.mul, before, strides[2:]))
+    )
 
 
 def padded(input: Tensor, before: Sequence[int], after: Sequence[int], fill: Number = 0) -> Tensor:
     if not any(before) and not any(after):
         return input
     batch, channels, *sizes = input._meta.shape
-    frame = image_like(
+    padded_image = image_like(
         input, (batch, channels, *map(sum, zip(before, sizes, after, strict=True))), input._meta.memory_format
     )
-    kernels.copy(fill, out=frame)
-    kernels.copy(input, out=interior(frame, before, sizes))
-    return frame
+    kernels.copy(fill, out=padded_image)
+    kernels.copy(input, out=interior(padded_image, before, sizes))
+    return padded_image
 
 
 @shape_cache
@@ -102,35 +107,36 @@ def _margins(slides: Slides, shape: Shape) -> tuple[Shape, Shape]:
     return tuple(slide.before for slide in slides), tuple(map(Slide.after, slides, shape[2:]))
 
 
-def framed(input: Tensor, slides: Slides, fill: Number = 0) -> Tensor:
-    """`input` with the padding that the windows reach."""
+def padded_for_windows(input: Tensor, slides: Slides, fill: Number = 0) -> Tensor:
+    """`input`, padded as far as the windows reach."""
     return padded(input, *_margins(slides, input._meta.shape), fill)
 
 
 @shape_cache
-def _windows_meta(frame: Meta, slides: Slides) -> Meta:
-    moves = list(zip(slides, frame.strides[2:], strict=True))
-    return frame.restrided(
-        (*frame.shape[:2], *(slide.places for slide in slides), *(slide.taps for slide in slides)),
-        (*frame.strides[:2], *(s.stride * step for s, step in moves), *(s.dilation * step for s, step in moves)),
+def _windows_meta(padded_image: Meta, slides: Slides) -> Meta:
+    moves = list(zip(slides, padded_image.strides[2:], strict=True))
+    return padded_image.restrided(
+        (*padded_image.shape[:2], *(slide.positions for slide in slides), *(slide.taps for slide in slides)),
+        (*padded_image.strides[:2], *(s.stride * step for s, step in moves), *(s.dilation * step for s, step in moves)),
     )
 
 
-def windows_of(frame: Tensor, slides: Slides) -> Tensor:
-    """A padded tensor as [batch, channels, *places, *taps], without a copy."""
-    return raw_view(frame, _windows_meta(frame._meta, slides), frame._offset)
+def windows_of(padded_image: Tensor, slides: Slides) -> Tensor:
+    """A view of a padded tensor as its windows: [batch, channels, *positions, *taps]."""
+    return raw_view(padded_image, _windows_meta(padded_image._meta, slides), padded_image._offset)
 
 
-def blank_frame(model: Tensor, shape: Shape, slides: Slides, memory_format: MemoryFormat) -> Tensor:
+def empty_padded(like: Tensor, shape: Shape, slides: Slides, memory_format: MemoryFormat) -> Tensor:
+    """An uninitialised tensor for an image of `shape` and its padding, with the dtype and device of `like`."""
     sizes = map(sum, zip(shape[2:], *_margins(slides, shape), strict=True))
-    return image_like(model, (*shape[:2], *sizes), memory_format)
+    return image_like(like, (*shape[:2], *sizes), memory_format)
 
 
-def cropped(frame: Tensor, shape: Shape, slides: Slides, memory_format: MemoryFormat) -> Tensor:
-    if frame._meta.shape == shape:
-        return frame
-    inside = interior(frame, [slide.before for slide in slides], shape[2:])
-    return kernels.copy(inside, out=image_like(frame, shape, memory_format))
+def cropped(padded_image: Tensor, shape: Shape, slides: Slides, memory_format: MemoryFormat) -> Tensor:
+    if padded_image._meta.shape == shape:
+        return padded_image
+    inside = interior(padded_image, [slide.before for slide in slides], shape[2:])
+    return kernels.copy(inside, out=image_like(padded_image, shape, memory_format))
 
 
 def _window_gradient(grad: Tensor, input_meta: Meta, slides: Slides) -> Tensor:
@@ -139,18 +145,18 @@ def _window_gradient(grad: Tensor, input_meta: Meta, slides: Slides) -> Tensor:
 
 @differentiable(input=_window_gradient)
 def sliding(input: Tensor, slides: Slides) -> Tensor:
-    """The windows of a zero-padded input. They may share its memory, so they are for reading at once."""
-    return windows_of(framed(input, slides), slides)
+    """The windows of the zero-padded input. They may share its memory, so read them before it is written to."""
+    return windows_of(padded_for_windows(input, slides), slides)
 
 
 @differentiable(windows=lambda grad, slides: sliding(grad, slides))
 def overlap_add(windows: Tensor, shape: Shape, slides: Slides, memory_format: MemoryFormat) -> Tensor:
-    """The transpose of `sliding`: each element is the sum of those that stand for it in any window."""
-    frame = blank_frame(windows, shape, slides, memory_format).zero_()
-    targets = windows_of(frame, slides)
-    # Taps that lie within one stride of each other never meet, so they are added together.
+    """The transpose of `sliding`: an image in which each element is the sum of its entries in all windows."""
+    padded_image = empty_padded(windows, shape, slides, memory_format).zero_()
+    targets = windows_of(padded_image, slides)
+    # Taps within one stride of each other never write to the same element, so one launch adds them all.
     steps = [max(1, slide.stride // slide.dilation) if slide.overlaps else slide.taps for slide in slides]
     for starts in itertools.product(*(range(0, slide.taps, step) for slide, step in zip(slides, steps, strict=True))):
         taps = (..., *(slice(start, start + step) for start, step in zip(starts, steps, strict=True)))
         targets[taps].add_(windows[taps])
-    return cropped(frame, shape, slides, memory_format)
+    return cropped(padded_image, shape, slides, memory_format)

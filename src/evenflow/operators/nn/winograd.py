@@ -1,4 +1,4 @@
-"""Convolutions three taps high, in half the multiplications: Winograd's F(4, 3), down the height only.
+"""Winograd's F(4, 3) along the height, which halves the multiplications of a convolution three taps high.
 
 Four output rows come from six products in place of twelve. Nesting the same along the width would halve the products
 again, but square the growth of rounding errors, and whole rows transform as plain vectors. Every coefficient is a
@@ -30,7 +30,7 @@ Matrix = tuple[tuple[float, ...], ...]
 _POINTS = (0, 1, -1, 2, -0.5)
 _DENOMINATOR = 15
 
-# What transforming costs, in multiply-adds: for a column of a tile, and for a column of taps.
+# The cost of the transforms in multiply-adds: for one column of an image tile, and for one column of the weight.
 _IMAGE_COST, _WEIGHT_COST = 150, 240
 
 
@@ -68,7 +68,7 @@ def _transform(*values: Expr, matrix: Matrix, is_last: bool = False) -> list[Exp
     return results
 
 
-def pays(input: Shape, weight: Shape, rows: int, columns: int) -> bool:
+def is_worthwhile(input: Shape, weight: Shape, rows: int, columns: int) -> bool:
     """Whether the products saved outweigh the passes over memory, for an output of `rows` by `columns`."""
     (batch, channels, _, _), (outputs, _, _, width) = input, weight
     tiles = batch * ceil_div(rows, ROWS) * columns
@@ -79,20 +79,20 @@ def pays(input: Shape, weight: Shape, rows: int, columns: int) -> bool:
     )
 
 
-def _terms(model: Tensor, shape: Sequence[int], fastest_first: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
-    """A new tensor of [term, *shape], and each term of it."""
+def _terms(like: Tensor, shape: Sequence[int], fastest_first: Sequence[int]) -> tuple[Tensor, list[Tensor]]:
+    """A new tensor of [term, *shape], and a view of each term."""
     steps = strides.packed(shape, fastest_first)
     size = math.prod(shape) + 16  # so that the terms do not all fall in the same cache sets
-    whole = allocate(meta_of(model.dtype, (TERMS, *shape), (size, *steps), model.device))
+    whole = allocate(meta_of(like.dtype, (TERMS, *shape), (size, *steps), like.device))
     return whole, [restrided(whole, shape, steps, term * size) for term in range(TERMS)]
 
 
-def _image_terms(model: Tensor, shape: Sequence[int], memory_format: MemoryFormat) -> tuple[Tensor, list[Tensor]]:
-    return _terms(model, shape, (3, 2, 0, 1) if memory_format is MemoryFormat.contiguous_format else (1, 3, 2, 0))
+def _image_terms(like: Tensor, shape: Sequence[int], memory_format: MemoryFormat) -> tuple[Tensor, list[Tensor]]:
+    return _terms(like, shape, (3, 2, 0, 1) if memory_format is MemoryFormat.contiguous_format else (1, 3, 2, 0))
 
 
 def _tile_rows(image: Tensor, count: int, first_tile: int, tiles: int) -> list[Tensor]:
-    """Row 0 of each tile, then row 1, and so on."""
+    """`count` views of the image. The first holds row 0 of every tile, the second row 1, and so on."""
     (batch, channels, _, columns), (*outer, down, across) = image._meta.shape, image._meta.strides
     shape, steps = (batch, channels, tiles, columns), (*outer, ROWS * down, across)
     return [restrided(image, shape, steps, (ROWS * first_tile + row) * down) for row in range(count)]
@@ -106,21 +106,23 @@ def _tap_rows(weight: Tensor) -> list[Tensor]:
 def _transformed_windows(
     input: Tensor, before: Shape, output: Shape, width: int, memory_format: MemoryFormat
 ) -> Tensor:
-    """[term, batch, channel, tile, column, tap]."""
+    """The windows of the transformed input, as [term, batch, channel, tile, column, tap]."""
     (batch, channels, *sizes), tiles, columns = input._meta.shape, ceil_div(output[2], ROWS), output[3]
     needed = (ROWS * tiles + TAPS - 1, columns + width - 1)
-    frame = padded(input, before, [need - size - pad for need, size, pad in zip(needed, sizes, before, strict=True)])
+    padded_image = padded(
+        input, before, [need - size - pad for need, size, pad in zip(needed, sizes, before, strict=True)]
+    )
     whole, terms = _image_terms(input, (batch, channels, tiles, needed[1]), memory_format)
-    _transform.several(*_tile_rows(frame, TERMS, 0, tiles), out=terms, matrix=_FROM_INPUT)
+    _transform.several(*_tile_rows(padded_image, TERMS, 0, tiles), out=terms, matrix=_FROM_INPUT)
     steps = whole._meta.strides
     return restrided(whole, (TERMS, batch, channels, tiles, columns, width), (*steps, steps[-1]))
 
 
-def correlate(input: Tensor, weight: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat) -> Tensor:
-    """The output, of this `shape`, for stride 1. `before` is the leading padding."""
+def forward(input: Tensor, weight: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat) -> Tensor:
+    """The convolution forward for stride 1, as an output of `shape`. `before` is the leading padding."""
     (batch, outputs, rows, columns), (_, channels, _, width) = shape, weight._meta.shape
     windows = _transformed_windows(input, before, shape, width, memory_format)
-    # The terms keep the weight's order of channels, so that the transform walks both in step.
+    # The terms keep the weight's order of channels, so that the transform reads and writes in the same order.
     is_transposed = weight._meta.strides[0] < weight._meta.strides[1]
     taps, terms = _terms(weight, (outputs, channels, width), (0, 2, 1) if is_transposed else (1, 2, 0))
     _transform.several(*_tap_rows(weight), out=terms, matrix=_FROM_TAPS)
@@ -140,6 +142,7 @@ def correlate(input: Tensor, weight: Tensor, before: Shape, shape: Shape, memory
 
 
 def weight_gradient(input: Tensor, output: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat) -> Tensor:
+    """The weight gradient for stride 1, of `shape`. `output` is the gradient of the convolution's output."""
     (batch, outputs, rows, columns), (_, channels, _, width) = output._meta.shape, shape
     windows, tiles = _transformed_windows(input, before, output._meta.shape, width, memory_format), ceil_div(rows, ROWS)
     transformed, terms = _image_terms(input, (batch, outputs, tiles, columns), memory_format)
