@@ -111,7 +111,7 @@ class Function:
 def _by_position(
     forward: Callable[..., Any], takes_context: bool, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """The arguments and defaults, in order, as `backward` answers for them. Only keyword-only ones stay keywords."""
+    """The arguments by position, defaults included: the order of `backward`'s results. Keyword-only ones stay apart."""
     context = [None] if takes_context else []
     bound = inspect.signature(forward).bind(*context, *args, **kwargs)
     bound.apply_defaults()
@@ -128,13 +128,13 @@ def _unrecorded(output: Any, ctx: FunctionCtx) -> Any:
 
 
 def _original_leaf(saved: Tensor | None) -> Tensor | None:
-    """A saved leaf is unpacked as an alias. The user gets back the very tensor, with its `grad` and attributes."""
+    """The leaf itself, with its `grad` and attributes, in place of the alias that unpacking a saved leaf gives."""
     node = None if saved is None else saved.grad_fn
     return node.variable if isinstance(node, Leaf) else saved
 
 
 class _FunctionNode(Node):
-    """It has an edge for each argument that is a tensor, and a meta for each such output."""
+    """The node of one `Function.apply`. It has an edge for each tensor argument, and a meta for each tensor output."""
 
     def __init__(self, function: type[Function], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         super().__init__(f"{function.__name__}Backward", [edge_of(each) for each in args if isinstance(each, Tensor)])
@@ -152,7 +152,7 @@ class _FunctionNode(Node):
         self.metas = [each._meta for each in tensors]
         self._is_tensor = [isinstance(each, Tensor) for each in outputs]
         results = [self._recorded(each, number, args) for number, each in enumerate(tensors)]
-        # An output is saved by its number, as one that kept its history would form a cycle with this node.
+        # An output is saved by its index: saving it with its history would form a reference cycle with this node.
         numbers = {id(each): number for number, each in enumerate(results) if each.requires_grad}
         self._saved = [None if each is None else Saved(each, numbers.get(id(each))) for each in ctx._to_save]
         ctx._to_save = ctx._dirty = ctx._constant = ()
@@ -169,7 +169,7 @@ class _FunctionNode(Node):
             rewrite_history(output, (self, number))
             return output
         if output._base is not None or output.requires_grad or _is_among(output, args):
-            # Following a write to shared memory would replace the user's gradient with that of a plain view.
+            # An ordinary view gets a new history when its base is written to, which would drop the user's `backward`.
             output = view_of(output, output._meta, output._offset)
             output._restriction = f"was returned by {name}.apply"
         set_history(output, (self, number))
@@ -181,7 +181,7 @@ class _FunctionNode(Node):
                 f"{self.label}: trying to backward through the graph a second time, after its saved tensors were "
                 "freed; pass retain_graph=True the first time"
             )
-        # They come with their history in any mode: a `backward` may ask what requires grad, or differentiate by itself.
+        # Saved tensors keep their history in any grad mode: a `backward` may read `requires_grad`, or call `grad`.
         with GradMode(True):
             tensors = [None if each is None else each.unpack(self) for each in self._saved]
         return tuple(map(_original_leaf, tensors))
@@ -238,6 +238,8 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
             answer = backward(ctx, *grads)
         if not MODE.enabled or not any(isinstance(grad, Tensor) and grad.requires_grad for grad in grads):
             return answer
-        return tuple(None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer))
+        return tuple(
+            None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer)
+        )
 
     return call

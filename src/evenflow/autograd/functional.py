@@ -1,4 +1,4 @@
-"""Derivatives of functions, as a whole. Inputs and outputs are each a tensor or a tuple of them."""
+"""Jacobians, Hessians and their products for whole functions. Inputs and outputs are a tensor or a tuple of them."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ def _like(model: object, values: Sequence[Any]) -> Any:
     return tuple(values) if isinstance(model, tuple) else values[0]
 
 
-def _evaluated(op: str, func: Callable[..., Any], inputs: Tensors, create_graph: bool) -> tuple[list[Tensor], Any]:
-    """Stand-ins for the inputs, each with a gradient of its own, and the function's value at them."""
+def _evaluate(op: str, func: Callable[..., Any], inputs: Tensors, create_graph: bool) -> tuple[list[Tensor], Any]:
+    """Aliases of the inputs to differentiate by, and the function's value at them."""
     variables = [
         each.view(each.shape) if create_graph and each.requires_grad else each.detach().requires_grad_()
         for each in _flat(op, "inputs", inputs)
@@ -34,14 +34,14 @@ def _evaluated(op: str, func: Callable[..., Any], inputs: Tensors, create_graph:
     return variables, func(*variables)
 
 
-def _pulled_back(
+def _input_gradients(
     outputs: Sequence[Tensor],
     seeds: Sequence[Tensor | None],
     inputs: Sequence[Tensor],
     create_graph: bool,
     strict: bool,
 ) -> list[Tensor]:
-    """Unless `strict`, an input that the outputs do not depend on gets zeros."""
+    """The vector-Jacobian product for each input. Unless `strict`, one that the outputs do not depend on gets zeros."""
     live = [number for number, output in enumerate(outputs) if strict or output.requires_grad]
     roots, given = [outputs[number] for number in live], [seeds[number] for number in live]
     found: Sequence[Tensor | None] = grad(
@@ -56,7 +56,7 @@ def jacobian_blocks(output: Tensor, inputs: Sequence[Tensor], create_graph: bool
     for index in range(count):
         seed = output.new_zeros(count)
         seed[index] = 1
-        rows.append(_pulled_back([output], [seed.view(output.shape)], inputs, create_graph, strict))
+        rows.append(_input_gradients([output], [seed.view(output.shape)], inputs, create_graph, strict))
     return [
         (stack([row[number] for row in rows]) if rows else input.new_zeros(0)).view(output.shape + input.shape)
         for number, input in enumerate(inputs)
@@ -72,12 +72,12 @@ def vjp(
     strict: bool = False,
 ) -> tuple[Any, Any]:
     """The function's value, and the product of `v` with its Jacobian."""
-    variables, value = _evaluated("vjp", func, inputs, create_graph)
+    variables, value = _evaluate("vjp", func, inputs, create_graph)
     outputs = _flat("vjp", "outputs", value)
     seeds = (None,) if v is None else _flat("vjp", "vector", v)
     if len(seeds) != len(outputs):
         raise RuntimeError(f"vjp: the function has {len(outputs)} outputs, and `v` must have a tensor for each")
-    products = _pulled_back(outputs, seeds, variables, create_graph, strict)
+    products = _input_gradients(outputs, seeds, variables, create_graph, strict)
     return _like(value, outputs if create_graph else [each.detach() for each in outputs]), _like(inputs, products)
 
 
@@ -86,7 +86,7 @@ def jacobian(
     func: Callable[..., Any], inputs: Tensors, create_graph: bool = False, strict: bool = False, vectorize: bool = False
 ) -> Any:
     """The derivative of each output by each input, indexed in that order. `vectorize` changes nothing."""
-    variables, value = _evaluated("jacobian", func, inputs, create_graph)
+    variables, value = _evaluate("jacobian", func, inputs, create_graph)
     outputs = _flat("jacobian", "outputs", value)
     return _like(value, [_like(inputs, jacobian_blocks(each, variables, create_graph, strict)) for each in outputs])
 
@@ -100,6 +100,6 @@ def hessian(
         value = func(*variables)
         if not isinstance(value, Tensor) or value.numel() != 1:
             raise RuntimeError("hessian: the function must return a tensor of one element")
-        return _like(inputs, _pulled_back([value], [None], variables, create_graph=True, strict=strict))
+        return _like(inputs, _input_gradients([value], [None], variables, create_graph=True, strict=strict))
 
     return jacobian(gradient, inputs, create_graph, strict)

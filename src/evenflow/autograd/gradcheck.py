@@ -76,7 +76,7 @@ def gradcheck(
         raise RuntimeError("gradcheck: an input is expanded, so its elements cannot vary alone; make it contiguous")
     outputs = _tensors(func(*arguments))
     estimates = [_estimates(lambda: _tensors(func(*arguments)), variable, outputs, eps) for variable in variables]
-    # Evaluated anew, in case the first graph was disturbed by the calls since.
+    # Evaluate again, in case the calls in between have invalidated the first graph.
     outputs = _tensors(func(*arguments))
     is_constant = not any(output.requires_grad for output in outputs)
     for row, output in enumerate(outputs):

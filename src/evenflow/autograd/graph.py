@@ -30,7 +30,7 @@ class saved_tensors_hooks:
 
 
 class save_on_cpu(saved_tensors_hooks):
-    """Inside, what ops save waits in host memory until the backward pass. Memory is never pinned here."""
+    """Inside, the tensors that ops save stay in host memory until the backward pass. Memory is never pinned here."""
 
     def __init__(self, pin_memory: bool = False, device_type: str = "cuda") -> None:
         super().__init__(lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1]))

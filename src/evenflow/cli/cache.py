@@ -19,7 +19,7 @@ def _clear(folder: Path, entries: list[Path]) -> str:
 def _share(folder: Path, entries: list[Path]) -> str:
     if not entries:
         sys.exit(f"evenflow cache: {folder} holds no kernels; first run your program with the same EVENFLOW_CACHE_DIR")
-    # Whoever could write here may have left code of their own, which this must not make trusted.
+    # Anyone who could write here may have planted code, and sharing the folder must not make that code trusted.
     if system.others_can_write(folder.stat()):
         sys.exit(f"evenflow cache: other users can write to {folder}, so it is not used; choose a private folder")
     for entry in entries:

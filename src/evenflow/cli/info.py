@@ -30,13 +30,13 @@ def _entries() -> Iterator[tuple[str, str]]:
 
     yield "cpu", f"{processor_name()}, {_code_generation()}"
     yield "numpy", f"NumPy {np.__version__}"
-    for kind in GPU_TYPES:
+    for device_type in GPU_TYPES:
         try:
-            for index, gpu in enumerate(gpus(kind)):
+            for index, gpu in enumerate(gpus(device_type)):
                 notes = ", no float64" * (not gpu.has_float64) + ", on the host's processor" * gpu.is_emulated
-                yield f"{kind}:{index}", f"{gpu.name}, {gpu.total_memory / 2**30:.1f} GiB{notes}"
+                yield f"{device_type}:{index}", f"{gpu.name}, {gpu.total_memory / 2**30:.1f} GiB{notes}"
         except RuntimeError as error:
-            yield kind, str(error)
+            yield device_type, str(error)
     yield "cache", f"{disk_cache.folder()}, {_cache_size() / 2**20:.1f} of at most {disk_cache.SIZE_LIMIT >> 20} MiB"
 
 

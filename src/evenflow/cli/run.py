@@ -51,7 +51,7 @@ def execute(arguments: argparse.Namespace) -> int:
             error.add_note(lacks(missing))
         error.__traceback__ = _from_program(error.__traceback__)
         sys.excepthook(type(error), error, error.__traceback__)
-        _job.fail(1)  # the program may have replaced the hook that does so
+        _job.fail(1)  # end the MPI job here, as the program may have replaced the hook that does so
         return 1
     except SystemExit as leaving:
         _job.exit_with(leaving)
@@ -59,7 +59,7 @@ def execute(arguments: argparse.Namespace) -> int:
 
 
 def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
-    """Become `mpiexec`, which so gets this process's signals and gives its status."""
+    """Replace this process with `mpiexec`, so that signals reach it directly and its exit status is ours."""
     options = ["--checked"] * arguments.checked + ["-m"] * arguments.is_module
     options += ["--device", arguments.device] if arguments.device else []
     try:
@@ -72,14 +72,17 @@ def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
 
 
 def _run_script(path: Path) -> None:
-    """Unlike `runpy`, this leaves `sys.argv[0]` as it was typed, and `__main__` in place for what runs at exit."""
+    """Run a script. Unlike `runpy`, this leaves `sys.argv[0]` as typed, and `__main__` in place for exit handlers."""
     main = sys.modules["__main__"] = ModuleType("__main__")
     vars(main).update(__file__=str(path), __builtins__=builtins)
     exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
 
 
 def _missing_name(error: Exception) -> str | None:
-    """The name that evenflow lacks, where Python wrote the message: a `__getattr__` there would slow every op."""
+    """The PyTorch name that evenflow lacks, if that is what the error reports.
+
+    It is recovered from Python's own error, because a `__getattr__` that reported it would slow every op.
+    """
     if isinstance(error, AttributeError) and (isinstance(error.obj, Tensor) or error.obj is Tensor):
         return f"torch.Tensor.{error.name}"
     if isinstance(error, AttributeError) and str(error).startswith("module 'evenflow"):

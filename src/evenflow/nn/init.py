@@ -9,7 +9,7 @@ from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
 
-_LINEAR = ("linear", "sigmoid", *(f"conv{kind}{rank}d" for kind in ("", "_transpose") for rank in (1, 2, 3)))
+_LINEAR = ("linear", "sigmoid", *(f"conv{variant}{rank}d" for variant in ("", "_transpose") for rank in (1, 2, 3)))
 _GAINS = dict.fromkeys(_LINEAR, 1) | {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 
 
@@ -39,13 +39,13 @@ def _calculate_correct_fan(tensor: Tensor, mode: str) -> int:
 
 @no_grad()
 def uniform_(tensor: Tensor, a: float = 0.0, b: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Uniform between `a` and `b`."""
+    """Fill with uniform random values between `a` and `b`."""
     return tensor.uniform_(a, b, generator=generator)
 
 
 @no_grad()
 def normal_(tensor: Tensor, mean: float = 0.0, std: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Normal."""
+    """Fill with normal random values."""
     return tensor.normal_(mean, std, generator=generator)
 
 
@@ -58,7 +58,7 @@ def trunc_normal_(
     b: float = 2.0,
     generator: Generator | None = None,
 ) -> Tensor:
-    """Normal, restricted to values between `a` and `b`."""
+    """Fill with normal random values, truncated to lie between `a` and `b`."""
     if not (a <= b and std > 0):
         raise ValueError(f"trunc_normal_: got {a=}, {b=} and {std=}; it takes a <= b and a positive std")
     low, high = ((limit - mean) / std for limit in (a, b))
@@ -85,25 +85,25 @@ def trunc_normal_(
 
 @no_grad()
 def constant_(tensor: Tensor, val: float) -> Tensor:
-    """One value."""
+    """Fill with `val`."""
     return tensor.fill_(val)
 
 
 @no_grad()
 def ones_(tensor: Tensor) -> Tensor:
-    """Ones."""
+    """Fill with ones."""
     return tensor.fill_(1)
 
 
 @no_grad()
 def zeros_(tensor: Tensor) -> Tensor:
-    """Zeros."""
+    """Fill with zeros."""
     return tensor.zero_()
 
 
 @no_grad()
 def eye_(tensor: Tensor) -> Tensor:
-    """The identity matrix."""
+    """Fill with the identity matrix."""
     if tensor.ndim != 2:
         raise ValueError(f"eye_: got shape {list(tensor.shape)}; it takes a matrix")
     tensor.zero_().diagonal().fill_(1)
@@ -112,7 +112,7 @@ def eye_(tensor: Tensor) -> Tensor:
 
 @no_grad()
 def dirac_(tensor: Tensor, groups: int = 1) -> Tensor:
-    """The weight of a convolution that passes on as many of its input channels as it can."""
+    """Fill a convolution's weight so that it copies as many input channels as it can to the output."""
     if tensor.ndim not in (3, 4, 5) or len(tensor) % groups:
         raise ValueError(
             f"dirac_: got shape {list(tensor.shape)}; it takes 3 to 5 dimensions, the first a multiple of {groups}"
@@ -132,7 +132,7 @@ def _xavier_std(tensor: Tensor, gain: float) -> float:
 
 
 def xavier_uniform_(tensor: Tensor, gain: float = 1.0, generator: Generator | None = None) -> Tensor:
-    """Uniform, with a variance of `gain**2` over the mean of the fans (Glorot and Bengio)."""
+    """Uniform, with a variance of `gain**2` over the mean of fan-in and fan-out (Glorot and Bengio)."""
     return _uniform_with_std(tensor, _xavier_std(tensor, gain), generator)
 
 
@@ -152,7 +152,7 @@ def kaiming_uniform_(
     nonlinearity: str = "leaky_relu",
     generator: Generator | None = None,
 ) -> Tensor:
-    """Uniform, with a variance of the nonlinearity's squared gain over one fan (He et al.)."""
+    """Uniform, with a variance of the nonlinearity's squared gain over fan-in or fan-out (He et al.)."""
     return _uniform_with_std(tensor, _kaiming_std(tensor, a, mode, nonlinearity), generator)
 
 

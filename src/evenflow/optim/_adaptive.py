@@ -8,14 +8,14 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import sqrt
-from evenflow.optim._fused import FusedOptimizer, State, Update, descent
+from evenflow.optim._fused import FusedOptimizer, State, Update, effective_gradient
 from evenflow.optim.optimizer import Group, ParamsT
 
 
 @Map
 def _adagrad(*operands: Expr, **flags: bool) -> Sequence[Expr]:
     param, grad, lr, decay, slowdown, eps, total = operands
-    grad = descent(param, grad, decay, **flags)
+    grad = effective_gradient(param, grad, decay, **flags)
     total = total + grad * grad
     return param - lr / slowdown * grad / (sqrt(total) + eps), total
 
@@ -55,7 +55,7 @@ class Adagrad(FusedOptimizer):
 @Map
 def _rmsprop(*operands: Expr, coasts: bool, centered: bool, **flags: bool) -> Sequence[Expr]:
     param, grad, lr, decay, alpha, eps, momentum, square, *rest = operands
-    grad = descent(param, grad, decay, **flags)
+    grad = effective_gradient(param, grad, decay, **flags)
     spread = square = alpha * square + (1 - alpha) * grad * grad
     if centered:
         mean = rest[-1] = rest[-1] + (1 - alpha) * (grad - rest[-1])
@@ -98,7 +98,7 @@ class RMSprop(FusedOptimizer):
 @Map
 def _adadelta(*operands: Expr, **flags: bool) -> Sequence[Expr]:
     param, grad, lr, decay, rho, eps, square, step_square = operands
-    grad = descent(param, grad, decay, **flags)
+    grad = effective_gradient(param, grad, decay, **flags)
     square = rho * square + (1 - rho) * grad * grad
     step = sqrt((step_square + eps) / (square + eps)) * grad
     return param - lr * step, square, rho * step_square + (1 - rho) * step * step

@@ -28,13 +28,13 @@ class Update(NamedTuple):
     """
 
     kernel: Map
-    numbers: Callable[[float], Sequence[float]]  # of the count of steps, this one included
+    numbers: Callable[[float], Sequence[float]]  # the kernel's scalars, from the step count including this step
     slots: Sequence[str]  # the names of the state's tensors
     options: dict[str, Hashable]
 
 
-def descent(param: Expr, grad: Expr, weight_decay: Expr, maximize: bool, decays: bool) -> Expr:
-    """The gradient of what is minimised, with its L2 penalty."""
+def effective_gradient(param: Expr, grad: Expr, weight_decay: Expr, maximize: bool, decays: bool) -> Expr:
+    """The gradient to descend: negated for `maximize`, and with the L2 penalty added."""
     grad = -grad if maximize else grad
     return grad + weight_decay * param if decays else grad
 
@@ -44,7 +44,7 @@ def _counter(steps: float) -> Tensor:
     return from_numpy(np.array(steps, np.float64 if wide else np.float32))
 
 
-def _require_alike(param: Tensor, state: Tensor) -> None:
+def _require_matching_state(param: Tensor, state: Tensor) -> None:
     if dtypes.widened(param.dtype) is not dtypes.widened(state.dtype) or param.device is not state.device:
         raise RuntimeError(
             f"step: a parameter is {param._meta} and its state {state._meta}; convert the model before the first step"
@@ -71,7 +71,7 @@ class FusedOptimizer(Optimizer):
         raise NotImplementedError
 
     def _start(self, param: Tensor, state: State, slots: Sequence[str]) -> None:
-        """Make whatever state is missing."""
+        """Create whatever state the parameter does not have yet."""
         state.setdefault("step", _counter(0))
         state.update({slot: zeros_like(param) for slot in slots if slot not in state})
 
@@ -98,7 +98,7 @@ class FusedOptimizer(Optimizer):
                     require_distinct_elements("step", param)
                     steps, state = self._advance(param, slots)
                     if state and state[0]._meta is not param._meta:
-                        _require_alike(param, state[0])
+                        _require_matching_state(param, state[0])
                     operands = (param, param._grad, lr, decay, *numbers(steps), *state)
                     kernel.several(*operands, out=(param, *state), **options)  # type: ignore[arg-type]
         return loss

@@ -8,14 +8,14 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import sqrt
-from evenflow.optim._fused import FusedOptimizer, State, Update, descent
+from evenflow.optim._fused import FusedOptimizer, State, Update, effective_gradient
 from evenflow.optim.optimizer import Group, ParamsT
 
 
 @Map
 def _adam(*operands: Expr, maximize: bool, decays: bool, decoupled: bool) -> Sequence[Expr]:
     param, grad, lr, decay, beta1, beta2, eps, mean_bias, root_bias, mean, square, *peak = operands
-    grad = descent(param, grad, decay, maximize, decays and not decoupled)
+    grad = effective_gradient(param, grad, decay, maximize, decays and not decoupled)
     if decays and decoupled:
         param = param * (1 - lr * decay)
     mean = mean + (1 - beta1) * (grad - mean)

@@ -90,7 +90,7 @@ class Optimizer:
         return RemovableHandle(self._hooks_of_step().after, hook)
 
     def _hooks_of_step(self) -> _HookedStep:
-        # It goes on the instance, and so surrounds whichever `step` a subclass or a trainer has put there.
+        # The wrapper is set on the instance, so it surrounds whichever `step` a subclass or a trainer has put there.
         attributes = vars(self)
         if "_hooked_step" not in attributes:
             self._hooked_step = _HookedStep(self.step)
@@ -98,7 +98,7 @@ class Optimizer:
         return self._hooked_step
 
     def state_dict(self) -> dict[str, Any]:
-        """The state and the groups, with each parameter replaced by its number. It shares the state's tensors."""
+        """The state and the groups, with each parameter replaced by its index. It shares the state's tensors."""
         numbers: dict[Any, int] = {}
         for number, param in enumerate(self._all_params()):
             numbers.setdefault(param, number)
@@ -110,7 +110,7 @@ class Optimizer:
         return {"state": {numbers.get(key, key): value for key, value in self.state.items()}, "param_groups": groups}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Take over the settings and state of a `state_dict`. Its tensors follow their parameters' device and dtype."""
+        """Restore the settings and state of a `state_dict`. Its tensors take their parameters' device and dtype."""
         saved = copy.deepcopy(state_dict["param_groups"])
         theirs, ours = ([len(group["params"]) for group in groups] for groups in (saved, self.param_groups))
         if theirs != ours:
@@ -118,7 +118,7 @@ class Optimizer:
         params = dict(zip((key for group in saved for key in group["params"]), self._all_params(), strict=True))
         state: defaultdict[Any, Any] = defaultdict(dict)
         for key, value in state_dict["state"].items():
-            state[params.get(key, key)] = _placed(value, params[key]) if key in params else value
+            state[params.get(key, key)] = _cast_state(value, params[key]) if key in params else value
         for new, old in zip(saved, self.param_groups, strict=True):
             new["params"] = old["params"]
             if "param_names" in old:
@@ -140,13 +140,13 @@ class Optimizer:
         return f"{type(self).__name__} (\n" + "\n\n".join(groups) + "\n)"
 
 
-def _placed(value: Any, param: Tensor) -> Any:
-    """Loaded state, as its parameter needs it. A count of steps keeps its precision."""
+def _cast_state(value: Any, param: Tensor) -> Any:
+    """Loaded state, converted to its parameter's device and dtype. The step count is left as it is."""
     if isinstance(value, Tensor):
         return value.to(param.device, param.dtype if param.dtype.is_floating_point else None)
     if isinstance(value, dict):
-        return {key: each if key == "step" else _placed(each, param) for key, each in value.items()}
-    return type(value)(_placed(each, param) for each in value) if isinstance(value, list | tuple) else value
+        return {key: each if key == "step" else _cast_state(each, param) for key, each in value.items()}
+    return type(value)(_cast_state(each, param) for each in value) if isinstance(value, list | tuple) else value
 
 
 class _HookedStep:

@@ -8,7 +8,7 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.operators.creation.factories import zeros_like
-from evenflow.optim._fused import FusedOptimizer, Update, descent
+from evenflow.optim._fused import FusedOptimizer, Update, effective_gradient
 from evenflow.optim.optimizer import Group, ParamsT
 
 
@@ -24,7 +24,7 @@ def _sgd(
     nesterov: bool,
     **flags: bool,
 ) -> Sequence[Expr]:
-    grad = descent(param, grad, decay, **flags)
+    grad = effective_gradient(param, grad, decay, **flags)
     if not state:
         return [param - lr * grad]
     velocity = momentum * state[0] + share * grad

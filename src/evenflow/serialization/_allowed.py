@@ -8,7 +8,7 @@ from typing import Any
 
 from evenflow.serialization._vocabulary import pytorch_name
 
-# With the dotted name that files have for it, if that is not its own.
+# A class or function, or a pair of one and the dotted name under which files refer to it.
 Global = Callable[..., Any] | tuple[Callable[..., Any], str]
 
 _trusted: list[Global] = []
@@ -20,12 +20,12 @@ def add_safe_globals(safe_globals: Iterable[Global]) -> None:
 
 
 def get_safe_globals() -> list[Global]:
-    """What has been added."""
+    """The classes and functions that `add_safe_globals` has added."""
     return list(dict.fromkeys(_trusted))
 
 
 def clear_safe_globals() -> None:
-    """Forget what has been added."""
+    """Remove everything that `add_safe_globals` has added."""
     _trusted.clear()
 
 
@@ -38,7 +38,7 @@ def safe_globals(safe_globals: Iterable[Global]) -> Iterator[None]:
         yield
     finally:
         for entry in added:
-            with contextlib.suppress(ValueError):  # the block cleared it
+            with contextlib.suppress(ValueError):  # the block may have called `clear_safe_globals`
                 _trusted.remove(entry)
 
 

@@ -28,10 +28,10 @@ from evenflow.serialization._vocabulary import LEGACY_MAGIC, LEGACY_VERSION, Sto
 File = str | os.PathLike[str] | IO[bytes]
 MapLocation = DeviceLike | Mapping[str, str] | Callable[[UntypedStorage, str], UntypedStorage | None] | None
 
-MAX_EXPANSION = 100  # of a compressed archive, over the file's size
+MAX_EXPANSION = 100  # the largest allowed ratio of an archive's expanded size to the file's size
 _CHUNK = 1 << 20
-_ZIP_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and the padding that follow it
-_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile sets no bound on what the others expand to
+_ZIP_HEADER = struct.Struct("<26xHH")  # a local file header, which ends with the lengths of the name and the padding
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)  # zipfile cannot limit how far other methods expand
 _LOOKALIKES = {
     rb"version https://git-lfs": "a Git LFS pointer; fetch the real file with `git lfs pull`",
     rb"\s*<": "HTML or XML, perhaps the error page of a failed download",
@@ -71,7 +71,7 @@ def load(
         opening, size = file.read(512), file.seek(0, os.SEEK_END) - start
         file.seek(start)
         reader = _format_of(opening)(file, size, map_location, bool(mmap))
-        with _explained(unpickler is RestrictedUnpickler):
+        with _reporting_damage(unpickler is RestrictedUnpickler):
             return reader.read(lambda source: unpickler(source, reader.find_storage, **pickle_load_args).load())
 
 
@@ -82,13 +82,20 @@ def _format_of(opening: bytes) -> type[_Reader]:
         return _ZipReader
     if any(opening.startswith(pickle.dumps(LEGACY_MAGIC, n)) for n in range(pickle.HIGHEST_PROTOCOL + 1)):
         return _LegacyReader
-    kinds = (kind for pattern, kind in _LOOKALIKES.items() if re.match(pattern, opening, re.DOTALL))
-    raise pickle.UnpicklingError(f"load: the file is not a checkpoint; it is {next(kinds, 'of no known format')}")
+    descriptions = (
+        description for pattern, description in _LOOKALIKES.items() if re.match(pattern, opening, re.DOTALL)
+    )
+    raise pickle.UnpicklingError(
+        f"load: the file is not a checkpoint; it is {next(descriptions, 'of no known format')}"
+    )
 
 
 @contextlib.contextmanager
-def _explained(is_restricted: bool) -> Iterator[None]:
-    """Say that the file is at fault. In a free pickle, an error may as well come from the program's own classes."""
+def _reporting_damage(is_restricted: bool) -> Iterator[None]:
+    """Report errors as damage to the file.
+
+    An unrestricted pickle's errors pass unchanged, because they may come from the program's own classes.
+    """
     try:
         yield
     except zipfile.BadZipFile as error:
@@ -96,11 +103,11 @@ def _explained(is_restricted: bool) -> Iterator[None]:
     except Exception as error:
         if not is_restricted or str(error).startswith("load: "):
             raise
-        kind = RuntimeError if isinstance(error, RuntimeError) else pickle.UnpicklingError
-        raise kind(f"load: the checkpoint is cut short or damaged: {error!r}") from error
+        error_class = RuntimeError if isinstance(error, RuntimeError) else pickle.UnpicklingError
+        raise error_class(f"load: the checkpoint is cut short or damaged: {error!r}") from error
 
 
-def _placed(storage: UntypedStorage, location: str, map_location: MapLocation) -> UntypedStorage:
+def _restore_location(storage: UntypedStorage, location: str, map_location: MapLocation) -> UntypedStorage:
     if callable(map_location):
         if (chosen := map_location(storage, location)) is not None:
             return chosen
@@ -115,7 +122,7 @@ def _placed(storage: UntypedStorage, location: str, map_location: MapLocation) -
 
 
 class _Reader:
-    """What the two formats share: a pickle that refers to storages by key."""
+    """The base of the zip and legacy readers. Both formats hold a pickle that refers to storages by key."""
 
     def __init__(self, file: IO[bytes], size: int, map_location: MapLocation, mmap: bool) -> None:
         self.file, self.size, self.map_location, self.mmap = file, size, map_location, mmap
@@ -132,14 +139,14 @@ class _Reader:
             raise ValueError("a reference to a storage is not a tuple")
         if reference[0] == "module":  # the legacy format wraps a module's class, to keep its source beside it
             return reference[1]
-        _, kind, key, location, count, *view = reference
+        _, storage_type, key, location, count, *view = reference
         if (type(key), type(location), type(count)) != (str, str, int) or count < 0 or view not in ([], [None]):
             raise ValueError("a storage is not described by a key, a device and a size")
-        dtype = kind.dtype if isinstance(kind, StorageType) else dtypes.uint8
+        dtype = storage_type.dtype if isinstance(storage_type, StorageType) else dtypes.uint8
         if key not in self.storages:
             storage = UntypedStorage._holding(from_numpy(self.memory(key, count, dtype.itemsize)))
-            self.storages[key] = _placed(storage, location, self.map_location)
-        return self.storages[key] if kind is UntypedStorage else TypedStorage(self.storages[key], dtype)
+            self.storages[key] = _restore_location(storage, location, self.map_location)
+        return self.storages[key] if storage_type is UntypedStorage else TypedStorage(self.storages[key], dtype)
 
 
 def _fill(memory: Array, source: IO[bytes]) -> Array:
@@ -171,7 +178,7 @@ class _ZipReader(_Reader):
             return unpickle(io.BytesIO(self._contents("data.pkl")))
 
     def _contents(self, name: str) -> bytes:
-        # Without a count, zipfile inflates all that is there before it cuts that to the declared size.
+        # Without a count, zipfile inflates the whole entry before it truncates it to the declared size.
         with self.archive.open(self.entries[name]) as source:
             return source.read(self.entries[name].file_size)
 
@@ -188,8 +195,11 @@ class _ZipReader(_Reader):
             return _fill(np.empty(nbytes, np.uint8), source)
 
 
-class _Bounded:
-    """A file for pickle, which passes on any length that it finds, and a real file would reserve that much."""
+class _BoundedFile:
+    """A file whose reads are capped at its size.
+
+    Pickle asks for any length that the data declares, and a real file would allocate that much before it reads.
+    """
 
     def __init__(self, file: IO[bytes], size: int) -> None:
         self._file, self._size, self.readline = file, size, file.readline
@@ -205,8 +215,8 @@ class _LegacyReader(_Reader):
         if self.mmap:
             raise RuntimeError("load: `mmap` needs the zip format; load the file without it, and save it again")
         self.unread: dict[str, tuple[int, Array]] = {}
-        self.promised = 0
-        source = cast("IO[bytes]", _Bounded(self.file, self.size))
+        self.declared_bytes = 0
+        source = cast("IO[bytes]", _BoundedFile(self.file, self.size))
         _, version, _, result, keys = (unpickle(source) for _ in range(5))
         if version != LEGACY_VERSION or type(keys) is not list or sorted(keys) != sorted(self.unread):
             raise RuntimeError("the version or the list of storages is wrong")
@@ -218,9 +228,9 @@ class _LegacyReader(_Reader):
         return result
 
     def memory(self, key: str, count: int, itemsize: int) -> Array:
-        self.promised += count * itemsize
-        if self.promised > self.size:
-            raise RuntimeError(f"the storages need {self.promised} bytes, and the file has {self.size}")
+        self.declared_bytes += count * itemsize
+        if self.declared_bytes > self.size:
+            raise RuntimeError(f"the storages need {self.declared_bytes} bytes, and the file has {self.size}")
         self.unread[key] = count, np.zeros(count * itemsize, np.uint8)
         return self.unread[key][1]
 

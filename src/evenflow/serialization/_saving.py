@@ -24,7 +24,7 @@ from evenflow.serialization._loading import File
 from evenflow.serialization._vocabulary import TypedStorage
 from evenflow.version import Version
 
-_ALIGNMENT = 64  # of each entry's bytes in the file, for readers that map it
+_ALIGNMENT = 64  # each entry's data starts at a multiple of this, for readers that memory-map the file
 
 
 def save(
@@ -34,7 +34,7 @@ def save(
     pickle_protocol: int = 2,
     _use_new_zipfile_serialization: bool = True,
 ) -> None:
-    """Write any picklable object. Views keep sharing their storage. A path gets the whole file, or stays as it was."""
+    """Write any picklable object. Views keep sharing their storage. A path is replaced atomically."""
     if pickle_module is not pickle:
         raise NotImplementedError("save: `pickle_module` must be Python's own pickle")
     if isinstance(f, str | os.PathLike) and not os.path.isdir(folder := os.path.dirname(f) or "."):
@@ -46,7 +46,7 @@ def save(
 
 
 class _Pickler(pickle._Pickler):
-    """Python's own pickler, in the version that can write a name without importing it."""
+    """The pure-Python pickler, which can be made to write PyTorch's name for a class without importing PyTorch."""
 
     def __init__(self, protocol: int, is_legacy: bool) -> None:
         self.output, self.is_legacy = io.BytesIO(), is_legacy
@@ -68,17 +68,19 @@ class _Pickler(pickle._Pickler):
         if not isinstance(obj, Tensor):
             return NotImplemented
         state = added_attributes(obj)
-        hooks: OrderedDict[int, object] = OrderedDict()  # the format has a place for them, which is always empty
+        hooks: OrderedDict[int, object] = (
+            OrderedDict()
+        )  # the format has a field for backward hooks, which is always empty
         if isinstance(obj, nn.Parameter):
             if state:
                 return _vocabulary.rebuild_parameter_with_state, (obj.data, obj.requires_grad, hooks, state)
             return _vocabulary.rebuild_parameter, (obj.data, obj.requires_grad, hooks)
         storage = TypedStorage(obj.untyped_storage(), obj.dtype)
         arguments = storage, obj.storage_offset(), tuple(obj.shape), obj.stride(), obj.requires_grad, hooks
-        kind = Tensor if type(obj) is nn.Buffer else type(obj)  # in PyTorch, a buffer is a tensor with attributes
-        if kind is Tensor and not state:
+        cls = Tensor if type(obj) is nn.Buffer else type(obj)  # in PyTorch, a buffer is a tensor with attributes
+        if cls is Tensor and not state:
             return _vocabulary.rebuild_tensor, arguments
-        return _vocabulary.rebuild_subclass, (_vocabulary.rebuild_tensor, kind, arguments, state)
+        return _vocabulary.rebuild_subclass, (_vocabulary.rebuild_tensor, cls, arguments, state)
 
     def persistent_id(self, obj: object) -> tuple[object, ...] | None:
         if not isinstance(obj, TypedStorage | UntypedStorage):
@@ -88,9 +90,9 @@ class _Pickler(pickle._Pickler):
         key = self._keys.setdefault((id(memory._buffer), memory._offset, len(memory)), str(len(self._keys)))
         if self.storages.setdefault(key, storage).dtype is not storage.dtype:
             raise RuntimeError("save: two tensors view one storage as different dtypes; clone one of them")
-        kind = _vocabulary.STORAGE_TYPES[storage.dtype] if storage is obj else UntypedStorage
+        storage_type = _vocabulary.STORAGE_TYPES[storage.dtype] if storage is obj else UntypedStorage
         location = str(memory.device) if memory.is_cuda else "cpu"  # PyTorch could not read the name of any other
-        return "storage", kind, key, location, _count(storage), *[None] * self.is_legacy
+        return "storage", storage_type, key, location, _count(storage), *[None] * self.is_legacy
 
 
 def _count(storage: TypedStorage) -> int:
@@ -112,7 +114,7 @@ def _write_zip(file: IO[bytes], pickler: _Pickler) -> None:
 
 def _add_entry(archive: zipfile.ZipFile, name: str, contents: bytes | memoryview) -> None:
     entry, is_large = zipfile.ZipInfo(f"archive/{name}"), len(contents) > 1 << 30
-    # The header, the name, the padding's own tag and length, and the field for 64-bit sizes.
+    # The data follows the 30-byte header, the name, the padding's tag and length, and any 20-byte zip64 field.
     start = archive.start_dir + 30 + len(entry.filename) + 4 + 20 * is_large
     padding = -start % _ALIGNMENT
     entry.extra = struct.pack(f"<2sH{padding}x", b"FB", padding)

@@ -1,4 +1,4 @@
-"""Reading a checkpoint's pickle, either freely or so that it can build only tensors and plain data."""
+"""Reading a checkpoint's pickle, either unrestricted or so that it can build only tensors and plain data."""
 
 from __future__ import annotations
 
@@ -16,7 +16,8 @@ from evenflow.engine.tensor import Tensor
 from evenflow.serialization import _vocabulary
 from evenflow.serialization._allowed import trusted_by_name
 
-# Python hashes a tuple by unchecked recursion, and visits a shared part each time that it appears.
+# Hashing a tuple recurses with no depth check, and visits a shared part each time that it appears.
+# Without these limits, a small file could overflow the stack or hang.
 MAX_TUPLE_DEPTH = 100
 MAX_TUPLE_ITEMS = 1 << 24
 
@@ -44,7 +45,7 @@ _ARGUMENT_TYPES: dict[object, tuple[type, ...]] = {
 
 
 class Unpickler(pickle._Unpickler):
-    """Python's own unpickler, in the version that can be extended, with PyTorch's names taken as ours."""
+    """The pure-Python unpickler, whose instructions can be overridden. It resolves PyTorch's names to ours."""
 
     def __init__(self, file: IO[bytes], find_storage: Callable[[Any], object], **options: Any) -> None:
         super().__init__(file, **{"encoding": "utf-8", **options})
@@ -71,7 +72,7 @@ def _refusal(action: str) -> pickle.UnpicklingError:
 
 
 class RestrictedUnpickler(Unpickler):
-    """It finds only allow-listed names, and checks each instruction that calls or changes an object."""
+    """An unpickler that finds only allow-listed names, and checks each instruction that calls or changes an object."""
 
     stack: list[Any]
     metastack: list[list[Any]]
@@ -82,7 +83,8 @@ class RestrictedUnpickler(Unpickler):
         trusted = trusted_by_name()
         self._known = {**trusted, **_PLAIN_DATA, **_vocabulary.MEANINGS}
         self._trusted = {id(value) for value in trusted.values()}
-        self._tuples: dict[int, tuple[int, int, object]] = {}  # depth, items, and the tuple, which keeps its id taken
+        # By id: each tuple's depth, its count of items, and the tuple itself, so that the id is not reused.
+        self._tuples: dict[int, tuple[int, int, object]] = {}
 
     def find_class(self, module: str, name: str) -> Any:
         path = f"{'builtins' if module == '__builtin__' else module}.{name}"
@@ -109,12 +111,12 @@ class RestrictedUnpickler(Unpickler):
         if callee is OrderedDict and any(type(pair) not in (list, tuple) for pairs in arguments for pair in pairs):
             raise _refusal("calls OrderedDict with unusual arguments")
 
-    def _check_creation(self, kind: object) -> None:
-        if id(kind) not in self._trusted:
-            raise _refusal(f"creates a bare {getattr(kind, '__name__', 'object')}")
+    def _check_creation(self, cls: object) -> None:
+        if id(cls) not in self._trusted:
+            raise _refusal(f"creates a bare {getattr(cls, '__name__', 'object')}")
 
-    def _check_change(self, target: object, *kinds: type) -> None:
-        if isinstance(target, Tensor) or not (type(target) in kinds or id(type(target)) in self._trusted):
+    def _check_change(self, target: object, *allowed: type) -> None:
+        if isinstance(target, Tensor) or not (type(target) in allowed or id(type(target)) in self._trusted):
             raise _refusal(f"changes a {type(target).__name__}")
 
     def _check_state(self) -> None:

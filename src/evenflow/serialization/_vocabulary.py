@@ -25,7 +25,7 @@ LEGACY_VERSION = 1001
 
 @dataclass(frozen=True, eq=False)
 class StorageType:
-    """What `torch.FloatStorage` and its kin stand for."""
+    """The stand-in for `torch.FloatStorage` and the other typed storage classes."""
 
     dtype: DType
 
@@ -36,13 +36,13 @@ class TypedStorage:
     dtype: DType
 
 
-def require_new_attributes(kind: type, state: object) -> None:
-    """A file may add attributes to a tensor or a dict, but not replace those that it works by."""
+def require_new_attributes(cls: type, state: object) -> None:
+    """Raise unless `state` only adds attributes: a file must not replace those that the class itself defines."""
     if type(state) is not dict:
-        raise ValueError(f"the attributes of a {kind.__name__} are a {type(state).__name__}, not a dict")
+        raise ValueError(f"the attributes of a {cls.__name__} are a {type(state).__name__}, not a dict")
     for name in state:
-        if type(name) is not str or name.startswith("__") or hasattr(kind, name):
-            raise ValueError(f"the file replaces the attribute {name!r} of a {kind.__name__}")
+        if type(name) is not str or name.startswith("__") or hasattr(cls, name):
+            raise ValueError(f"the file replaces the attribute {name!r} of a {cls.__name__}")
 
 
 def rebuild_tensor(
@@ -74,11 +74,11 @@ def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: objec
     return _with_attributes(nn.Parameter(data, requires_grad), state)
 
 
-def rebuild_subclass(rebuild: object, kind: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
-    if rebuild is not rebuild_tensor or not issubclass(kind, Tensor) or type(arguments) is not tuple:
+def rebuild_subclass(rebuild: object, cls: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
+    if rebuild is not rebuild_tensor or not issubclass(cls, Tensor) or type(arguments) is not tuple:
         raise ValueError("a tensor with attributes is not a dense tensor")
     tensor = rebuild_tensor(*arguments)
-    tensor.__class__ = kind
+    tensor.__class__ = cls
     return _with_attributes(tensor, state or {})
 
 
@@ -99,7 +99,7 @@ STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in dtypes.ALL}
 MEANINGS: dict[str, object] = {
     **REBUILDERS,
     **{str(dtype): dtype for dtype in dtypes.ALL},
-    **{f"torch.{LEGACY_NAMES[dtype]}Storage": kind for dtype, kind in STORAGE_TYPES.items()},
+    **{f"torch.{LEGACY_NAMES[dtype]}Storage": storage_type for dtype, storage_type in STORAGE_TYPES.items()},
     "torch.Size": Size,
     "torch.Tensor": Tensor,
     "torch.device": Device,
@@ -116,8 +116,8 @@ def _classes(namespace: object) -> list[type]:
 _MOVED: dict[str, object] = {
     "torch.nn.modules.activation.MultiheadAttention": nn.MultiheadAttention,
     "torch.nn.parallel.data_parallel.DataParallel": nn.DataParallel,
-    **{f"torch.optim.{kind.__name__.lower()}.{kind.__name__}": kind for kind in _classes(optim)},
-    **{f"torch.optim.lr_scheduler.{kind.__name__}": kind for kind in _classes(optim.lr_scheduler)},
+    **{f"torch.optim.{cls.__name__.lower()}.{cls.__name__}": cls for cls in _classes(optim)},
+    **{f"torch.optim.lr_scheduler.{cls.__name__}": cls for cls in _classes(optim.lr_scheduler)},
 }
 _NAMES = {id(meaning): name for name, meaning in (MEANINGS | _MOVED).items()}
 _OP_MODULES = {registry.FUNCTIONAL: "torch.nn.functional", registry.FUNCTION: "torch"}

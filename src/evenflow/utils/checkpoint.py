@@ -19,7 +19,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.random import fork_rng, get_rng_state, set_rng_state
 
 Context = contextlib.AbstractContextManager[object]
-Replay = Callable[[], Context]
+RerunContext = Callable[[], Context]
 
 
 class CheckpointError(RuntimeError):
@@ -30,8 +30,8 @@ class _AllSaved(Exception):
     """Ends a second run once it has made every tensor that the first saved."""
 
 
-def _replay(preserve_rng_state: bool) -> Replay:
-    """A context in which to run again, recording, what is about to run now."""
+def _rerun_context(preserve_rng_state: bool) -> RerunContext:
+    """A context that restores the current random state, autocast dtype and default device, with grad enabled."""
     state = get_rng_state() if preserve_rng_state else None
     half, device = AUTOCAST.dtype, devices.current()
 
@@ -46,17 +46,19 @@ def _replay(preserve_rng_state: bool) -> Replay:
 
 
 class _Recomputation:
-    """The graph is recorded as ever, but holds a number in place of each tensor that it saves."""
+    """Saved-tensor hooks that store an index in place of each tensor, and rerun the function to get it back."""
 
-    def __init__(self, rerun: Callable[[], None], inputs: Iterable[Any], checks_kinds: bool, stops_early: bool) -> None:
-        self._rerun, self._checks_kinds, self._stops_early = rerun, checks_kinds, stops_early
+    def __init__(
+        self, rerun: Callable[[], None], inputs: Iterable[Any], checks_metadata: bool, stops_early: bool
+    ) -> None:
+        self._rerun, self._checks_metadata, self._stops_early = rerun, checks_metadata, stops_early
         self._versions = [(each, each._version) for each in inputs if isinstance(each, Tensor)]
-        self._kinds: list[object] = []
+        self._metadata: list[object] = []
         self._ready: dict[int, tuple[Tensor, int]] = {}
 
     def pack(self, tensor: Tensor) -> int:
-        self._kinds.append(_kind(tensor))
-        return len(self._kinds) - 1
+        self._metadata.append(_metadata_of(tensor))
+        return len(self._metadata) - 1
 
     def unpack(self, number: int) -> Tensor:
         if number not in self._ready:
@@ -71,20 +73,20 @@ class _Recomputation:
 
         def keep(tensor: Tensor) -> Tensor:
             saved.append((tensor, tensor._version))
-            if self._stops_early and len(saved) == len(self._kinds):
+            if self._stops_early and len(saved) == len(self._metadata):
                 raise _AllSaved
             return tensor.detach()  # for a backward pass that the function runs by itself
 
         with contextlib.suppress(_AllSaved), saved_tensors_hooks(keep, lambda tensor: tensor):
             self._rerun()
-        # Such a pass asks while the first run is under way, and has saved only some.
-        kinds = [_kind(tensor) for tensor, _ in saved[: len(self._kinds)]]
-        if len(kinds) < len(self._kinds) or (self._checks_kinds and kinds != self._kinds):
+        # If the function runs a backward pass itself, the first run is still under way and has saved only some.
+        metadata = [_metadata_of(tensor) for tensor, _ in saved[: len(self._metadata)]]
+        if len(metadata) < len(self._metadata) or (self._checks_metadata and metadata != self._metadata):
             raise CheckpointError("checkpoint: the function saved other tensors when run again; it must not vary")
-        return saved[: len(kinds)]
+        return saved[: len(metadata)]
 
 
-def _kind(tensor: Tensor) -> object:
+def _metadata_of(tensor: Tensor) -> object:
     return tensor.shape, tensor.dtype, tensor.device
 
 
@@ -103,7 +105,7 @@ class CheckpointFunction(Function):
 
     @staticmethod
     def forward(ctx: Any, function: Callable[..., Any], preserve_rng_state: bool, *args: Any) -> Any:
-        ctx.function, ctx.replay = function, _replay(preserve_rng_state)
+        ctx.function, ctx.rerun_context = function, _rerun_context(preserve_rng_state)
         ctx.others = [None if isinstance(each, Tensor) else each for each in args]
         ctx.save_for_backward(*[each if isinstance(each, Tensor) else None for each in args])
         return function(*args)
@@ -114,7 +116,7 @@ class CheckpointFunction(Function):
             other if tensor is None else tensor.detach().requires_grad_(tensor.requires_grad)
             for tensor, other in zip(ctx.saved_tensors, ctx.others, strict=True)
         ]
-        with ctx.replay():
+        with ctx.rerun_context():
             answer = ctx.function(*args)
         outputs = as_tuple(answer)
         live = [number for number, each in enumerate(outputs) if isinstance(each, Tensor) and each.requires_grad]
@@ -155,10 +157,10 @@ def checkpoint(
     first, second = context_fn() if context_fn else (contextlib.nullcontext(), contextlib.nullcontext())
     if not MODE.enabled:
         return function(*args, **kwargs)
-    replay = _replay(preserve_rng_state)
+    rerun_context = _rerun_context(preserve_rng_state)
 
     def rerun() -> None:
-        with replay(), second:
+        with rerun_context(), second:
             function(*args, **kwargs)
 
     recomputation = _Recomputation(rerun, args, determinism_check == "default", early_stop)

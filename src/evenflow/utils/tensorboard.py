@@ -24,7 +24,7 @@ def _as_arrays(value: object) -> Any:
 
 
 def _taking_tensors(method: Callable[..., Any]) -> Callable[..., Any]:
-    """tensorboardX knows tensors by the name of their class, but takes any NumPy array."""
+    """Wrap a method to pass it NumPy arrays: tensorboardX recognises tensors by class name, but takes any array."""
 
     @functools.wraps(method)
     def call(*args: object, **kwargs: object) -> Any:

@@ -161,7 +161,7 @@ from evenflow.nn.modules.upsampling import (
     UpsamplingNearest2d as UpsamplingNearest2d,
 )
 
-if not TYPE_CHECKING:  # `nn` takes over the classes, and not the submodules
+if not TYPE_CHECKING:  # so that `nn` re-exports the classes but not the submodules
     __all__ = [name for name, value in globals().items() if isinstance(value, type)]
 
 _adopt_exports(__name__)

@@ -6,7 +6,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F, init
-from evenflow.nn.modules._layer import blank_parameter
+from evenflow.nn.modules._layer import empty_parameter
 from evenflow.nn.modules.linear import NonDynamicallyQuantizableLinear
 from evenflow.nn.modules.module import Module
 
@@ -46,7 +46,7 @@ class MultiheadAttention(Module):
             ("bias_k", [1, 1, embed_dim], add_bias_kv),
             ("bias_v", [1, 1, embed_dim], add_bias_kv),
         ):
-            self.register_parameter(name, blank_parameter(shape, device, dtype, wanted))
+            self.register_parameter(name, empty_parameter(shape, device, dtype, wanted))
         self.out_proj = NonDynamicallyQuantizableLinear(embed_dim, embed_dim, bias, device, dtype)
         self._reset_parameters()
 
@@ -75,7 +75,7 @@ class MultiheadAttention(Module):
         """The output, and the attention weights if they are needed. In a bool mask, True hides a key."""
         swaps = self.batch_first and query.ndim == 3
         if swaps:
-            # One tensor stays one, so that self-attention has a single projection.
+            # Inputs that are the same tensor stay the same tensor, so that self-attention needs only one projection.
             swapped = {id(each): each.transpose(0, 1) for each in (query, key, value)}
             query, key, value = (swapped[id(each)] for each in (query, key, value))
         output, weights = F.multi_head_attention_forward(
@@ -105,7 +105,7 @@ class MultiheadAttention(Module):
         )
         if not swaps:
             return output, weights
-        # In inference, PyTorch's self-attention gives a contiguous result, and programs view it.
+        # In inference, PyTorch's self-attention gives a contiguous result, and programs call `view` on it.
         infers = query is key is value and not (self.training or output.requires_grad)
         output = output.transpose(0, 1)
         return (output.contiguous() if infers else output), weights

@@ -22,7 +22,7 @@ Hooks = OrderedDict[int, Hook]
 
 
 class _Hook(NamedTuple):
-    """A hook with options. One without is kept as it is, as PyTorch's pickles and other libraries expect."""
+    """A hook with its options. A hook without options is stored bare, as PyTorch's pickles and libraries expect."""
 
     function: Hook
     with_kwargs: bool = False
@@ -33,11 +33,11 @@ class _Hook(NamedTuple):
 
 
 def _with_options(hooks: Hooks) -> dict[int, _Hook]:
-    """A copy, as a hook may remove itself."""
+    """A copy of the table with each hook as a `_Hook`. It is a copy because a hook may remove itself."""
     return {key: hook if isinstance(hook, _Hook) else _Hook(hook) for key, hook in hooks.items()}
 
 
-def _added(hooks: Hooks, hook: Hook, prepend: bool, **options: bool) -> RemovableHandle:
+def _add_hook(hooks: Hooks, hook: Hook, prepend: bool, **options: bool) -> RemovableHandle:
     handle = RemovableHandle(hooks, _Hook(hook, **options) if any(options.values()) else hook)
     hooks.move_to_end(handle.id, last=not prepend)
     return handle
@@ -45,7 +45,7 @@ def _added(hooks: Hooks, hook: Hook, prepend: bool, **options: bool) -> Removabl
 
 @contextlib.contextmanager
 def _as_warning() -> Iterator[None]:
-    """A hook's error must not hide the one that is already on its way."""
+    """Turn a hook's error into a warning, so that it does not hide the error that is already being raised."""
     try:
         yield
     except Exception as error:
@@ -104,7 +104,7 @@ class Calling:
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs])` before `forward`. It may return replacements for the arguments."""
-        return _added(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
+        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
@@ -113,15 +113,15 @@ class Calling:
 
         With `always_call`, it runs even if `forward` raises.
         """
-        return _added(self._forward_hooks, hook, prepend, with_kwargs=with_kwargs, always_call=always_call)
+        return _add_hook(self._forward_hooks, hook, prepend, with_kwargs=with_kwargs, always_call=always_call)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before the module's backward pass. It may return other gradients."""
-        return _added(self._backward_pre_hooks, hook, prepend)
+        return _add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may replace `grad_input`."""
-        return _added(self._backward_hooks, hook, prepend)
+        return _add_hook(self._backward_hooks, hook, prepend)
 
 
 @differentiable(tensors=lambda grads, on_grads: on_grads(grads))
@@ -134,8 +134,8 @@ def _replaced(values: Sequence[Any], places: Sequence[int], new: Sequence[Any]) 
     return tuple(by_place.get(place, value) for place, value in enumerate(values))
 
 
-def _tapped(values: Values, watcher: Callable[[Values], Values]) -> Values:
-    """The same values, whose gradients pass together through `watcher`, with None for each that has no gradient."""
+def _watch_gradients(values: Values, watcher: Callable[[Values], Values]) -> Values:
+    """Aliases of `values` whose gradients pass together through `watcher`. A value with no gradient gives it None."""
     places = [place for place, value in enumerate(values) if isinstance(value, Tensor) and value.requires_grad]
     if not places:
         return values
@@ -161,25 +161,25 @@ class _BackwardWatch:
         self._constant_inputs: int | None = None  # how many inputs there are, if no gradient will reach any
 
     def around_inputs(self, args: Values) -> Values:
-        tapped = _tapped(args, self._on_inputs)
-        self._constant_inputs = len(args) if tapped is args else None
-        return tapped
+        watched = _watch_gradients(args, self._on_inputs)
+        self._constant_inputs = len(args) if watched is args else None
+        return watched
 
     def around_output(self, output: Any) -> Any:
-        tapped = _tapped(as_tuple(output), self._on_outputs)
-        return getattr(output, "_make", tuple)(tapped) if isinstance(output, tuple) else tapped[0]
+        watched = _watch_gradients(as_tuple(output), self._on_outputs)
+        return getattr(output, "_make", tuple)(watched) if isinstance(output, tuple) else watched[0]
 
     def _on_outputs(self, grads: Values) -> Values:
-        self._grad_output = grads = self._through(self._before, grads)
+        self._grad_output = grads = self._run_hooks(self._before, grads)
         if self._constant_inputs is not None:
             self._on_inputs((None,) * self._constant_inputs)
         return grads
 
     def _on_inputs(self, grads: Values) -> Values:
         grad_output, self._grad_output = self._grad_output, None
-        return grads if grad_output is None else self._through(self._after, grads, grad_output)
+        return grads if grad_output is None else self._run_hooks(self._after, grads, grad_output)
 
-    def _through(self, hooks: list[Hook], grads: Values, *context: Values) -> Values:
+    def _run_hooks(self, hooks: list[Hook], grads: Values, *context: Values) -> Values:
         for hook in hooks:
             answer = hook(self._module, grads, *context)
             if answer is not None and len(answer) != len(grads):

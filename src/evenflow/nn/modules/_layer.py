@@ -1,4 +1,4 @@
-"""What layers are made with: `@layer` for those that only keep their arguments, and parameters to be filled in."""
+"""Helpers for layers: `@layer` for those that only store their arguments, and parameter initialisation."""
 
 from __future__ import annotations
 
@@ -27,9 +27,11 @@ def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[
     """
 
     def decorate(cls: type[M]) -> type[M]:
-        kind = inspect.Parameter.KEYWORD_ONLY if kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
+        parameter_kind = inspect.Parameter.KEYWORD_ONLY if kw_only else inspect.Parameter.POSITIONAL_OR_KEYWORD
         fields = [
-            inspect.Parameter(name, kind, default=vars(cls).get(name, inspect.Parameter.empty), annotation=annotation)
+            inspect.Parameter(
+                name, parameter_kind, default=vars(cls).get(name, inspect.Parameter.empty), annotation=annotation
+            )
             for name, annotation in cls.__annotations__.items()
         ]
         signature = inspect.Signature([inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY), *fields])
@@ -61,7 +63,7 @@ def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[
     return decorate
 
 
-def blank_parameter(shape: Ints, device: DeviceLike | None, dtype: DType | None, wanted: bool = True) -> Any:
+def empty_parameter(shape: Ints, device: DeviceLike | None, dtype: DType | None, wanted: bool = True) -> Any:
     """An uninitialised parameter, or None if it is not `wanted`."""
     return Parameter(empty(shape, device=device, dtype=dtype)) if wanted else None
 
@@ -75,13 +77,13 @@ def fill_uniform(fan_in: int, *parameters: Tensor | None) -> None:
 
 
 def fill_affine(module: Module) -> None:
-    """Make a norm's scale and shift, where it has them, change nothing."""
+    """Set a norm's weight to 1 and its bias to 0, where it has them."""
     if module.weight is not None:
         init.ones_(module.weight)
     if getattr(module, "bias", None) is not None:
         init.zeros_(module.bias)
 
 
-def unusual(module: Module, **defaults: object) -> str:
-    """For the end of an `extra_repr`: the settings that differ from these defaults."""
+def non_default_settings(module: Module, **defaults: object) -> str:
+    """Text for the end of an `extra_repr`: the settings that differ from these defaults."""
     return "".join(f", {name}={getattr(module, name)}" for name in defaults if getattr(module, name) != defaults[name])

@@ -30,7 +30,8 @@ class _IncompatibleKeys(NamedTuple):
 
 
 class Stateful(Tree):
-    _version = 1  # of the layout of the state; a checkpoint records it, so that a module can convert an older one
+    # The version of the state's layout. A checkpoint records it, so that a module can convert an older one.
+    _version = 1
 
     def __init__(self) -> None:
         super().__init__()
@@ -44,7 +45,7 @@ class Stateful(Tree):
         raise RuntimeError(f"{type(self).__name__} has no extra state")
 
     def set_extra_state(self, state: Any) -> None:
-        """Take back what `get_extra_state` gave."""
+        """Restore the object that `get_extra_state` returned."""
         raise RuntimeError(f"{type(self).__name__} has no extra state")
 
     def __overrides(self, method: str) -> bool:
@@ -99,7 +100,7 @@ class Stateful(Tree):
 
         load(self, OrderedDict(state_dict), "")
         faults = {"Missing": keys.missing_keys, "Unexpected": keys.unexpected_keys} if strict else {}
-        problems = [f"{kind} key(s): {', '.join(map(repr, names))}" for kind, names in faults.items() if names]
+        problems = [f"{category} key(s): {', '.join(map(repr, names))}" for category, names in faults.items() if names]
         if problems or errors:
             heading = f"load_state_dict: the state does not fit {type(self).__name__}"
             raise RuntimeError("\n  ".join([heading, *problems, *errors]))
@@ -134,7 +135,7 @@ class Stateful(Tree):
 
     @no_grad()
     def __load_tensor(self, name: str, value: object, assign: bool) -> tuple[str, str] | None:
-        """Returns the kind of fault and its details, if there is one."""
+        """Load one tensor. Returns None, or the category of the failure and its details."""
         target = self.__persistent_tensors()[name]
         if not isinstance(value, Tensor):
             return "no tensor", f"the checkpoint has {type(value).__name__}"

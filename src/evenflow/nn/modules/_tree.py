@@ -45,7 +45,7 @@ class Tree:
                 self.__forget(name)
             self.register_parameter(name, value)
         elif isinstance(value, Tree) or table == "_modules":
-            self._require_kind(name, value, Tree, "Module")
+            self._require_member_type(name, value, Tree, "Module")
             if table != "_modules":
                 self.__forget(name)
             self.__table("_modules")[name] = value
@@ -53,7 +53,7 @@ class Tree:
             vars(self).pop(name, None)
             self.register_buffer(name, value, value.persistent)
         elif table == "_buffers":
-            self._require_kind(name, value, Tensor, "tensor")
+            self._require_member_type(name, value, Tensor, "tensor")
             self._buffers[name] = value
         else:
             super().__setattr__(name, value)
@@ -84,11 +84,11 @@ class Tree:
             members.pop(name, None)
         self._non_persistent_buffers_set.discard(name)
 
-    def _require_kind(self, name: str, value: object, kind: type, label: str) -> None:
-        if value is not None and not isinstance(value, kind):
+    def _require_member_type(self, name: str, value: object, expected: type, label: str) -> None:
+        if value is not None and not isinstance(value, expected):
             raise TypeError(f"{type(self).__name__}: {name!r} takes a {label} or None, not {type(value).__name__}")
 
-    def __register(self, table: str, name: str, value: object, kind: type, label: str) -> None:
+    def __register(self, table: str, name: str, value: object, expected: type, label: str) -> None:
         members, owner = self.__table(table), type(self).__name__
         if not isinstance(name, str):
             raise TypeError(f"{owner}: the name of a {label} must be a string, not {type(name).__name__}")
@@ -96,7 +96,7 @@ class Tree:
             raise KeyError(f"{owner}: got {name!r}; the name of a {label} cannot be empty or contain a dot")
         if name not in members and hasattr(self, name):
             raise KeyError(f"{owner}: the attribute {name!r} already exists")
-        self._require_kind(name, value, kind, label)
+        self._require_member_type(name, value, expected, label)
         members[name] = value
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
@@ -123,8 +123,8 @@ class Tree:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         member = getattr(owner, name)
-        kind = Parameter if table == "_parameters" else Tree
-        if not (name in owner._buffers if table == "_buffers" else isinstance(member, kind)):
+        expected = Parameter if table == "_parameters" else Tree
+        if not (name in owner._buffers if table == "_buffers" else isinstance(member, expected)):
             raise AttributeError(f"{target!r} is not one of the {table[1:]} of {type(self).__name__}")
         return member
 
@@ -161,7 +161,7 @@ class Tree:
     def named_modules(
         self, memo: set[Module] | None = None, prefix: str = "", remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Module]]:
-        """This module and all below it with their paths, parents first. Those in `memo` are passed over."""
+        """This module and all below it with their paths, parents first. Those in `memo` are skipped."""
         seen, module = set() if memo is None else memo, cast("Module", self)
         if module in seen:
             return
@@ -183,7 +183,7 @@ class Tree:
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
-        """The parameters with their paths. A tied one comes once, under its first path."""
+        """The parameters with their paths. A tied parameter appears once, under its first path."""
         return self.__named_tensors("_parameters", prefix, recurse, remove_duplicate)
 
     def named_buffers(

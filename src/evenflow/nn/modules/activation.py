@@ -7,7 +7,7 @@ from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
 from evenflow.nn.modules._attention import MultiheadAttention as MultiheadAttention
-from evenflow.nn.modules._layer import blank_parameter, layer
+from evenflow.nn.modules._layer import empty_parameter, layer
 from evenflow.nn.modules.module import Module
 
 
@@ -266,7 +266,7 @@ class PReLU(Module):
     ) -> None:
         super().__init__()
         self.num_parameters, self.init = num_parameters, init
-        self.weight = blank_parameter(num_parameters, device, dtype)
+        self.weight = empty_parameter(num_parameters, device, dtype)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

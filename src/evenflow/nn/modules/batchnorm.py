@@ -9,7 +9,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import blank_parameter, fill_affine
+from evenflow.nn.modules._layer import empty_parameter, fill_affine
 from evenflow.nn.modules.module import Module
 from evenflow.operators.creation.factories import empty
 
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
 class _NormBase(Module):
     """A norm with a scale, a shift and running statistics for each channel, all optional."""
 
-    _version = 2  # the first had no `num_batches_tracked`
-    _ranks: ClassVar[tuple[int, ...]] = ()  # of the inputs that it takes; by default any
+    _version = 2  # version 1 had no `num_batches_tracked`
+    _ranks: ClassVar[tuple[int, ...]] = ()  # the numbers of dimensions that an input may have; empty allows any
 
     def __init__(
         self,
@@ -38,18 +38,18 @@ class _NormBase(Module):
         super().__init__()
         self.num_features, self.eps, self.momentum = num_features, eps, momentum
         self.affine, self.track_running_stats = affine, track_running_stats
-        self.register_parameter("weight", blank_parameter(num_features, device, dtype, affine))
-        self.register_parameter("bias", blank_parameter(num_features, device, dtype, affine and bias))
-        for name, shape, kind in (
+        self.register_parameter("weight", empty_parameter(num_features, device, dtype, affine))
+        self.register_parameter("bias", empty_parameter(num_features, device, dtype, affine and bias))
+        for name, shape, buffer_dtype in (
             ("running_mean", [num_features], dtype),
             ("running_var", [num_features], dtype),
             ("num_batches_tracked", [], dtypes.int64),
         ):
-            self.register_buffer(name, empty(shape, device=device, dtype=kind) if track_running_stats else None)
+            self.register_buffer(name, empty(shape, device=device, dtype=buffer_dtype) if track_running_stats else None)
         self.reset_parameters()
 
     def reset_running_stats(self) -> None:
-        """Forget the batches that were seen."""
+        """Reset the running mean, variance and batch count."""
         if self.track_running_stats:
             self.running_mean.zero_()
             self.running_var.fill_(1)
@@ -87,7 +87,7 @@ class _BatchNorm(_NormBase):
             mean = var = None
         elif self.training and (batches := self.num_batches_tracked) is not None:
             batches.add_(1)
-            if momentum is None:  # every batch weighs the same
+            if momentum is None:  # a cumulative average, in which every batch weighs the same
                 momentum = 1 / batches.item()
         return self._normalised(input, mean, var, momentum or 0.0)
 

@@ -65,7 +65,7 @@ class _ModuleSequence(Module):
 
     def insert(self, index: int, module: Module) -> Self:
         """Add a module before a position."""
-        self._require_kind(str(index), module, Module, "Module")
+        self._require_member_type(str(index), module, Module, "Module")
         modules = list(self)
         modules.insert(_position(self, index, room=1), module)
         self._renumber(modules)
@@ -131,7 +131,7 @@ class ModuleList(_ModuleSequence):
 
 
 class _Dict(Module):
-    """What the two dicts share. A subclass stores entries, and gives them back in `_entries`."""
+    """The base of `ModuleDict` and `ParameterDict`. A subclass stores the entries, and returns them from `_entries`."""
 
     def _entries(self) -> dict[str, Any]:
         raise NotImplementedError
@@ -200,17 +200,17 @@ class ModuleDict(_Dict):
         self.add_module(key, module)
 
 
-def _promoted(value: Any) -> Any:
+def _as_parameter(value: Any) -> Any:
     return Parameter(value) if isinstance(value, Tensor) and not isinstance(value, Parameter) else value
 
 
-def _described(entries: Iterable[tuple[object, Any]], name_dtype: bool) -> str:
+def _describe_entries(entries: Iterable[tuple[object, Any]], name_dtype: bool) -> str:
     def describe(value: Any) -> str:
         if not isinstance(value, Tensor):
             return f"Object of type: {type(value).__name__}"
-        kind = value.dtype if name_dtype else value.type()
+        type_name = value.dtype if name_dtype else value.type()
         place = "" if value.device is CPU else f" ({value.device})"
-        return f"Parameter containing: [{kind} of size {'x'.join(map(str, value.shape))}{place}]"
+        return f"Parameter containing: [{type_name} of size {'x'.join(map(str, value.shape))}{place}]"
 
     return "\n".join(f"  ({key}): {describe(value)}" for key, value in entries)
 
@@ -233,7 +233,7 @@ class ParameterList(Module):
         return type(self)(list(self)[index]) if isinstance(index, slice) else getattr(self, str(_position(self, index)))
 
     def __setitem__(self, index: int, value: Any) -> None:
-        setattr(self, str(_position(self, index)), _promoted(value))
+        setattr(self, str(_position(self, index)), _as_parameter(value))
 
     def append(self, value: Any) -> Self:
         """Add a value at the end."""
@@ -252,7 +252,7 @@ class ParameterList(Module):
     __iadd__ = extend
 
     def extra_repr(self) -> str:
-        return _described(enumerate(self), name_dtype=True)
+        return _describe_entries(enumerate(self), name_dtype=True)
 
 
 class ParameterDict(_Dict):
@@ -270,7 +270,7 @@ class ParameterDict(_Dict):
         return getattr(self, key)
 
     def __setitem__(self, key: str, value: Any) -> None:
-        setattr(self, key, _promoted(value))
+        setattr(self, key, _as_parameter(value))
         self._keys[key] = None
 
     def __delitem__(self, key: str) -> None:
@@ -292,4 +292,4 @@ class ParameterDict(_Dict):
         return self[key]
 
     def extra_repr(self) -> str:
-        return _described(self.items(), name_dtype=False)
+        return _describe_entries(self.items(), name_dtype=False)

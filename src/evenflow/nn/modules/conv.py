@@ -10,7 +10,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import Ints, blank_parameter, fill_uniform, unusual
+from evenflow.nn.modules._layer import Ints, empty_parameter, fill_uniform, non_default_settings
 from evenflow.nn.modules.module import Module
 from evenflow.nn.modules.utils import _ntuple
 
@@ -45,8 +45,8 @@ class _ConvNd(Module):
         self._check_settings()
         self._reversed_padding_repeated_twice = [side for sides in reversed(self._borders()) for side in sides]
         outer, inner = (in_channels, out_channels) if self.transposed else (out_channels, in_channels)
-        self.register_parameter("weight", blank_parameter((outer, inner // groups, *self.kernel_size), device, dtype))
-        self.register_parameter("bias", blank_parameter(out_channels, device, dtype, bias))
+        self.register_parameter("weight", empty_parameter((outer, inner // groups, *self.kernel_size), device, dtype))
+        self.register_parameter("bias", empty_parameter(out_channels, device, dtype, bias))
         self.reset_parameters()
 
     def _check_settings(self) -> None:
@@ -74,7 +74,7 @@ class _ConvNd(Module):
         return [(0, 0)] * self._rank if self.padding == "valid" else [(side, side) for side in self.padding]
 
     def reset_parameters(self) -> None:
-        """Draw the parameters again."""
+        """Initialise the parameters again, at random."""
         fill_uniform(math.prod(self.weight.shape[1:]), self.weight, self.bias)
 
     def _conv_forward(self, input: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
@@ -90,9 +90,11 @@ class _ConvNd(Module):
         zeros, ones = (0,) * len(self.padding), (1,) * len(self.dilation)
         return (
             f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}"
-            + unusual(self, padding=zeros, dilation=ones, output_padding=(0,) * len(self.output_padding), groups=1)
+            + non_default_settings(
+                self, padding=zeros, dilation=ones, output_padding=(0,) * len(self.output_padding), groups=1
+            )
             + (", bias=False" if self.bias is None else "")
-            + unusual(self, padding_mode="zeros")
+            + non_default_settings(self, padding_mode="zeros")
         )
 
 

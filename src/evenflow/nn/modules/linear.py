@@ -6,7 +6,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import blank_parameter, fill_uniform
+from evenflow.nn.modules._layer import empty_parameter, fill_uniform
 from evenflow.nn.modules.module import Module
 from evenflow.nn.parameter import Parameter
 
@@ -36,12 +36,12 @@ class Linear(Module):
     ) -> None:
         super().__init__()
         self.in_features, self.out_features = in_features, out_features
-        self.register_parameter("weight", blank_parameter((out_features, in_features), device, dtype))
-        self.register_parameter("bias", blank_parameter(out_features, device, dtype, bias))
+        self.register_parameter("weight", empty_parameter((out_features, in_features), device, dtype))
+        self.register_parameter("bias", empty_parameter(out_features, device, dtype, bias))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the parameters again."""
+        """Initialise the parameters again, at random."""
         fill_uniform(self.weight.shape[1], self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
@@ -69,12 +69,12 @@ class Bilinear(Module):
     ) -> None:
         super().__init__()
         self.in1_features, self.in2_features, self.out_features = in1_features, in2_features, out_features
-        self.register_parameter("weight", blank_parameter((out_features, in1_features, in2_features), device, dtype))
-        self.register_parameter("bias", blank_parameter(out_features, device, dtype, bias))
+        self.register_parameter("weight", empty_parameter((out_features, in1_features, in2_features), device, dtype))
+        self.register_parameter("bias", empty_parameter(out_features, device, dtype, bias))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the parameters again."""
+        """Initialise the parameters again, at random."""
         fill_uniform(self.in1_features, self.weight, self.bias)
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:

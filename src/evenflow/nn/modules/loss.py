@@ -16,7 +16,7 @@ class _Loss(Module):
 
     def __post_init__(self) -> None:
         settings = vars(self)
-        # These two are the old way to say `reduction`.
+        # `size_average` and `reduce` are the deprecated way to choose `reduction`.
         average, reduce = settings.pop("size_average", None), settings.pop("reduce", None)
         if reduce is not None and not reduce:
             self.reduction = "none"
@@ -207,7 +207,7 @@ class MultiMarginLoss(_WeightedLoss):
 
 @layer("")
 class HingeEmbeddingLoss(_Loss):
-    """A distance where the target is 1, and its lack of a margin where the target is -1."""
+    """The input where the target is 1, and `max(0, margin - input)` where it is -1."""
 
     margin: float = 1.0
     size_average: bool | None = None
@@ -246,7 +246,7 @@ class MarginRankingLoss(_Loss):
 
 @layer("")
 class TripletMarginLoss(_Loss):
-    """Asks that the anchor be nearer to the positive than to the negative, by a margin."""
+    """The hinge loss that wants the anchor nearer to the positive than to the negative, by a margin."""
 
     margin: float = 1.0
     p: float = 2.0
@@ -270,7 +270,7 @@ class TripletMarginLoss(_Loss):
 
 
 class MultiLabelMarginLoss(_Loss):
-    """The hinge loss of each target class against each class that is not one."""
+    """The hinge loss of each target class against each class that is not a target."""
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_margin_loss(input, target, reduction=self.reduction)

@@ -1,4 +1,4 @@
-"""`Module`: its modes, conversions and text. Its members, state and calls are in `_tree`, `_state` and `_calling`."""
+"""`Module`: its modes, conversions and repr. Its members, state and calls are in `_tree`, `_state` and `_calling`."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ class Module(Calling, Stateful):
         vars(self).update(state)
 
     def train(self, mode: bool = True) -> Self:
-        """Set the mode of this module and all below it, which dropout and batch norm follow."""
+        """Set this module and all below it to training or evaluation mode, which dropout and batch norm follow."""
         if not isinstance(mode, bool):
             raise ValueError(f"train: got {mode!r}; the mode is True or False")
         self.training = mode
@@ -60,7 +60,7 @@ class Module(Calling, Stateful):
         return self
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Freeze or thaw all parameters."""
+        """Freeze or unfreeze all parameters."""
         for parameter in self.parameters():
             parameter.requires_grad_(requires_grad)
         return self

@@ -6,7 +6,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import Ints, blank_parameter, fill_affine, layer
+from evenflow.nn.modules._layer import Ints, empty_parameter, fill_affine, layer
 from evenflow.nn.modules.module import Module
 from evenflow.nn.modules.utils import _single
 
@@ -14,7 +14,7 @@ from evenflow.nn.modules.utils import _single
 class _AffineNorm(Module):
     def _add_affine(self, shape: Ints, device: DeviceLike | None, dtype: DType | None, **wanted: bool) -> None:
         for name in wanted:
-            self.register_parameter(name, blank_parameter(shape, device, dtype, wanted[name]))
+            self.register_parameter(name, empty_parameter(shape, device, dtype, wanted[name]))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:

@@ -1,4 +1,4 @@
-"""Recurrent layers, and their single steps. The loop itself is in `ops.recurrent`."""
+"""Recurrent layers and their cells. The loop over time is in `operators.nn.recurrent`."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import blank_parameter, fill_uniform, unusual
+from evenflow.nn.modules._layer import empty_parameter, fill_uniform, non_default_settings
 from evenflow.nn.modules.module import Module
 from evenflow.nn.utils.rnn import PackedSequence
 from evenflow.operators.nn.recurrent import CELLS, Walk, recur
@@ -30,7 +30,7 @@ class _Recurrent(Module):
     hidden_size: int
 
     def reset_parameters(self) -> None:
-        """Draw the parameters again."""
+        """Initialise the parameters again, at random."""
         fill_uniform(self.hidden_size, *self.parameters())
 
     def _require_rank(self, input: Tensor, *ranks: int) -> None:
@@ -92,7 +92,7 @@ class RNNBase(_Recurrent):
             for direction in directions:
                 self._all_weights.append([f"{name}_l{depth}{direction}" for name in shapes])
                 for name, shape in zip(self._all_weights[-1], shapes.values(), strict=True):
-                    self.register_parameter(name, blank_parameter(shape, device, dtype))
+                    self.register_parameter(name, empty_parameter(shape, device, dtype))
         self.reset_parameters()
 
     def _check_settings(self) -> None:
@@ -117,7 +117,7 @@ class RNNBase(_Recurrent):
         return [[getattr(self, name) for name in names] for names in self._all_weights]
 
     def flatten_parameters(self) -> None:
-        """Nothing to do: the weights are used where they lie."""
+        """Do nothing: the weights need not be in one block of memory here."""
 
     def _state_shapes(self, *batch: int) -> list[list[int]]:
         widths = [self.proj_size or self.hidden_size, self.hidden_size][: CELLS[self.mode].states]
@@ -166,7 +166,9 @@ class RNNBase(_Recurrent):
         return output, tuple(state) if self.mode == "LSTM" else state[0]
 
     def extra_repr(self) -> str:
-        rest = unusual(self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False)
+        rest = non_default_settings(
+            self, proj_size=0, num_layers=1, bias=True, batch_first=False, dropout=0, bidirectional=False
+        )
         return f"{self.input_size}, {self.hidden_size}{rest}"
 
 
@@ -216,10 +218,10 @@ class RNNCellBase(_Recurrent):
         super().__init__()
         self.input_size, self.hidden_size, self.bias = input_size, hidden_size, bias
         gates = self._gates * hidden_size
-        self.weight_ih = blank_parameter((gates, input_size), device, dtype)
-        self.weight_hh = blank_parameter((gates, hidden_size), device, dtype)
+        self.weight_ih = empty_parameter((gates, input_size), device, dtype)
+        self.weight_hh = empty_parameter((gates, hidden_size), device, dtype)
         for name in ("bias_ih", "bias_hh"):
-            self.register_parameter(name, blank_parameter(gates, device, dtype, bias))
+            self.register_parameter(name, empty_parameter(gates, device, dtype, bias))
         self.reset_parameters()
 
     def _step(self, mode: str, input: Tensor, hx: Hidden) -> Sequence[Tensor]:
@@ -232,7 +234,7 @@ class RNNCellBase(_Recurrent):
         return self._run(Walk(mode, [len(input)], False), input, state)[1:]
 
     def extra_repr(self) -> str:
-        return f"{self.input_size}, {self.hidden_size}{unusual(self, bias=True)}"
+        return f"{self.input_size}, {self.hidden_size}{non_default_settings(self, bias=True)}"
 
 
 class RNNCell(RNNCellBase):
@@ -256,7 +258,7 @@ class RNNCell(RNNCellBase):
         return self._step(_elman_mode(self.nonlinearity, RuntimeError), input, hx)[0]
 
     def extra_repr(self) -> str:
-        return super().extra_repr() + unusual(self, nonlinearity="tanh")
+        return super().extra_repr() + non_default_settings(self, nonlinearity="tanh")
 
 
 class LSTMCell(RNNCellBase):

@@ -8,7 +8,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F, init
-from evenflow.nn.modules._layer import blank_parameter, unusual
+from evenflow.nn.modules._layer import empty_parameter, non_default_settings
 from evenflow.nn.modules.module import Module
 from evenflow.nn.parameter import Parameter
 
@@ -38,12 +38,12 @@ class _Table(Module):
         self.padding_idx = None if padding_idx is None else padding_idx % num_embeddings
         self.max_norm, self.norm_type = max_norm, norm_type
         self.scale_grad_by_freq, self.sparse = scale_grad_by_freq, sparse
-        self.weight = Parameter(blank_parameter(shape, device, dtype) if _weight is None else _weight, not _freeze)
+        self.weight = Parameter(empty_parameter(shape, device, dtype) if _weight is None else _weight, not _freeze)
         if _weight is None:
             self.reset_parameters()
 
     def reset_parameters(self) -> None:
-        """Draw the table again."""
+        """Initialise the table again, at random."""
         init.normal_(self.weight)
         if self.padding_idx is not None:
             self.weight.detach()[self.padding_idx].zero_()
@@ -66,7 +66,9 @@ class Embedding(_Table):
         )
 
     def extra_repr(self) -> str:
-        settings = unusual(self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False)
+        settings = non_default_settings(
+            self, padding_idx=None, max_norm=None, norm_type=2, scale_grad_by_freq=False, sparse=False
+        )
         return f"{self.num_embeddings}, {self.embedding_dim}{settings}"
 
 
@@ -101,6 +103,6 @@ class EmbeddingBag(_Table):
     def extra_repr(self) -> str:
         return (
             f"{self.num_embeddings}, {self.embedding_dim}"
-            f"{unusual(self, max_norm=None, norm_type=2, scale_grad_by_freq=False)}"
-            f", mode={self.mode!r}{unusual(self, padding_idx=None)}"
+            f"{non_default_settings(self, max_norm=None, norm_type=2, scale_grad_by_freq=False)}"
+            f", mode={self.mode!r}{non_default_settings(self, padding_idx=None)}"
         )

@@ -210,14 +210,14 @@ class Transformer(Module):
         super().__init__()
         self.d_model, self.nhead, self.batch_first = d_model, nhead, batch_first
 
-        def stack(custom: Module | None, kind: Callable[..., Module], layer: type[_Layer], depth: int) -> Module:
+        def stack(custom: Module | None, stack_class: Callable[..., Module], layer: type[_Layer], depth: int) -> Module:
             if custom is not None:
                 return custom
             shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
             first = layer(
                 d_model, nhead, dim_feedforward, dropout, activation, layer_norm_eps, batch_first, norm_first, **shared
             )
-            return kind(first, depth, LayerNorm(d_model, layer_norm_eps, **shared))
+            return stack_class(first, depth, LayerNorm(d_model, layer_norm_eps, **shared))
 
         self.encoder = stack(custom_encoder, TransformerEncoder, TransformerEncoderLayer, num_encoder_layers)
         self.decoder = stack(custom_decoder, TransformerDecoder, TransformerDecoderLayer, num_decoder_layers)

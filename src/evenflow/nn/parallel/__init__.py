@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class DataParallel(Module):
-    """Runs `module` on its one device, and brings the inputs to a GPU. Checkpoints have `module.` keys."""
+    """Runs `module` on its one device, moving the inputs there if it is a GPU. Checkpoints have `module.` keys."""
 
     def __init__(self, module: Module, device_ids: object = None, output_device: object = None, dim: int = 0) -> None:
         super().__init__()

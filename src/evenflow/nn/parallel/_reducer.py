@@ -16,7 +16,7 @@ from evenflow.operators.creation.from_data import tensor
 
 
 class Bucket:
-    """One flat tensor with a slot for each of several, so that they travel in one message."""
+    """One flat tensor with a slot for each of several tensors, so that they travel in one message."""
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         sizes = [each.numel() for each in tensors]
@@ -25,16 +25,16 @@ class Bucket:
 
 
 def buckets_of(tensors: Iterable[Tensor], capacity: float) -> Iterator[Bucket]:
-    """Buckets of one dtype and device each, in the order in which they fill. One closes at `capacity` bytes."""
+    """Group tensors into buckets by dtype and device. A bucket is yielded as soon as it reaches `capacity` bytes."""
     filling: dict[object, list[Tensor]] = {}
     used: Counter[object] = Counter()
     for each in tensors:
-        kind = each.dtype, each.device
-        filling.setdefault(kind, []).append(each)
-        used[kind] += each.numel() * each.dtype.itemsize
-        if used[kind] >= capacity:
-            del used[kind]
-            yield Bucket(filling.pop(kind))
+        key = each.dtype, each.device
+        filling.setdefault(key, []).append(each)
+        used[key] += each.numel() * each.dtype.itemsize
+        if used[key] >= capacity:
+            del used[key]
+            yield Bucket(filling.pop(key))
     yield from map(Bucket, filling.values())
 
 
@@ -58,9 +58,10 @@ class Reducer:
         self._allows_unused, self._gives_views = allows_unused, gives_views
         self._numbers = {id(each): number for number, each in enumerate(self._parameters)}
         self._buckets: list[Bucket] = []
-        self._members: list[set[int]] = []  # the numbers of each bucket's parameters
+        self._members: list[set[int]] = []  # the indices of each bucket's parameters
         self._expected: Counter[int] = Counter()  # how often the first pass added to each gradient
-        self._used: set[int] = set()  # since the last average, so in passes under `no_sync` too
+        # The parameters that got a gradient since the last average, including in passes under `no_sync`.
+        self._used: set[int] = set()
         self._started: list[distributed.Work | None] = []
         self._begin()
         self._handles = [
@@ -74,7 +75,7 @@ class Reducer:
 
     def _begin(self) -> None:
         self._await_buckets()  # a pass that raised may have left some in flight
-        self._arrivals: Counter[int] = Counter()  # ordered by each parameter's latest
+        self._arrivals: Counter[int] = Counter()  # gradients added to each parameter, in the order of the latest
         self._complete: set[int] = set()
         self._sent: set[int] = set()
 
@@ -103,7 +104,7 @@ class Reducer:
         for parameter, slot in zip(bucket.tensors, bucket.slots, strict=True):
             if parameter.grad is None:
                 slot.zero_()
-            else:  # dividing first keeps a sum of halves in range
+            else:  # dividing first keeps a half-precision sum from overflowing
                 div(parameter.grad.data, self._group.size(), out=slot)
         self._started.append(distributed.all_reduce(bucket.flat, group=self._group, async_op=True))
 
@@ -132,7 +133,7 @@ class Reducer:
                     self._deliver(parameter, average)
 
     def _lay_out_buckets(self) -> None:
-        """In the order of rank 0's first pass, with the parameters that it did not reach last."""
+        """Order the buckets as the gradients arrived in rank 0's first pass. Parameters that got none go last."""
         self._expected = self._arrivals
         unreached = (number for number in reversed(range(len(self._parameters))) if number not in self._arrivals)
         order = [*self._arrivals, *unreached]

@@ -86,7 +86,7 @@ class DistributedDataParallel(Module):
                     )
 
     def _take_from_first_rank(self, tensors: Iterable[Tensor]) -> None:
-        # Autograd is not told, as a graph from an earlier forward pass may have saved these.
+        # The write is hidden from autograd, as a graph from an earlier forward pass may have saved these tensors.
         is_source = self.process_group.rank() == 0
         for bucket in buckets_of((each.data for each in tensors), self.bucket_bytes_cap):
             pairs = list(zip(bucket.tensors, bucket.slots, strict=True))

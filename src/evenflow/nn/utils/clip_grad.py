@@ -37,7 +37,7 @@ def clip_grads_with_norm_(
 ) -> None:
     """Scale down gradients whose norm is `total_norm`, so that it is at most `max_norm`."""
     factor = (float(max_norm) / (total_norm + 1e-6)).item()
-    if not factor >= 1:  # a NaN spreads to all of them
+    if not factor >= 1:  # also true of a NaN norm, which then spreads to every gradient
         for grad in _grads(parameters):
             grad.mul_(factor)
 

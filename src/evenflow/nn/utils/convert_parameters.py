@@ -14,7 +14,7 @@ def parameters_to_vector(parameters: Iterable[Tensor]) -> Tensor:
 
 
 def vector_to_parameters(vec: Tensor, parameters: Iterable[Tensor]) -> None:
-    """Make each parameter share its stretch of the vector."""
+    """Make each parameter share the memory of its slice of the vector."""
     start = 0
     for parameter in parameters:
         parameter.data = vec.narrow(0, start, parameter.numel()).view(parameter.shape)

@@ -52,7 +52,7 @@ class PackedSequence(_Packed):
         return self.data.device.type == "cuda"
 
 
-def _occupied(batch_sizes: Tensor, data: Tensor) -> Tensor:
+def _data_mask(batch_sizes: Tensor, data: Tensor) -> Tensor:
     """Which steps of which sequences hold data, as a mask of `(steps, batch)`."""
     return ops.arange(int(batch_sizes[0]), device=data.device) < batch_sizes.to(data.device).unsqueeze(1)
 
@@ -76,15 +76,15 @@ def pack_padded_sequence(
     elif (lengths[1:] > lengths[:-1]).any():
         raise RuntimeError("pack_padded_sequence: the lengths do not descend; pass enforce_sorted=False")
     batch_sizes = (ops.arange(int(lengths[0]), device="cpu").unsqueeze(1) < lengths).sum(1)
-    return PackedSequence(steps[: len(batch_sizes)][_occupied(batch_sizes, input)], batch_sizes, order)
+    return PackedSequence(steps[: len(batch_sizes)][_data_mask(batch_sizes, input)], batch_sizes, order)
 
 
 def pad_packed_sequence(
     sequence: PackedSequence, batch_first: bool = False, padding_value: float = 0.0, total_length: int | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The padded batch in its first order, and the lengths."""
+    """The padded batch in its original order, and the lengths."""
     data, batch_sizes, _, order = sequence
-    longest, occupied = len(batch_sizes), _occupied(batch_sizes, data)
+    longest, occupied = len(batch_sizes), _data_mask(batch_sizes, data)
     if total_length is not None and total_length < longest:
         raise ValueError(f"pad_packed_sequence: got total_length={total_length}; a sequence has {longest} steps")
     padded = data.new_full((total_length or longest, occupied.shape[1], *data.shape[1:]), padding_value)

@@ -1,4 +1,7 @@
-"""The base of all schedulers, and those that combine others. Attributes have PyTorch's names, as they are the state."""
+"""The base of all schedulers, and those that combine others.
+
+Attributes have PyTorch's names, because they are the keys of the `state_dict`.
+"""
 
 from __future__ import annotations
 
@@ -25,14 +28,14 @@ def groups_of(optimizer: Optimizer) -> list[dict[str, Any]]:
 
 
 def per_group(scheduler: object, optimizer: Optimizer, name: str, value: Any) -> list[Any]:
-    """A setting that is given once, or once for each group."""
+    """A list with a value for each group, from a setting that is given once or for each group."""
     count = len(groups_of(optimizer))
     values = list(value) if isinstance(value, list | tuple) else [value] * count
     require(len(values) == count, scheduler, f"one value, or one for each of {count} groups", **{name: value})
     return values
 
 
-def _unshared(rate: Any) -> Any:
+def _copy_rate(rate: Any) -> Any:
     return rate.clone() if isinstance(rate, Tensor) else rate
 
 
@@ -45,7 +48,7 @@ class LRScheduler:
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         for number, group in enumerate(groups_of(optimizer)):
             if last_epoch == -1:
-                group.setdefault("initial_lr", _unshared(group["lr"]))
+                group.setdefault("initial_lr", _copy_rate(group["lr"]))
             if "initial_lr" not in group:
                 raise KeyError(f"{type(self).__name__}: cannot resume, as group {number} has no 'initial_lr'")
         self.optimizer, self.last_epoch = optimizer, last_epoch
@@ -70,7 +73,7 @@ class LRScheduler:
         return self._last_lr
 
     def _rates(self) -> list[Any]:
-        return [_unshared(group["lr"]) for group in self.optimizer.param_groups]
+        return [_copy_rate(group["lr"]) for group in self.optimizer.param_groups]
 
     def _set_rates(self, rates: Iterable[Any]) -> None:
         for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
@@ -88,7 +91,7 @@ class LRScheduler:
         return {name: value for name, value in vars(self).items() if name != "optimizer"}
 
     def load_state_dict(self, state_dict: State) -> None:
-        """Take over a `state_dict`. The present rates are part of the optimizer's."""
+        """Restore a `state_dict`. The current rates are not in it: they are in the optimizer's."""
         vars(self).update(state_dict)
 
 
@@ -96,7 +99,7 @@ class _Combination(LRScheduler):
     def __init__(self, optimizer: Optimizer | None, schedulers: Sequence[LRScheduler]) -> None:
         require(len(schedulers) > 0, self, "at least one", schedulers=schedulers)
         self.optimizer, self._schedulers = optimizer or schedulers[0].optimizer, list(schedulers)
-        # One that follows a metric has no `base_lrs`.
+        # A scheduler that follows a metric (`ReduceLROnPlateau`) has no `base_lrs`.
         fits = all(each.optimizer is self.optimizer and hasattr(each, "base_lrs") for each in schedulers)
         require(fits, self, "those of one optimizer, and no ReduceLROnPlateau", schedulers=schedulers)
         self.base_lrs = schedulers[0].base_lrs
@@ -132,7 +135,7 @@ class SequentialLR(_Combination):
         super().__init__(optimizer, schedulers)
         require(len(milestones) == len(schedulers) - 1, self, "one between each two schedulers", milestones=milestones)
         self._milestones, self.last_epoch = milestones, last_epoch + 1
-        # Each constructor has taken a step, and only that of the first is due.
+        # Each scheduler's constructor has taken a step, but only the first scheduler's step should count.
         self._set_rates(group["initial_lr"] for group in optimizer.param_groups)
         _rewind(self)
         schedulers[0]._initial_step()

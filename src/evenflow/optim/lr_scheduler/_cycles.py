@@ -34,7 +34,7 @@ class CosineAnnealingLR(LRScheduler):
         now, before = (_cosine(epoch / self.T_max) for epoch in (self.last_epoch, self.last_epoch - 1))
         if before:
             return [_between(self.eta_min, rate, now / before) for rate in self._rates()]
-        # No multiple leads up from the bottom.
+        # The rate was at `eta_min`, so the ratio above would divide by zero. Add the rise instead.
         return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs, strict=True)]
 
     def _get_closed_form_lr(self) -> list[Any]:
@@ -148,7 +148,7 @@ class OneCycleLR(LRScheduler):
         return _between(group[phase[f"end_{setting}"]], group[phase[f"start_{setting}"]], left)
 
     def get_lr(self) -> list[Any]:
-        """It sets each group's momentum too."""
+        """The rate of each group. It also sets each group's momentum."""
         require(self.last_epoch <= self.total_steps, self, f"at most {self.total_steps} steps", steps=self.last_epoch)
         if self.cycle_momentum:
             for group in self.optimizer.param_groups:

@@ -22,7 +22,7 @@ class _ByFunction(LRScheduler):
         return [rate * factor(self.last_epoch) for rate, factor in zip(rates, self.lr_lambdas, strict=True)]
 
     def state_dict(self) -> State:
-        """Code is not saved, but the attributes of a callable object are."""
+        """The state, with the attributes of callable objects. Functions are not saved."""
         saved = [None if inspect.isfunction(each) else dict(vars(each)) for each in self.lr_lambdas]
         return super().state_dict() | {"lr_lambdas": saved}
 
@@ -55,7 +55,7 @@ class _Curve(LRScheduler):
         raise NotImplementedError
 
     def _change(self, epoch: int) -> float:
-        """The factor of an epoch over that of the one before."""
+        """The ratio of this epoch's factor to the previous epoch's."""
         before = self._factor(epoch - 1)
         return self._factor(epoch) / before if before else 1.0
 

@@ -51,7 +51,7 @@ class ReduceLROnPlateau(LRScheduler):
         self._set_rates(new if old - new > self.eps else old for old, new in zip(rates, lower, strict=True))
 
     def step(self, metrics: SupportsFloat, epoch: int | None = None) -> None:  # type: ignore[override]
-        """Take in this epoch's value of the metric."""
+        """Record this epoch's value of the metric, and reduce the rate if patience has run out."""
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
         improved = self._improves(float(metrics))
         self.best = float(metrics) if improved else self.best

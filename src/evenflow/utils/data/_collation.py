@@ -13,7 +13,7 @@ from evenflow.engine.tensor import Tensor
 
 
 def _like(sequence: Sequence[Any], items: list[Any]) -> Any:
-    """A plain tuple becomes a list, as in PyTorch."""
+    """A container of the same type as the sample, except that a plain tuple becomes a list, as in PyTorch."""
     return with_items(sequence, items) if isinstance(sequence, list) or hasattr(sequence, "_make") else items
 
 

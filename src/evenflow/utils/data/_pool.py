@@ -46,7 +46,7 @@ class _Worker:
 def _stop(workers: list[_Worker], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the pool
         return
-    # Each may finish the batch in hand: a dataset that writes a cache must not be cut off halfway through a file.
+    # Let each worker finish its batch: a dataset that writes a cache must not be cut off halfway through a file.
     for worker in workers:
         worker.send(Request.STOP)
     deadline = time.monotonic() + _GRACE_SECONDS

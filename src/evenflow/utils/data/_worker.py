@@ -61,7 +61,7 @@ def serve(connection: Connection, info: WorkerInfo, fetcher: Fetcher, prepare: C
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the main process, which then stops its workers
     evenflow.set_num_threads(1)
     _seed_everything(info)
-    # A thread sends, so that the next batch is made while the last waits to be read.
+    # A thread sends the replies, so that the next batch is made while the last waits to be read.
     replies: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_send_all, args=(replies, connection), daemon=True).start()
     fetch = None
@@ -78,11 +78,11 @@ def serve(connection: Connection, info: WorkerInfo, fetcher: Fetcher, prepare: C
                 replies.put(_pickled(Reply.BATCH, fetch(index)))
             except Exception as error:
                 is_end = isinstance(error, StopIteration) and isinstance(info.dataset, IterableDataset)
-                replies.put(_pickled(Reply.EXHAUSTED if is_end else Reply.ERROR, _portable(error, info.id)))
+                replies.put(_pickled(Reply.EXHAUSTED if is_end else Reply.ERROR, _picklable_error(error, info.id)))
 
 
 def _requests(connection: Connection) -> Iterator[tuple[Request, Any]]:
-    """The requests in order. STOP, or the end of the main process, overtakes those that are waiting."""
+    """Yield the requests in order. STOP, or the end of the main process, drops those that are still queued."""
     parent = multiprocessing.parent_process()
     assert parent is not None
     waiting: deque[tuple[Request, Any]] = deque()
@@ -99,7 +99,7 @@ def _requests(connection: Connection) -> Iterator[tuple[Request, Any]]:
 
 
 def _seed_everything(info: WorkerInfo) -> None:
-    """With the seeds that PyTorch's workers have, so that random augmentation matches too."""
+    """Seed the generators as PyTorch's workers do, so that random augmentation matches too."""
     random.seed(info.seed)
     evenflow.manual_seed(info.seed)
     high, low = divmod(info.seed - info.id, 2**32)
@@ -116,7 +116,7 @@ def _pickled(reply: Reply, content: object) -> bytes:
     return pickle.dumps((reply, content), pickle.HIGHEST_PROTOCOL)
 
 
-def _portable(error: Exception, worker: int) -> Exception:
+def _picklable_error(error: Exception, worker: int) -> Exception:
     """The error as the main process can raise it, with its traceback as a note."""
     try:
         copy: Exception = pickle.loads(pickle.dumps(error))

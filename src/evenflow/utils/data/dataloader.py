@@ -18,7 +18,7 @@ from evenflow.utils.data.sampler import BatchSampler, RandomSampler, SequentialS
 
 T_co = TypeVar("T_co", covariant=True)
 
-# The samplers and the workers are made from these, and would not follow a change.
+# These cannot be set later: the samplers and workers are built from them, and would not see the change.
 _FIXED_SETTINGS = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_last", "persistent_workers")
 
 
@@ -100,7 +100,8 @@ class DataLoader(Generic[T_co]):
     def __iter__(self) -> Iterator[Any]:
         indices, pool = iter(self._order), self._pool
         if pool is None or not pool.close.alive:
-            seed = drawn_seed(self.generator)  # even with no workers, so that their number changes no later draw
+            # Drawn even with no workers, so that `num_workers` does not change later random numbers.
+            seed = drawn_seed(self.generator)
             is_batched = self.batch_sampler is not None
             fetcher = Fetcher(self.dataset, self.collate_fn, is_batched, self.batch_size, self.drop_last)
             if not self.num_workers:

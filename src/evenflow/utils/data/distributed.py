@@ -32,7 +32,7 @@ class DistributedSampler(Sampler[int]):
         self.total_size = self.num_samples * self.num_replicas
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the shuffle, which is the same in every process."""
+        """Set the epoch, which seeds the shuffle. The shuffle is the same in every process."""
         self.epoch = epoch
 
     def __iter__(self) -> Iterator[int]:

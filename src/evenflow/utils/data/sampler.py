@@ -1,4 +1,4 @@
-"""Orders in which to visit a dataset. They draw what PyTorch's draw, and when, so one seed gives the same order.
+"""Orders in which to visit a dataset. They use random numbers as PyTorch's do, so one seed gives the same order.
 
 Indices are wanted on the host, so they are drawn there whatever the default device is.
 """
@@ -87,7 +87,7 @@ class RandomSampler(Sampler[int]):
 
     @property
     def num_samples(self) -> int:
-        """By default, the dataset's present length."""
+        """The number of indices in an epoch: by default, the dataset's current length."""
         return len(self.data_source) if self._num_samples is None else self._num_samples
 
     def __iter__(self) -> Iterator[int]:
