@@ -11,32 +11,32 @@ from evenflow.runtime import backend_of, gpu_count, gpus, usable
 
 
 @functools.cache
-def _kind() -> str | None:
+def _device_type() -> str | None:
     # An OpenCL driver for the host's processor is slower than `cpu`, so it has to be asked for by name.
-    return next((kind for kind in GPU_TYPES if gpu_count(kind) and not gpus(kind)[0].is_emulated), None)
+    return next((name for name in GPU_TYPES if gpu_count(name) and not gpus(name)[0].is_emulated), None)
 
 
 def _chosen(device: DeviceLike | None) -> Device:
     if device is not None and not isinstance(device, int):
         return usable(device)
-    if (kind := _kind()) is None:
+    if (device_type := _device_type()) is None:
         raise RuntimeError("there is no accelerator; check accelerator.is_available() first")
-    return usable(Device(kind, device))
+    return usable(Device(device_type, device))
 
 
 def device_count() -> int:
     """The number of accelerators."""
-    return sum(not gpu.is_emulated for gpu in gpus(kind)) if (kind := _kind()) else 0
+    return sum(not gpu.is_emulated for gpu in gpus(device_type)) if (device_type := _device_type()) else 0
 
 
 def is_available() -> bool:
     """Whether there is an accelerator."""
-    return _kind() is not None
+    return _device_type() is not None
 
 
 def current_accelerator(check_available: bool = False) -> Device | None:
-    """The kind of accelerator, or None."""
-    return Device(kind) if (kind := _kind()) else None
+    """The accelerator's device type, as a `device`, or None."""
+    return Device(device_type) if (device_type := _device_type()) else None
 
 
 def current_device_index() -> int:
@@ -52,7 +52,7 @@ def set_device_index(device: DeviceLike, /) -> None:
 
 
 def synchronize(device: DeviceLike | None = None, /) -> None:
-    """Wait until the accelerator, or any device that is named, has run all that it was given."""
+    """Wait until the accelerator, or the device that is named, has finished its queued work."""
     backend_of(_chosen(device)).synchronize()
 
 

@@ -45,7 +45,7 @@ def disable(fn: Callable[..., Any] | None = None, recursive: bool = True, *, rea
 
 
 def _assert(condition: object, message: str) -> None:
-    """The `assert` of models that are written to be traced."""
+    """Raise AssertionError unless the condition holds. Models written for tracing call this in place of `assert`."""
     if not condition:
         raise AssertionError(message)
 

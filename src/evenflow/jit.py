@@ -1,4 +1,4 @@
-"""The marks that programs leave for TorchScript. Nothing is scripted or traced here, so the code runs as written."""
+"""TorchScript's decorators and queries. Nothing is scripted or traced here, so the code runs as written."""
 
 from __future__ import annotations
 

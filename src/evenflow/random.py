@@ -37,7 +37,7 @@ def set_rng_state(new_state: Tensor) -> None:
 
 @contextlib.contextmanager
 def fork_rng(devices: object = None, enabled: bool = True, device_type: str = "cuda") -> Iterator[None]:
-    """Undo, on leaving, whatever was drawn inside. One generator serves all devices, so naming them changes nothing."""
+    """Restore the generator's state on leaving the block. One generator serves all devices, so `devices` is ignored."""
     state = get_rng_state()
     try:
         yield

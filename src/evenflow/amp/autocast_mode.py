@@ -16,7 +16,7 @@ from evenflow.runtime import usable
 
 @functools.cache
 def is_present(device: str) -> bool:
-    """Whether this machine has the device. Programs ask for mixed precision on "cuda" before they know."""
+    """Whether this machine has the device. Programs often ask for autocast on "cuda" without checking that."""
     named = Device(device)
     try:
         usable(named.type)
@@ -55,5 +55,5 @@ class autocast(contextlib.ContextDecorator):
 
 
 def is_autocast_enabled(device_type: str = "cuda") -> bool:
-    """Whether this thread casts ops on that kind of device."""
+    """Whether autocast is on for that device type, in this thread."""
     return AUTOCAST.dtype is not None and is_present(device_type)

@@ -82,7 +82,7 @@ class GradScaler:
         grads = [p.grad.data for group in optimizer.param_groups for p in group["params"] if p.grad is not None]
         if any(grad.dtype is dtypes.float16 for grad in grads):
             raise ValueError("unscale_: float16 gradients would underflow; keep the parameters in float32")
-        # All are launched before any is read, so that a GPU is waited for once.
+        # Launch every kernel before reading any result, so that a GPU is synchronised only once.
         are_finite = [grad.isfinite().all() for grad in grads]
         self._unscaled[optimizer] = _Unscaled(overflowed=not all(are_finite))
         for grad in grads:
@@ -121,11 +121,11 @@ class GradScaler:
         return self._scale if self._good_steps else self._scale * self._growth_factor
 
     def get_scale(self) -> float:
-        """The present scale, which is 1 when disabled."""
+        """The current scale, which is 1 when disabled."""
         return self._scale if self._enabled else 1.0
 
     def is_enabled(self) -> bool:
-        """Whether it scales."""
+        """Whether scaling is on."""
         return self._enabled
 
     def state_dict(self) -> dict[str, Any]:
@@ -133,7 +133,7 @@ class GradScaler:
         return {key: getattr(self, name) for key, name in _ATTRIBUTES_BY_KEY.items() if self._enabled}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go on from what `state_dict` returned."""
+        """Restore what `state_dict` returned."""
         if self._enabled and not state_dict:
             raise RuntimeError("load_state_dict: the state is empty, as that of a disabled GradScaler is")
         if self._enabled:

@@ -238,8 +238,6 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
             answer = backward(ctx, *grads)
         if not MODE.enabled or not any(isinstance(grad, Tensor) and grad.requires_grad for grad in grads):
             return answer
-        return tuple(
-            None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer)
-        )
+        return tuple(None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer))
 
     return call

@@ -31,7 +31,7 @@ class Case:
 
 
 def _operands(dtype: str, *shapes: Shape) -> list[Any]:
-    """Integers span their dtype's range, and all but the first operand are fit to divide by."""
+    """Random operands. The first of an integer dtype spans its range, and the others are small and never zero."""
     generator = np.random.default_rng(0)
     if dtype.startswith("float"):
         return [generator.standard_normal(shape).astype(dtype) for shape in shapes]

@@ -50,7 +50,7 @@ def has_pytorch() -> bool:
 
 
 def chosen(suite: str, pattern: str) -> list[int]:
-    """The numbers of the cases whose name and shape contain `pattern`."""
+    """The indices of the cases whose name and shape contain `pattern`."""
     return [number for number, case in enumerate(SUITES[suite]) if pattern in f"{case.name} {list(case.shape)}"]
 
 
@@ -95,7 +95,10 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
 
 
 def agree(ours: Any, theirs: Any, is_training: bool) -> bool:
-    """Integers are equal. Floats are close as a whole, and less so after training, which amplifies rounding."""
+    """Whether two results agree.
+
+    Integers must be equal. Floats must be close overall, with more slack after training, which amplifies rounding.
+    """
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False
     if ours.dtype.kind != "f":

@@ -51,7 +51,7 @@ class _Runner:
             self._device = "cuda" if self._library.cuda.is_available() else "cpu"
 
     def prepare(self, suite: str, number: int) -> list[Any]:
-        """Set a case up, and return what its first two calls give. In training, the second shows the gradients."""
+        """Set a case up, and return its first two results. In training, the second reflects the gradients."""
         case = SUITES[suite][number]
         is_numpy = self._library is np and case.in_numpy
         self._step = is_numpy() if is_numpy else case.prepare(self._library, self._device, self._channels_last)

@@ -1,4 +1,4 @@
-"""What programs ask about CUDA. Where there is none, questions get true answers, and commands raise."""
+"""CUDA devices and their memory. Without CUDA, queries such as `is_available` answer, and commands raise."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def is_available() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether a CUDA device has bfloat16 tensors. All do, and none has them without emulation."""
+    """Whether a CUDA device supports bfloat16. Every one does here, but only by emulation."""
     return including_emulation and is_available()
 
 
@@ -67,7 +67,7 @@ def set_device(device: DeviceLike) -> None:
 
 @contextlib.contextmanager
 def device(device: DeviceLike | None) -> Iterator[None]:
-    """`set_device`, for a block. None and negative indices change nothing."""
+    """A context manager for `set_device`. None and negative indices change nothing."""
     if device is None or (isinstance(device, int) and device < 0):
         yield
         return
@@ -80,7 +80,7 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 
 
 def synchronize(device: DeviceLike | None = None) -> None:
-    """Wait until the device has run all that it was given."""
+    """Wait until the device has finished its queued work."""
     backend_of(_chosen(device)).synchronize()
 
 
@@ -137,7 +137,7 @@ def max_memory_reserved(device: DeviceLike | None = None) -> int:
 
 
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
-    """Start both peaks again from the present."""
+    """Reset both peaks to the current usage."""
     runtime = _runtime(device)
     runtime.peak_used, runtime.peak_held = runtime.usage()
 

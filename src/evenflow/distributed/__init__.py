@@ -1,4 +1,4 @@
-"""Training in several processes, on MPI. It needs the `mpi` extra, which `init_process_group` alone imports."""
+"""Training in several processes, on MPI. It needs the `mpi` extra, which only `init_process_group` imports."""
 
 from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
 from evenflow.distributed import _job as _job
@@ -52,7 +52,7 @@ is_gloo_available = is_mpi_available = is_nccl_available = is_available
 
 _serve_lazily(__name__)
 
-# Programs read RANK before they call anything here, and may fail before then too.
+# Done at import, because programs read RANK, and may fail, before they call anything here.
 _job.follow_launcher()
 
 _adopt_exports(__name__)

@@ -109,7 +109,7 @@ def scatter(
 def root_with_list(
     op: str, members: ProcessGroup, role: str, rank: int | None, group_rank: int | None, items: Sequence[object] | None
 ) -> int:
-    """The root of a gather or scatter, which is rank 0 unless one is named. It alone must give a list."""
+    """The root of a gather or scatter, which is rank 0 unless one is named. Only the root gives a list, and it must."""
     root = members._chosen(op, role, 0 if rank is None and group_rank is None else rank, group_rank)
     if (items is not None and len(items) > 0) != (root == members.rank()):
         raise ValueError(f"{op}: rank {members._ranks[root]} must give the list, and the other ranks None")

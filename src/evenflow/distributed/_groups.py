@@ -28,7 +28,7 @@ class ProcessGroup:
         self._leaving: Work | None = None
 
     def rank(self) -> int:
-        """This process's place in the group."""
+        """This process's rank in the group."""
         return self._rank
 
     def size(self) -> int:
@@ -36,7 +36,7 @@ class ProcessGroup:
         return len(self._ranks)
 
     def _chosen(self, op: str, role: str, global_rank: int | None, group_rank: int | None) -> int:
-        """The place in the group of a rank that is given either way."""
+        """The group rank of a process that is given by either its global rank or its group rank."""
         if (global_rank is None) == (group_rank is None):
             raise ValueError(f"{op}: it takes exactly one of `{role}` and `group_{role}`")
         given, choices = (group_rank, range(self.size())) if global_rank is None else (global_rank, self._ranks)
@@ -80,7 +80,7 @@ class ProcessGroup:
 
     def _exchange(self, sent: Mapping[int, Array], received: Mapping[int, Array]) -> Steps:
         """Move bytes between pairs of ranks. MPI's gathers and scatters would need them all in one buffer."""
-        if self._rank in sent:  # the two may be one tensor, which MPI forbids
+        if self._rank in sent:  # the source and the destination may be one tensor, which MPI forbids
             received[self._rank][...] = sent[self._rank]
         yield from completion(
             *(
@@ -92,7 +92,7 @@ class ProcessGroup:
         )
 
     def _leave(self) -> Work:
-        """Answer every collective with a refusal until all the ranks have left, so that none waits in vain."""
+        """Refuse every further collective until all the ranks have left, so that no rank hangs waiting for this one."""
 
         def steps() -> Steps:
             notices = [self._communicator.Isend(b"", peer, _LEAVING_TAG) for peer in self._peers]
@@ -127,7 +127,7 @@ def group_of(op: str, group: Group) -> ProcessGroup:
 
 
 def taking_part(op: str, group: Group) -> ProcessGroup | None:
-    """The group to communicate in. A rank outside it gets None and a warning, and is to do nothing."""
+    """The group to communicate in. A rank outside it gets None and a warning, and should skip the operation."""
     if group == GroupMember.NON_GROUP_MEMBER:
         warnings.warn(f"{op}: rank {get_rank()} is not in the group, so the call does nothing", stacklevel=3)
         return None
@@ -143,7 +143,7 @@ def is_initialized() -> bool:
 
 
 def get_rank(group: Group = None) -> int:
-    """This process's place in the group, or -1 if it is outside."""
+    """This process's rank in the group, or -1 if it is outside."""
     return -1 if group == GroupMember.NON_GROUP_MEMBER else group_of("get_rank", group).rank()
 
 
@@ -163,11 +163,11 @@ def get_process_group_ranks(group: Group) -> list[int]:
 
 
 def get_group_rank(group: Group, global_rank: int) -> int:
-    """The place in the group of a global rank."""
+    """The group rank of a global rank."""
     return group_of("get_group_rank", group)._chosen("get_group_rank", "rank", global_rank, None)
 
 
 def get_global_rank(group: Group, group_rank: int) -> int:
-    """The global rank of a place in the group."""
+    """The global rank of a group rank."""
     members = group_of("get_global_rank", group)
     return members._ranks[members._chosen("get_global_rank", "rank", None, group_rank)]

@@ -1,4 +1,4 @@
-"""The job that `mpiexec` runs: starting its ranks, what each is told, and ending them all when one fails."""
+"""The job that `mpiexec` runs: starting its ranks, setting their environment, and ending all when one fails."""
 
 from __future__ import annotations
 
@@ -17,15 +17,15 @@ from evenflow.runtime.shared.threads import get_num_threads, set_num_threads
 
 NEEDS_EXTRA = 'it needs MPI, which `pip install ".[mpi]"` in evenflow\'s folder brings'
 
-_PLACE = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
-# The same four, as the launchers of MPICH and of Open MPI name them.
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+# The same four variables, as the launchers of MPICH and of Open MPI name them.
 _LAUNCHERS = (
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
 )
-# A rank's own children inherit all of those, and this tells them apart from it.
+# A rank's child processes inherit those variables. This one holds the rank's pid, to tell it from them.
 _PID = "EVENFLOW_RANK_PID"
-_LAST_WORDS_SECONDS = 0.5  # on an abort, mpiexec drops the output that it has not read yet
+_OUTPUT_DRAIN_SECONDS = 0.5  # on an abort, mpiexec drops the output that it has not read yet
 
 
 def launch_command(op: str, count: int, arguments: Sequence[str]) -> tuple[list[str], dict[str, str]]:
@@ -38,7 +38,7 @@ def launch_command(op: str, count: int, arguments: Sequence[str]) -> tuple[list[
         raise ValueError(f"{op}: got {count} processes; it takes 1 or more")
     if ":" in arguments:
         raise ValueError(f"{op}: mpiexec would take the argument ':' as its own; write it as --option=:")
-    environment = {name: value for name, value in os.environ.items() if name not in (*_PLACE, _PID)}
+    environment = {name: value for name, value in os.environ.items() if name not in (*_RANK_VARIABLES, _PID)}
     environment.setdefault("OMP_NUM_THREADS", str(max(1, get_num_threads() // count)))
     return [mpiexec, "-host", f"localhost:{count}", "-n", str(count), sys.executable, *arguments], environment
 
@@ -55,16 +55,16 @@ def become_rank(rank: int, size: int, local_rank: int, local_size: int) -> None:
     if _PID in os.environ:
         return
     os.environ[_PID] = str(os.getpid())
-    for name, value in zip(_PLACE, (rank, size, local_rank, local_size), strict=True):
+    for name, value in zip(_RANK_VARIABLES, (rank, size, local_rank, local_size), strict=True):
         os.environ.setdefault(name, str(value))
-    # Nothing listens there, but programs print these two.
+    # Nothing listens at this address, but programs print these two variables.
     os.environ.setdefault("MASTER_ADDR", "localhost")
     os.environ.setdefault("MASTER_PORT", "29500")
     if "OMP_NUM_THREADS" not in os.environ:
-        # Not a share of the present count: the launcher may have bound this rank to its own cores already.
+        # Divide the machine's cores, not this process's: the launcher may have bound the rank to its share already.
         set_num_threads(min(get_num_threads(), max(1, (os.cpu_count() or 1) // local_size)))
     if isinstance(sys.stdout, io.TextIOWrapper):
-        # Whole lines, at once: the ranks share one stream, and what a buffer holds is lost if the job is ended.
+        # Write each line at once: the ranks share one stream, and buffered text is lost if the job is aborted.
         sys.stdout.reconfigure(line_buffering=True, write_through=False)
     report = sys.excepthook
 
@@ -76,12 +76,12 @@ def become_rank(rank: int, size: int, local_rank: int, local_size: int) -> None:
 
 
 def _die(status: int) -> None:
-    # Until a rank has joined MPI, mpiexec waits for the others whatever its status, unless a signal ended it.
+    # Until a rank has joined MPI, mpiexec ends the other ranks only if a signal ended this one, not an exit status.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.raise_signal(signal.SIGTERM)
 
 
-abort: Callable[[int], object] = _die  # MPI's own, once it is loaded
+abort: Callable[[int], object] = _die  # replaced by MPI's abort once MPI is loaded
 
 
 def fail(status: int) -> None:
@@ -92,12 +92,12 @@ def fail(status: int) -> None:
         print(f"evenflow: rank {os.getenv('RANK')} failed with status {status}, which ends the job", file=sys.stderr)
         sys.stderr.flush()
         sys.stdout.flush()
-    time.sleep(_LAST_WORDS_SECONDS)
+    time.sleep(_OUTPUT_DRAIN_SECONDS)
     abort(status)
 
 
 def exit_with(leaving: SystemExit) -> NoReturn:
-    """Raise `leaving` again, unless it is a rank's failure. No hook of Python's sees an exit status."""
+    """Raise `leaving` again, or end the job if it is a rank's failure. Python has no hook that sees an exit status."""
     if leaving.code not in (0, None) and _is_rank():
         if not isinstance(leaving.code, int):
             print(leaving.code, file=sys.stderr)

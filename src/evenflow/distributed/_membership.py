@@ -78,8 +78,8 @@ def init_process_group(
         raise NotImplementedError(f"{op}: {_job.NEEDS_EXTRA}")
     mpi = importlib.import_module("mpi4py.MPI")
     world, _job.abort = mpi.COMM_WORLD, mpi.COMM_WORLD.Abort
-    _require_place(world, "WORLD_SIZE", world_size, world.size)
-    _require_place(world, "RANK", rank, world.rank)
+    _require_matches_mpi(world, "WORLD_SIZE", world_size, world.size)
+    _require_matches_mpi(world, "RANK", rank, world.rank)
     _await_departures()
     if world.size > 1:
         neighbours = world.Split_type(mpi.COMM_TYPE_SHARED)
@@ -91,8 +91,11 @@ def init_process_group(
     atexit.register(_at_exit, mpi, os.getpid())
 
 
-def _require_place(world: Any, variable: str, argument: int, actual: int) -> None:
-    """A process that MPI did not start is a world of its own, and would train alone without a word."""
+def _require_matches_mpi(world: Any, variable: str, argument: int, actual: int) -> None:
+    """Raise if the rank or world size differs from MPI's.
+
+    A process that MPI did not start is a world of one rank, and would silently train alone.
+    """
     asked, source = (os.getenv(variable, actual), variable) if argument == -1 else (argument, variable.lower())
     if int(asked) != actual:
         raise RuntimeError(
@@ -151,7 +154,7 @@ def _await_departures() -> None:
 
 
 def _at_exit(mpi: Any, pid: int) -> None:
-    """mpi4py finalizes MPI after this, and MPI wants nothing in flight by then."""
+    """Finish pending operations. mpi4py finalizes MPI after this, and nothing may be in flight by then."""
     if os.getpid() == pid and not mpi.Is_finalized():
         _await_departures()
         _abandoned.extend(abandon_all())

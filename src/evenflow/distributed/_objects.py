@@ -19,7 +19,9 @@ def all_gather_object(object_list: list[Any], obj: object, group: Group = None) 
     if members := taking_part(op, group):
         _require_room(op, object_list, members.size())
         everyone = range(members.size())
-        object_list[: members.size()] = _swap(members, op, dict.fromkeys(everyone, pickle.dumps(obj)), everyone)
+        object_list[: members.size()] = _exchange_objects(
+            members, op, dict.fromkeys(everyone, pickle.dumps(obj)), everyone
+        )
 
 
 def gather_object(
@@ -36,7 +38,7 @@ def gather_object(
         results, count = (object_gather_list, members.size()) if object_gather_list else ([], 0)
         _require_room(op, results, count)
         call = f"{op} to rank {members._ranks[root]}"
-        results[:count] = _swap(members, call, {root: pickle.dumps(obj)}, range(count))
+        results[:count] = _exchange_objects(members, call, {root: pickle.dumps(obj)}, range(count))
 
 
 def broadcast_object_list(
@@ -52,9 +54,9 @@ def broadcast_object_list(
         root = members._chosen(op, "src", 0 if src is None and group_src is None else src, group_src)
         call = f"{op} of {len(object_list)} objects from rank {members._ranks[root]}"
         if root == members.rank():
-            _swap(members, call, dict.fromkeys(members._peers, pickle.dumps(list(object_list))), ())
+            _exchange_objects(members, call, dict.fromkeys(members._peers, pickle.dumps(list(object_list))), ())
         else:
-            (object_list[:],) = _swap(members, call, {}, [root])
+            (object_list[:],) = _exchange_objects(members, call, {}, [root])
 
 
 def scatter_object_list(
@@ -64,7 +66,7 @@ def scatter_object_list(
     group: Group = None,
     group_src: int | None = None,
 ) -> None:
-    """Put first in each rank's output list its item of the input list of rank `src`, or of rank 0."""
+    """Set the first item of each rank's output list to that rank's item of the input list of `src` (default 0)."""
     op = "scatter_object_list"
     if members := taking_part(op, group):
         root = members._chosen(op, "src", 0 if src is None and group_src is None else src, group_src)
@@ -73,7 +75,9 @@ def scatter_object_list(
         if root == members.rank() and len(items) != members.size():
             raise ValueError(f"{op}: got {len(items)} objects; it takes one for each of {members.size()} ranks")
         sent = dict(enumerate(map(pickle.dumps, items)))
-        scatter_object_output_list[:1] = _swap(members, f"{op} from rank {members._ranks[root]}", sent, [root])
+        scatter_object_output_list[:1] = _exchange_objects(
+            members, f"{op} from rank {members._ranks[root]}", sent, [root]
+        )
 
 
 def _require_room(op: str, results: Sequence[object], count: int) -> None:
@@ -81,7 +85,9 @@ def _require_room(op: str, results: Sequence[object], count: int) -> None:
         raise ValueError(f"{op}: got a list of {len(results)} for the results; it takes one of {count}")
 
 
-def _swap(members: ProcessGroup, call: str, pickles: Mapping[int, bytes], sources: Iterable[int]) -> list[Any]:
+def _exchange_objects(
+    members: ProcessGroup, call: str, pickles: Mapping[int, bytes], sources: Iterable[int]
+) -> list[Any]:
     """Send each pickle to its rank, and return the object that each of `sources` sent here."""
     sent = {rank: np.frombuffer(each, np.uint8) for rank, each in pickles.items()}
     sizes = {rank: np.zeros(1, np.int64) for rank in sources}

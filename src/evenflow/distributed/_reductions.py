@@ -30,7 +30,7 @@ _BITWISE = (ReduceOp.BAND, ReduceOp.BOR, ReduceOp.BXOR)
 
 
 class _Reduction:
-    """One `op` on one dtype, in the types that every MPI can reduce. Halves go as float32, and are rounded once."""
+    """One `op` on one dtype, in types that every MPI can reduce. Half floats go as float32, and are rounded once."""
 
     def __init__(self, name: str, members: ProcessGroup, op: ReduceOp, tensor: Tensor) -> None:
         dtype = tensor_from(name, tensor).dtype
@@ -49,7 +49,10 @@ class _Reduction:
         return Staged(self._name, tensor, written=written, dtype=self._dtype)
 
     def operand(self, staged: Staged) -> Array:
-        """C defines how unsigned integers wrap, and not signed ones, so those are used unless order matters."""
+        """The array for MPI to reduce.
+
+        Integers are viewed as unsigned, because C defines wraparound only for those. MIN and MAX need the sign.
+        """
         if self._dtype.is_floating_point or (
             self._op in (ReduceOp.MIN, ReduceOp.MAX) and self._dtype is not dtypes.bool_
         ):
@@ -124,7 +127,7 @@ def reduce_scatter(
     group: Group = None,
     async_op: bool = False,
 ) -> Work | None:
-    """Give each rank the combination of the tensors at its own place in the ranks' lists."""
+    """Give rank `i` the combination of item `i` of every rank's list."""
     if not (members := taking_part("reduce_scatter", group)):
         return None
     one_for_each_rank("reduce_scatter", input_list, members.size(), output)

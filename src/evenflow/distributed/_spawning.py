@@ -40,7 +40,7 @@ def spawn(
     """Call `fn(rank, *args)` in each of `nprocs` new processes, and wait. If one fails, all end, and this raises."""
     if not join:
         raise NotImplementedError("spawn: got join=False; it always waits, so call it from a thread")
-    # It raises if this is a new process that is still importing a script with no `__name__ == "__main__"` guard.
+    # This raises in a child process that is still importing a script with no `__name__ == "__main__"` guard.
     preparation = get_preparation_data("rank")
     del preparation["authkey"]  # a secret that is not to be written to a file
     with tempfile.TemporaryDirectory(prefix="evenflow_") as folder:
@@ -51,7 +51,7 @@ def spawn(
             try:
                 status = launcher.wait()
             finally:
-                launcher.terminate()  # it passes the signal on, which it could not do if it were killed
+                launcher.terminate()  # mpiexec forwards SIGTERM to the ranks, which it cannot do with SIGKILL
         reports = sorted(Path(folder).glob("*.traceback"), key=lambda report: report.stat().st_mtime_ns)
         if reports:
             raised = ProcessRaisedException(f"process {reports[0].stem} raised:\n{reports[0].read_text('utf-8')}")
@@ -64,7 +64,7 @@ def spawn(
 
 
 def run_rank() -> None:
-    """The life of one process."""
+    """The main function of one spawned process."""
     folder, rank = Path(sys.argv[1]), int(os.environ["RANK"])
     try:
         with open(folder / "call", "rb") as call:

@@ -42,7 +42,7 @@ def require_multiple(op: str, whole: Tensor, count: int, part: Tensor) -> None:
 
 
 def contents(meta: Meta) -> str:
-    """What the ranks' tensors must have in common."""
+    """A description of what the ranks' tensors must have in common."""
     return f"{meta.numel} {meta.dtype.name} elements"
 
 
@@ -59,7 +59,7 @@ class Staged:
         self.bytes: Array = self.array.view(np.uint8)
 
     def commit(self) -> None:
-        """Give the tensor what MPI has written."""
+        """Copy what MPI has written into the tensor."""
         if self._written and self.host is self._tensor:
             self._tensor._write_counter()[0] += 1
         elif self._written:

@@ -110,7 +110,7 @@ def _poll() -> None:
 
 
 def abandon_all() -> Sequence[Work]:
-    """Stop testing whatever is left. The result keeps alive the buffers that MPI still knows of."""
+    """Stop polling the pending operations, and return them, to keep alive the buffers that MPI still points to."""
     with _lock:
         left, _pending[:] = list(_pending), []
     return left

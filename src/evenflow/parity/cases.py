@@ -1,4 +1,4 @@
-"""The sweep: op by dtype by operand form by edge."""
+"""The sweep: a case for each op, dtype, operand form and edge case."""
 
 from __future__ import annotations
 
@@ -33,10 +33,10 @@ SCALAR_LEFT = "a scalar on the left"
 IN_PLACE = "a write in place"
 GRADIENT = "the gradient"
 
-# One partner for each dtype, so that the number of kernels stays small. Together they meet each rule of promotion.
+# Each dtype is mixed with only one other, to keep kernels few. Together the pairs cover every promotion rule.
 _PARTNERS = {"bool": "int8", "uint8": "int8", "int8": "int32", "int16": "float16", "int32": "float32", "int64": "int32"}
 _PARTNERS |= {"float16": "bfloat16", "bfloat16": "float32", "float32": "int64", "float64": "float32"}
-# Past a vector's width, with a tail. One length, because some libraries compile a kernel for each.
+# Longer than a SIMD vector, with a remainder. There is one length, as some libraries compile a kernel for each.
 _LENGTH = 36
 
 
@@ -52,10 +52,10 @@ class Case:
 
     @property
     def name(self) -> str:
-        """Unique, and the same in each run: a baseline is a list of these."""
-        kinds = map(_kind, self.operands)
+        """The case's name, which is unique and the same in each run, because a baseline is a list of these."""
+        labels = map(_operand_label, self.operands)
         manner = " in place" if self.form == IN_PLACE else f" gradient for {self.gradient}" if self.gradient else ""
-        return f"{self.op}({', '.join(kinds)}){manner}: {self.edge}"
+        return f"{self.op}({', '.join(labels)}){manner}: {self.edge}"
 
     @property
     def is_elementwise(self) -> bool:
@@ -66,7 +66,7 @@ class Case:
         return max(len(value.data) if value.shape else 0 for value in self.operands)
 
     def applied(self, *arguments: Expression) -> Expression:
-        """The op, out of place, on other arguments."""
+        """The expression that applies the op, out of place, to other arguments."""
         return ("cast", *arguments, self.op[3:]) if FAMILIES[self.op] == "casts" else (self.op, *arguments)
 
     def request(self, expression: Expression | None = None) -> Request:
@@ -83,7 +83,7 @@ class Case:
 
 
 def sweep(ops: Collection[str], dtypes: Collection[str]) -> list[Case]:
-    """The cases, with the plainest of each op and dtype first."""
+    """The cases, with the simplest of each op and dtype first."""
     cases: list[Case] = []
     for (op, family), dtype in itertools.product(FAMILIES.items(), edges.DTYPES):
         if op in ops and dtype in dtypes:
@@ -94,7 +94,7 @@ def sweep(ops: Collection[str], dtypes: Collection[str]) -> list[Case]:
     return cases
 
 
-def _kind(operand: Value) -> str:
+def _operand_label(operand: Value) -> str:
     if operand.shape is None:
         return operand.literal()
     return operand.dtype if operand.shape else f"0-dim {operand.dtype}"
@@ -111,7 +111,7 @@ def _scalar(number: float) -> Value:
 def _unary(op: str, dtype: str) -> Iterator[Case]:
     inputs = edges.first_operands(dtype)
     if FAMILIES[op] == "reductions":
-        inputs[ORDINARY] = edges.held(dtype, [1, -2, 3, 3, -1] if dtype != "bool" else [1, 0, 1])
+        inputs[ORDINARY] = edges.representable(dtype, [1, -2, 3, 3, -1] if dtype != "bool" else [1, 0, 1])
         if dtype in FLOATS and op not in ("max", "min", "argmax", "argmin"):
             del inputs[LIMITS]  # whether a float total overflows depends on the order of its terms
         if dtype in INTEGERS:
@@ -147,7 +147,7 @@ def _binary(op: str, dtype: str) -> Iterator[Case]:
         yield Case(op, dtype, SCALAR_RIGHT, edge, (ordinary, _scalar(number)))
     if LIMITS in firsts:
         yield Case(op, dtype, SCALAR_RIGHT, LIMITS, (_vector(dtype, firsts[LIMITS]), _scalar(2)))
-    if op in ("div_trunc", "fmod"):  # no operator stands for these
+    if op in ("div_trunc", "fmod"):  # these have no Python operator
         return
     yield Case(op, dtype, SCALAR_LEFT, ORDINARY, (_scalar(7), same[ORDINARY][1]))
     if family != "comparisons":

@@ -15,22 +15,22 @@ _OWN_EDGES = (edges.ZERO_DIVISOR, edges.WIDE_SHIFT, edges.NEGATIVE_EXPONENT, edg
 
 
 def grouped(outcomes: Sequence[Outcome]) -> dict[tuple[Verdict, str], list[Outcome]]:
-    """The differences, by verdict and cause. Plainer cases come first in `outcomes`."""
+    """The differences, by verdict and cause. Simpler cases must come first in `outcomes`."""
     groups: dict[tuple[Verdict, str], list[Outcome]] = {}
     causes: dict[tuple[str, str, str, str, Verdict], str] = {}
     for outcome in outcomes:
         case, verdict = outcome.case, outcome.verdict
         if verdict is not Verdict.SAME:
-            # A case that fails as a plainer one did has that one's cause.
-            plainer = [(TENSORS, edges.ORDINARY), (case.form, edges.ORDINARY), (TENSORS, case.edge)]
-            inherited = (causes.get((case.op, case.dtype, *each, verdict)) for each in plainer)
-            cause = _recognised(outcome) or next(filter(None, inherited), None) or _circumstance(outcome)
+            # A case that fails in the same way as a simpler one inherits that one's cause.
+            simpler = [(TENSORS, edges.ORDINARY), (case.form, edges.ORDINARY), (TENSORS, case.edge)]
+            inherited = (causes.get((case.op, case.dtype, *each, verdict)) for each in simpler)
+            cause = _known_fault(outcome) or next(filter(None, inherited), None) or _distinguishing_cause(outcome)
             causes[case.op, case.dtype, case.form, case.edge, verdict] = cause
             groups.setdefault((verdict, cause), []).append(outcome)
     return groups
 
 
-def _recognised(outcome: Outcome) -> str | None:
+def _known_fault(outcome: Outcome) -> str | None:
     """A well-known fault, if it accounts for every wrong element."""
     case, expected, got, wrong = outcome.case, outcome.expected, outcome.got, outcome.wrong_elements
     if not (isinstance(expected, Value) and isinstance(got, Value)) or case.gradient:
@@ -41,7 +41,7 @@ def _recognised(outcome: Outcome) -> str | None:
         low, high = edges.bounds(got.dtype)
         if all((expected.data[i] - got.data[i]) % (high - low + 1) == 0 for i in wrong):
             return "the total wraps around in a narrow dtype"
-    # At the limits, a quotient that underflows would pass for a truncated one.
+    # Only on ordinary values: at a dtype's limits, a quotient that underflows would look like a truncated one.
     if wrong and case.op in ("floor_divide", "remainder") and case.edge == edges.ORDINARY:
         faults = {_truncation(case.op, case.elements(i), got.data[i]) for i in wrong}
         return faults.pop() if len(faults) == 1 else None
@@ -58,8 +58,8 @@ def _truncation(op: str, operands: edges.Numbers, got: float) -> str | None:
     return "remainder has the dividend's sign" if got == Fraction(x) - quotient * Fraction(y) else None
 
 
-def _circumstance(outcome: Outcome) -> str:
-    """What this case has that the plainer ones, which did not fail so, lack."""
+def _distinguishing_cause(outcome: Outcome) -> str:
+    """A cause that names what sets this case apart from the simpler ones that did not fail in this way."""
     case, expected, got = outcome.case, outcome.expected, outcome.got
     form = "a scalar operand" if case.form in (SCALAR_LEFT, SCALAR_RIGHT) else case.form
     family, inputs = FAMILIES[case.op], f"{edges.category(case.dtype)} input"
@@ -67,9 +67,9 @@ def _circumstance(outcome: Outcome) -> str:
         if form != TENSORS:
             return f"{form}: another rule of promotion"
         return f"{family}: another dtype for {inputs if case.dtype in edges.FLOATS else 'integer or bool input'}"
-    # A wrong value or a crash tends to be one kernel's fault, and a refusal a rule for the whole family.
-    is_kernels = outcome.verdict in (Verdict.VALUE, Verdict.CRASH)
-    subject = case.op if is_kernels else family
+    # A wrong value or a crash is usually one kernel's fault, while a refusal is usually a rule of the op's family.
+    is_kernel_fault = outcome.verdict in (Verdict.VALUE, Verdict.CRASH)
+    subject = case.op if is_kernel_fault else family
     if case.edge in _OWN_EDGES:
         cause = case.edge
     elif case.edge != edges.ORDINARY:
@@ -77,7 +77,7 @@ def _circumstance(outcome: Outcome) -> str:
     elif form == TENSORS:
         lacks_dtype = outcome.verdict is Verdict.REFUSES and case.dtype in ("float16", "bfloat16")
         cause = f"{case.dtype} input" if lacks_dtype else f"{subject}, with {inputs}"
-    elif form == IN_PLACE and not is_kernels:
+    elif form == IN_PLACE and not is_kernel_fault:
         cause = "another rule for what may be done in place"
     else:
         cause = f"{subject}, in the gradient" if case.gradient else f"{family}, with {form}"

@@ -19,7 +19,7 @@ from evenflow.parity.protocol import Answer, Crash, ParityError, Refusal
 from evenflow.parity.target import Target
 from evenflow.parity.verdicts import Outcome, Verdict, judged
 
-# Yields the items, while it shows their progress under a description.
+# A progress display: it takes items and a description, and yields the items.
 Track = Callable[[Sequence[Any], str], Iterable[Any]]
 _Result = TypeVar("_Result")
 _PLAINEST = ("int64", "int32", "float32")
@@ -27,7 +27,7 @@ _PLAINEST = ("int64", "int32", "float32")
 
 @dataclass(frozen=True)
 class Finding:
-    """One cause. It has an example for each op and dtype that it touches, the plainest first."""
+    """One cause of differences, with an example for each op and dtype that it affects, the simplest first."""
 
     verdict: Verdict
     cause: str
@@ -40,7 +40,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Row:
-    """One op: its worst verdict, and that for each dtype."""
+    """One op's worst verdict, overall and for each dtype."""
 
     op: str
     count: int
@@ -51,7 +51,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Worst:
-    """The difference that is largest beside its tolerance."""
+    """The difference that is largest relative to its tolerance."""
 
     case: str
     difference: float
@@ -117,7 +117,7 @@ def compare(commands: Mapping[str, Sequence[str]], cases: Sequence[Case], timeou
 def _answers(target: Target, cases: Sequence[Case], track: Track) -> list[tuple[Case, Answer | None]]:
     answers, fatal = [], set()
     for case in track(cases, target.dialect.name):
-        # A restart takes seconds, so what has killed the target is not tried in each other form too.
+        # A restart takes seconds, so a case that has killed the target is not tried again in its other forms.
         situation = (case.op, case.dtype, case.edge, case.unusable)
         answer = None if situation in fatal else target.ask(case.request())
         if isinstance(answer, Crash):

@@ -35,8 +35,8 @@ def bounds(dtype: str) -> tuple[float, float]:
     return limits.min, limits.max
 
 
-def held(dtype: str, numbers: Numbers) -> Numbers:
-    """Those of the numbers that a dtype can hold, as its kind of number."""
+def representable(dtype: str, numbers: Numbers) -> Numbers:
+    """The numbers that a dtype can represent, each as the matching Python type: float, int or bool."""
     if dtype in FLOATS:
         return [float(number) for number in numbers]
     low, high = bounds(dtype)
@@ -45,9 +45,9 @@ def held(dtype: str, numbers: Numbers) -> Numbers:
 
 def first_operands(dtype: str) -> dict[str, Numbers]:
     low, high = bounds(dtype)
-    edges = {ORDINARY: held(dtype, [7, -7, 1, 0, *([-1.5, 2.5] if dtype in FLOATS else [-1, 6])])}
+    edges = {ORDINARY: representable(dtype, [7, -7, 1, 0, *([-1.5, 2.5] if dtype in FLOATS else [-1, 6])])}
     if dtype in INTEGERS:
-        edges[LIMITS] = held(dtype, [high, low, high - 1, low + 1, 2**24 + 1, 2**53 + 1])
+        edges[LIMITS] = representable(dtype, [high, low, high - 1, low + 1, 2**24 + 1, 2**53 + 1])
     elif dtype in FLOATS:
         edges[LIMITS] = [high, low, core.finfo(core.named(dtype)).tiny]
         edges[NON_FINITE] = [1.0, nan, inf, -inf]
@@ -55,27 +55,36 @@ def first_operands(dtype: str) -> dict[str, Numbers]:
 
 
 def second_operands(op: str, dtype: str) -> dict[str, Numbers]:
-    """What each edge of the first operand is paired with, and the op's own edge."""
+    """The second operands for each edge case of the first, and for the op's own edge case, such as a zero divisor."""
     low, high = bounds(dtype)
     if op.endswith("shift"):
-        small = held(dtype, [2, 1, 0, 5])
+        small = representable(dtype, [2, 1, 0, 5])
         width = int(high - low).bit_length() if dtype in INTEGERS else 0
-        return {ORDINARY: small, LIMITS: small, WIDE_SHIFT: held(dtype, [width, width + 1, 70, -1]) if width else []}
+        return {
+            ORDINARY: small,
+            LIMITS: small,
+            WIDE_SHIFT: representable(dtype, [width, width + 1, 70, -1]) if width else [],
+        }
     if op == "pow":
-        small = held(dtype, [2, 3, 1, 0, 0.5])
-        return {ORDINARY: small, LIMITS: small[:4], NON_FINITE: small, NEGATIVE_EXPONENT: held(dtype, [-1, -2])}
+        small = representable(dtype, [2, 3, 1, 0, 0.5])
+        return {
+            ORDINARY: small,
+            LIMITS: small[:4],
+            NON_FINITE: small,
+            NEGATIVE_EXPONENT: representable(dtype, [-1, -2]),
+        }
     edges = {
-        ORDINARY: held(dtype, [2, -2, 3, 1, 7, -0.5]),
-        LIMITS: held(dtype, [2, -1, 1, high, low or 3]),
-        NON_FINITE: held(dtype, [2, nan, inf, -inf]),
+        ORDINARY: representable(dtype, [2, -2, 3, 1, 7, -0.5]),
+        LIMITS: representable(dtype, [2, -1, 1, high, low or 3]),
+        NON_FINITE: representable(dtype, [2, nan, inf, -inf]),
     }
     if op in ("div", "div_trunc", "floor_divide", "remainder", "fmod"):
-        return edges | {ZERO_DIVISOR: held(dtype, [0])}
-    return edges | {ORDINARY: [*edges[ORDINARY], *held(dtype, [0])][:6]}
+        return edges | {ZERO_DIVISOR: representable(dtype, [0])}
+    return edges | {ORDINARY: [*edges[ORDINARY], *representable(dtype, [0])][:6]}
 
 
 def why_unusable(op: str, dtypes: Sequence[str], numbers: Numbers) -> str | None:
-    """Why PyTorch's answer for one element, with operands of these dtypes, is nothing to hold a library to."""
+    """Why PyTorch's answer for one element, with operands of these dtypes, cannot be the reference; or None."""
     x, y, dtype = numbers[0], numbers[-1], dtypes[0]
     if op == "div_trunc" and dtype in ("int32", "int64") and (x, y) == (bounds(dtype)[0], -1):
         return "The lowest integer over -1 kills PyTorch"

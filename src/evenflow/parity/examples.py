@@ -76,7 +76,7 @@ def _workaround(failures: Sequence[Outcome], target: Target) -> str | None:
     """The first candidate that gives PyTorch's answer, dtype included, when it is run on each of the failing cases."""
     candidates = [_candidates(failure) for failure in failures]
     for expressions in zip(*candidates, strict=False):
-        if all(_mends(expression, failure, target) for expression, failure in zip(expressions, failures, strict=True)):
+        if all(_fixes(expression, failure, target) for expression, failure in zip(expressions, failures, strict=True)):
             return target.dialect.written(expressions[0])
     return None
 
@@ -95,7 +95,7 @@ def _candidates(failure: Outcome) -> list[Expression]:
     return [*_EQUIVALENTS.get(case.op, []), *casts]
 
 
-def _mends(expression: Expression, failure: Outcome, target: Target) -> bool:
+def _fixes(expression: Expression, failure: Outcome, target: Target) -> bool:
     request = failure.case.request(expression)
     got = None if request == failure.case.request() else target.ask(request)
     return got is not None and judged(failure.case, failure.expected, got).verdict is Verdict.SAME

@@ -65,7 +65,7 @@ class _Call:
 def compare_modules(
     reference: Any, candidate: Any, /, *inputs: Any, tolerance: float | None = None, **keywords: Any
 ) -> Comparison:
-    """Copy the weights of `reference` into `candidate`, run both forward and backward, and find where they part.
+    """Copy the weights of `reference` into `candidate`, run both forward and backward, and find where they differ.
 
     Each module is PyTorch's or evenflow's, on any device, and layers are paired by name. The inputs may be either
     library's tensors. The default tolerance suits the least precise dtype of the weights and inputs.
@@ -85,7 +85,7 @@ def compare_modules(
         return Comparison(layers, tolerance, first, "output")
     limit = tolerance * _GRADIENT_ALLOWANCE
     departing = [layer for layer in layers if layer.gradient_error > limit]
-    # The one to blame was handed the right gradient, and passed on a wrong one.
+    # Blame the layer that received the right gradient, and passed on a wrong one.
     to_blame = (layer for layer in departing if _error(*(call.received for call in pairs[layer.name])) <= limit)
     first = next(itertools.chain(to_blame, departing), None)
     return Comparison(layers, tolerance, first, "gradient" if first else None)
@@ -102,7 +102,7 @@ def _traced(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> di
             tensor.register_hook(lambda grad: None if grad is None else record.update({key: _array(grad)}))
 
     def before(module: Any, args: tuple[Any, ...]) -> tuple[Any, ...]:
-        # The gradient of a copy is this layer's share alone, whatever else reads the input.
+        # Each input is copied, so that its gradient comes from this layer alone, whatever else reads the input.
         call = _Call(type(module).__name__)
         copies = {id(x): (x, x.clone()) for x in args if _is_tensor(x) and x.requires_grad}
         own = tuple(copies[id(x)][1] if id(x) in copies else x for x in args)
@@ -133,7 +133,7 @@ def _traced(model: Any, inputs: tuple[Any, ...], keywords: dict[str, Any]) -> di
         outputs = [tensor for tensor in _tensors(model(*args, **moved[1])) if tensor.requires_grad]
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     if outputs:
-        # Not ones: the plain sum of a softmax or a norm has no gradient.
+        # The output gradient is not all ones, because the plain sum of a softmax or a norm has a zero gradient.
         noise = np.random.default_rng(0)
         seeds = [library.tensor(noise.standard_normal(tuple(output.shape))).to(output) for output in outputs]
         gradients = library.autograd.grad(outputs, [*parameters.values(), *leaves], seeds, allow_unused=True)
@@ -173,7 +173,7 @@ def _dtype(tensor: Any) -> str:
 
 
 def _array(tensor: Any) -> Any:
-    """A copy, which a later change in place leaves alone."""
+    """A NumPy copy of the tensor, which later in-place changes do not affect."""
     tensor = tensor.detach().cpu()
     return (tensor.float() if _dtype(tensor) == "bfloat16" else tensor).numpy().copy()
 

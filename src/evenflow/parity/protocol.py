@@ -17,7 +17,7 @@ class ParityError(Exception):
 
 
 def printable(text: str) -> str:
-    """Text from a target, with nothing left in it that a terminal would obey."""
+    """Text from a target, without the control characters that a terminal would act on."""
     return "".join(letter if letter.isprintable() or letter == "\n" else ascii(letter)[1:-1] for letter in text)
 
 
@@ -27,7 +27,7 @@ def one_line(text: str) -> str:
 
 @dataclass(frozen=True)
 class Value:
-    """A tensor, or with no shape a scalar of the target's own language, whose dtype is "int" or "float"."""
+    """A tensor or, if `shape` is None, a scalar of the target's own language, whose dtype is "int" or "float"."""
 
     dtype: str
     shape: tuple[int, ...] | None
@@ -97,7 +97,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Dialect:
-    """A target's greeting: what it has, and how that is written."""
+    """A target's greeting: its dtypes and ops, and the code that writes each."""
 
     name: str
     version: str
@@ -134,7 +134,7 @@ class Dialect:
         return "\n".join(lines)
 
     def program(self, request: Request) -> str:
-        """The same, ready to paste."""
+        """The statements of `code` as a whole program, ready to paste."""
         return "\n".join([self.setup.strip(), self.code(request), self.show]).strip()
 
     def written(self, expression: Expression) -> str:
@@ -162,7 +162,7 @@ def _names(expression: Expression) -> Iterator[str]:
 
 
 def _filled(template: str, **fields: str) -> str:
-    """Unlike `str.format`, this leaves other braces to the target's language."""
+    """The template with its fields filled in. Unlike `str.format`, this leaves any other braces as they are."""
     for name, text in fields.items():
         template = template.replace(f"{{{name}}}", text)
     return template

@@ -53,7 +53,7 @@ class _Process:
         return Crash(ending, one_line(self._log.read().decode(errors="replace").strip().rpartition("\n")[2]))
 
     def kill(self) -> None:
-        """End the processes that it started too: a compiler pool, or the program behind `cargo run`."""
+        """Kill the process and those that it started, such as a compiler pool or the program behind `cargo run`."""
         system.kill_session(self._child)
 
     def close(self) -> None:
@@ -65,7 +65,7 @@ class _Process:
 
 
 class Target:
-    """Threads may share one. `label` is what the user called it."""
+    """A library under test, which threads may share. `label` is what the user called it."""
 
     dialect: Dialect
 
@@ -85,7 +85,7 @@ class Target:
             raise ParityError(f"{self._label} cannot make a tensor of {dtype}: {answer or 'unsupported'}")
 
     def ask(self, request: Request) -> Answer | None:
-        """None where the target cannot express the request."""
+        """The target's answer, or None if it cannot express the request."""
         if not self.dialect.can_write(request):
             return None
         with self._lock:

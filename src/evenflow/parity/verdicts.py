@@ -18,7 +18,7 @@ TOLERANCES = {dtype.name: limits for dtype, limits in testing.TOLERANCES.items()
 
 
 class Verdict(enum.StrEnum):
-    """Worst first."""
+    """How an answer compares with the oracle's, worst first."""
 
     VALUE = "silently different value"
     CRASH = "crash"
@@ -78,7 +78,7 @@ def _gap(index: int, expected: float, got: float, dtype: str, its_dtype: str) ->
     if dtype not in TOLERANCES:
         return Gap(index, _distance(expected, got), 0)
     if its_dtype != dtype:
-        # A float that is only more precise than PyTorch's, or less, differs in dtype and not in value.
+        # A float that differs from PyTorch's only in precision counts as a different dtype, not a different value.
         dtype = next(name for name in TOLERANCES if name in (dtype, its_dtype))
         with np.errstate(over="ignore"):
             got = float(np.float64(got).astype(ml_dtypes.bfloat16 if dtype == "bfloat16" else dtype))
@@ -91,5 +91,5 @@ def _gap(index: int, expected: float, got: float, dtype: str, its_dtype: str) ->
 def _distance(x: float, y: float) -> float:
     if not (math.isfinite(x) and math.isfinite(y)):
         return math.inf
-    # An integer must not be rounded on its way to meet a float.
+    # Compare exactly: converting a large integer to a float would round it.
     return abs(x - y) if isinstance(x, float) == isinstance(y, float) else float(abs(Fraction(x) - Fraction(y)))
