@@ -6,7 +6,7 @@ usage: python tools/generate_op_table.py
 from collections import defaultdict
 from pathlib import Path
 
-import evenflow  # noqa: F401  (it fills the registry)
+from evenflow import operators
 from evenflow.core import dtypes
 from evenflow.engine.dispatch.registry import DECLARATIONS, Form
 
@@ -15,11 +15,12 @@ INTRODUCTION = """# Ops
 
 `make generate` writes this page from the op declarations. Each op exists for each of its dtypes on every backend.
 
-- **Forms**: `f` is `evenflow.name`, `m` a `Tensor` method or property, `m_` the in-place method, and `F`, `special`
-  and `linalg` are `nn.functional` and the namespaces of those names.
+- **Forms**: `f` is `evenflow.name`, `m` a `Tensor` method or property, `m_` the in-place method, and `F`, `special`,
+  `linalg` and `fft` are `nn.functional` and the namespaces of those names.
 - **Dtypes** are those of the first tensor, or for a pointwise op of its promoted operands. *integers* are uint8, int8,
   int16, int32 and int64; *floats* are float16, bfloat16, float32 and float64. An argument can narrow them as it does
   in PyTorch: `div` refuses bool with a rounding mode.
+- An op marked † computes on the host: tensors on a GPU are copied there and back.
 """
 FORMS = {
     Form.FUNCTION: "f",
@@ -28,6 +29,7 @@ FORMS = {
     Form.FUNCTIONAL: "F",
     Form.SPECIAL: "special",
     Form.LINALG: "linalg",
+    Form.FFT: "fft",
 }
 
 
@@ -41,14 +43,16 @@ def described(accepts):
 
 
 def page():
+    operators.load_all()
     families = defaultdict(lambda: defaultdict(list))
     for declaration in DECLARATIONS.values():
         if not declaration.name.startswith("_"):
             family = ": ".join(declaration.source.__module__.split(".")[2:]).replace("_", " ")
             forms = " ".join(label for form, label in FORMS.items() if form & declaration.forms)
-            families[family][described(declaration.accepts), forms] += [declaration.name, *declaration.aliases]
+            names = [f"`{name}`{'†' * declaration.on_host}" for name in (declaration.name, *declaration.aliases)]
+            families[family][described(declaration.accepts), forms] += names
     rows = [
-        f"| {family} | {' '.join(f'`{name}`' for name in sorted(names))} | {forms} | {accepts} |"
+        f"| {family} | {' '.join(sorted(names, key=lambda name: name.split('`')))} | {forms} | {accepts} |"
         for family, groups in sorted(families.items())
         for (accepts, forms), names in sorted(groups.items())
     ]

@@ -17,12 +17,11 @@ from evenflow import (
     special as special,
     version as _version,
 )
-from evenflow._functions import *  # noqa: F403
 from evenflow.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
 from evenflow.core import devices as _devices, dtypes as _dtypes, strides as _strides
 from evenflow.core.checking import CheckError as CheckError
 from evenflow.core.dtypes import finfo as finfo, iinfo as iinfo
-from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
 from evenflow.core.promotion import can_cast as can_cast, promote_types as promote_types
 from evenflow.core.settings import (
     are_deterministic_algorithms_enabled as are_deterministic_algorithms_enabled,
@@ -38,6 +37,7 @@ from evenflow.engine.autograd.grad_mode import (
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
+from evenflow.engine.dispatch import publishing as _publishing, registry as _registry
 from evenflow.engine.dispatch.checked_mode import checked as checked
 from evenflow.engine.generator import Generator as Generator, default_generator as default_generator
 from evenflow.engine.tensor import Tensor as Tensor
@@ -72,6 +72,7 @@ if _typing.TYPE_CHECKING:
         testing as testing,
         utils as utils,
     )
+    from evenflow._functions import *  # noqa: F403
     from evenflow.amp import GradScaler as GradScaler, autocast as autocast, is_autocast_enabled as is_autocast_enabled
     from evenflow.compiler import compile as compile
     from evenflow.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, avg_pool1d as avg_pool1d
@@ -113,5 +114,5 @@ channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d
 preserve_format = memory_format.preserve_format
 
-_adopt_exports(__name__)
+_publishing.serve_ops(__name__, _registry.FUNCTION)
 _moved.install()

@@ -1,5 +1,5 @@
 """The ops of the top-level namespace. They are declared in `evenflow.operators`."""
 
-from evenflow.engine.dispatch import registry as _registry
+from evenflow.engine.dispatch import publishing as _publishing, registry as _registry
 
-globals().update(_registry.PUBLISHED[_registry.FUNCTION])
+_publishing.serve_ops(__name__, _registry.FUNCTION, adopts=False)

@@ -18,6 +18,9 @@ from harness import (
 from records import RECORDS
 
 from evenflow.engine.dispatch.registry import DECLARATIONS, Form
+from evenflow.operators import load_all
+
+load_all()
 
 DIFFERENTIABLE_ONCE = {"digamma", "special.psi"}  # their second derivative raises NotImplementedError
 # These answer otherwise on a GPU than on the CPU, in PyTorch too.

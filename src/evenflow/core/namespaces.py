@@ -33,7 +33,7 @@ def adopt_exports(namespace: str) -> None:
 
     Pickle stores an object's `__module__` and `__qualname__`, so files then survive a move of the definition.
     """
-    for name, value in vars(sys.modules[namespace]).items():
+    for name, value in list(vars(sys.modules[namespace]).items()):
         if isinstance(value, (type, FunctionType)) and name[0] != "_" and is_internal(value.__module__):
             value.__module__, value.__qualname__ = namespace, name
 

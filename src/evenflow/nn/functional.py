@@ -1,7 +1,5 @@
 """The functions behind the layers. They are declared in `evenflow.operators`."""
 
-from evenflow.core.namespaces import adopt_exports as _adopt_exports
-from evenflow.engine.dispatch import registry as _registry
+from evenflow.engine.dispatch import publishing as _publishing, registry as _registry
 
-globals().update(_registry.PUBLISHED[_registry.FUNCTIONAL])
-_adopt_exports(__name__)
+_publishing.serve_ops(__name__, _registry.FUNCTIONAL)

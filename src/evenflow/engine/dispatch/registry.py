@@ -30,6 +30,7 @@ class Form(enum.Flag):
     FUNCTIONAL = enum.auto()  # evenflow.nn.functional.name(...)
     SPECIAL = enum.auto()  # evenflow.special.name(...)
     LINALG = enum.auto()  # evenflow.linalg.name(...)
+    FFT = enum.auto()  # evenflow.fft.name(...)
     IN_PLACE = enum.auto()  # tensor.name_(...)
     IN_PLACE_FUNCTION = enum.auto()  # evenflow.name_(...)
 
@@ -40,6 +41,7 @@ PROPERTY: Form = Form.PROPERTY
 FUNCTIONAL: Form = Form.FUNCTIONAL
 SPECIAL: Form = Form.SPECIAL
 LINALG: Form = Form.LINALG
+FFT: Form = Form.FFT
 IN_PLACE: Form = Form.IN_PLACE
 IN_PLACE_FUNCTION: Form = Form.IN_PLACE_FUNCTION
 BOTH: Form = FUNCTION | METHOD
@@ -51,6 +53,7 @@ _NAMESPACES = {
     FUNCTIONAL: "nn.functional.",
     SPECIAL: "special.",
     LINALG: "linalg.",
+    FFT: "fft.",
 }
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
@@ -62,6 +65,7 @@ class Declaration:
     forms: Form
     accepts: DTypes
     aliases: Sequence[str] = ()
+    on_host: bool = False  # a GPU's operands are copied to the host and back
 
     @property
     def path(self) -> str:
@@ -71,6 +75,7 @@ class Declaration:
 
 DECLARATIONS: dict[str, Declaration] = {}
 PUBLISHED: dict[Form, dict[str, Function]] = {form: {} for form in _NAMESPACES}
+LAZY_MODULES: dict[Form, dict[str, str]] = {form: {} for form in _NAMESPACES}  # the module that will publish a name
 
 
 def declare(declaration: Declaration, function: Function, method: Function, in_place: Function) -> None:
@@ -85,8 +90,12 @@ def declare(declaration: Declaration, function: Function, method: Function, in_p
 def publish(form: Form, name: str, function: Function) -> None:
     if PUBLISHED[form].setdefault(name, function) is not function:
         raise ValueError(f"{_NAMESPACES[form]}{name} is declared twice")
-    if form in METHOD | PROPERTY:
-        setattr(TensorMethods, name, property(function) if form is PROPERTY else function)
+    if form in METHOD | PROPERTY and name not in LAZY_MODULES[form]:
+        bind_to_tensor(form, name, function)
+
+
+def bind_to_tensor(form: Form, name: str, function: Function) -> None:
+    setattr(TensorMethods, name, property(function) if form is PROPERTY else function)
 
 
 def op(
@@ -97,6 +106,7 @@ def op(
     overflows: bool = False,
     aliases: Sequence[str] = (),
     name: str | None = None,
+    on_host: bool = False,
 ) -> Callable[[F], F]:
     """Publish a function of tensors. `accepts` are the dtypes of its first argument, and others raise `refusal`.
 
@@ -105,7 +115,7 @@ def op(
     """
 
     def decorate(source: F) -> F:
-        declaration = Declaration(name or source.__name__, source, forms, accepts, aliases)
+        declaration = Declaration(name or source.__name__, source, forms, accepts, aliases, on_host)
         function = _with_argument_checks(declaration, refusal, overflows)
         parameters = parameter_names(source)
         is_plain = accepts is dtypes.ALL and "dim" not in parameters and tensor_positions(source) in ([], [0])
