@@ -9,6 +9,10 @@ from typing import Any
 
 __version__ = "0.1.0"
 
+PYTORCH_RELEASE = "2.13.0"
+# What `torch` says that it is under the redirect. A local version satisfies `torch==2.13.0`.
+TORCH_VERSION = f"{PYTORCH_RELEASE}+evenflow.{__version__}"
+
 
 def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], bool]:
     def release(version: object) -> list[int]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import statistics
 import time
 from collections.abc import Iterator, Sequence
@@ -14,6 +13,7 @@ import numpy as np
 
 from evenflow.bench.cases import SUITES, Case
 from evenflow.bench.contestant import BenchmarkError, Contestant
+from evenflow.core.namespaces import has_pytorch
 from evenflow.core.shapes import Shape
 
 _SETTLE_SECONDS = 0.15  # for the last contestant's threads to stop spinning
@@ -43,10 +43,6 @@ class Row:
     @property
     def relative_speed(self) -> float | None:
         return self.pytorch.best / self.evenflow.best if self.pytorch else None
-
-
-def has_pytorch() -> bool:
-    return importlib.util.find_spec("torch") is not None
 
 
 def chosen(suite: str, pattern: str) -> list[int]:

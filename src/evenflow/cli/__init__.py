@@ -5,10 +5,18 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from evenflow.cli import bench, cache, info, parity, run
+from evenflow.cli import bench, cache, info, link, parity, run, unlink
 from evenflow.version import __version__
 
-SUBCOMMANDS = {"run": run, "parity": parity, "bench": bench, "info": info, "cache": cache}
+SUBCOMMANDS = {
+    "link": link,
+    "unlink": unlink,
+    "run": run,
+    "parity": parity,
+    "bench": bench,
+    "info": info,
+    "cache": cache,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,4 +1,4 @@
-"""List the backends and the devices that they find, the threads, the vector width and the kernel cache."""
+"""List the backends and their devices, the threads, the vector width, the kernel cache and the link."""
 
 from __future__ import annotations
 
@@ -7,11 +7,12 @@ import contextlib
 from collections.abc import Iterator
 
 from evenflow.core.devices import CPU, GPU_TYPES, Device
+from evenflow.core.namespaces import has_pytorch
 from evenflow.core.system import processor_name
 from evenflow.runtime import backend_of, gpus
 from evenflow.runtime.shared import disk_cache
 from evenflow.runtime.shared.threads import get_num_threads
-from evenflow.version import __version__
+from evenflow.version import TORCH_VERSION, __version__
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +39,20 @@ def _entries() -> Iterator[tuple[str, str]]:
         except RuntimeError as error:
             yield device_type, str(error)
     yield "cache", f"{disk_cache.folder()}, {_cache_size() / 2**20:.1f} of at most {disk_cache.SIZE_LIMIT >> 20} MiB"
+    yield "torch", _link_state()
+
+
+def _link_state() -> str:
+    from evenflow.compat import link
+
+    if has_pytorch():
+        return "PyTorch itself; `evenflow run` redirects one program"
+    version = link.linked_version()
+    if version is None:
+        return "not linked; `evenflow link` makes `import torch` give evenflow"
+    if version != TORCH_VERSION:
+        return f"linked as {version}, by another version of evenflow; run `evenflow link` again"
+    return f"linked as {version}" + ("" if link.pip_keeps_link() else ", but pip may replace it; see `evenflow link`")
 
 
 def _code_generation() -> str:

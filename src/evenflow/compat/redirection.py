@@ -60,6 +60,14 @@ def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None
     if checked:
         _modes.enter_context(evenflow.checked())
     os.environ[_OPTIONS_VARIABLE] = json.dumps({"checked": checked, "device": device and str(device)})
+    alias_torch()
+    if _STARTUP_FOLDER not in sys.path:
+        sys.path.insert(1, _STARTUP_FOLDER)
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
+
+
+def alias_torch() -> None:
+    """Redirect this process only. The module that `evenflow link` installs calls this, by this name."""
     if "torch" in sys.modules:
         return
     sys.modules["torch"] = evenflow
@@ -68,9 +76,6 @@ def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None
         vars(evenflow).pop(package, None)
     sys.meta_path.insert(0, _Aliases())
     shims.install()
-    if _STARTUP_FOLDER not in sys.path:
-        sys.path.insert(1, _STARTUP_FOLDER)
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
 
 
 def redirect_as_parent_did() -> None:

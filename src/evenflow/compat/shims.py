@@ -20,9 +20,7 @@ import evenflow
 from evenflow.compat import pytree
 from evenflow.compat.placeholders import Lacking, lacking_class
 from evenflow.core.namespaces import serve_lazily
-from evenflow.version import Version, __version__
-
-PYTORCH_RELEASE = "2.13.0"
+from evenflow.version import TORCH_VERSION, Version
 
 
 def _ignored(*args: object, **kwargs: object) -> None:
@@ -49,7 +47,7 @@ def _members_by_module() -> dict[str, dict[str, object]]:
     """What to add to each module. One that evenflow does not have is made, so parents come first."""
     return {
         "": {
-            "__version__": Version(f"{PYTORCH_RELEASE}+evenflow.{__version__}"),
+            "__version__": Version(TORCH_VERSION),
             **_lacking("", "complex64 complex128 uint16 uint32 uint64"),
         },
         "_C": {

@@ -38,8 +38,18 @@ def adopt_exports(namespace: str) -> None:
             value.__module__, value.__qualname__ = namespace, name
 
 
+def has_pytorch() -> bool:
+    """Whether `import torch` would give PyTorch itself, which is a package. Each redirect is a single module."""
+    from importlib.util import find_spec
+
+    spec = find_spec("torch")
+    return bool(spec and spec.name == "torch" and spec.has_location and spec.submodule_search_locations)
+
+
 def lacks(name: str) -> str:
-    return f"evenflow lacks `{name.replace('evenflow', 'torch', 1)}`; docs/migrating.md lists what is missing"
+    """The message for a name that PyTorch may have and evenflow has not."""
+    name = name.replace("evenflow", "torch", 1)
+    return f"evenflow lacks `{name}`; `evenflow scan PATH_OR_PACKAGE` lists all the missing names that some code uses"
 
 
 def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.util
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -12,6 +11,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from evenflow.core.namespaces import has_pytorch
 from evenflow.parity import adapters, causes
 from evenflow.parity.cases import Case
 from evenflow.parity.examples import Example, example
@@ -88,7 +88,7 @@ class Report:
 
 
 def oracle_name() -> str:
-    return "torch" if importlib.util.find_spec("torch") else "evenflow"
+    return "torch" if has_pytorch() else "evenflow"
 
 
 def compare(commands: Mapping[str, Sequence[str]], cases: Sequence[Case], timeout: float, track: Track) -> Report:
