@@ -16,7 +16,7 @@ from evenflow.runtime.cpu.compiler import compiled
 from evenflow.runtime.cpu.launcher import define_kernel, launcher
 from evenflow.runtime.cpu.target import host
 
-CHAINS, STEPS, PIECES = 12, 1 << 20, 64
+CHAINS, STEPS, TASKS = 12, 1 << 20, 64
 
 FIRST_RESULT = """
 import time
@@ -46,7 +46,7 @@ def write_multiply_adds():
     def body(kernel):
         (seed,) = kernel.take(1)
         factor = seed.to(float32).splat(target().lanes(float32))
-        for _ in kernel.pieces():
+        for _ in kernel.tasks():
             sums = [Variable(factor + literal(chain, float32)) for chain in range(CHAINS)]
             for _ in loop(0, STEPS):
                 for each in sums:
@@ -59,12 +59,12 @@ def write_multiply_adds():
 
 def peak_gflops():
     """Independent multiply-adds in registers, on all threads."""
-    launch, times = launcher(compiled(write_multiply_adds), [], [1], PIECES, is_long=True), []
+    launch, times = launcher(compiled(write_multiply_adds), [], [1], TASKS, use_pool=True), []
     for _ in range(20):
         start = time.perf_counter()
         launch()
         times.append(time.perf_counter() - start)
-    return 2 * CHAINS * STEPS * PIECES * host().lanes(float32) / min(times) / 1e9
+    return 2 * CHAINS * STEPS * TASKS * host().lanes(float32) / min(times) / 1e9
 
 
 def output_of(code, **environment):

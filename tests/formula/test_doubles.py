@@ -51,11 +51,11 @@ def assert_same_bits(got, want):
     np.testing.assert_array_equal(np.signbit(got[want == 0]), np.signbit(want[want == 0]))
 
 
-@pytest.mark.parametrize("kind", doubles.OPERATIONS)
+@pytest.mark.parametrize("opcode", doubles.OPERATIONS)
 @np.errstate(all="ignore")
-def test_operations(kind):
-    given = operands()[: getattr(REFERENCES[kind], "nin", 3)]
-    assert_same_bits(computed(doubles.OPERATIONS[kind], *given), REFERENCES[kind](*given))
+def test_operations(opcode):
+    given = operands()[: getattr(REFERENCES[opcode], "nin", 3)]
+    assert_same_bits(computed(doubles.OPERATIONS[opcode], *given), REFERENCES[opcode](*given))
 
 
 @np.errstate(all="ignore")

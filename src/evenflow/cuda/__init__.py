@@ -14,7 +14,7 @@ from evenflow.runtime import backend_of, gpu_count, usable
 
 if TYPE_CHECKING:
     from evenflow.runtime.gpu.backend import GpuBackend
-    from evenflow.runtime.gpu.cuda import DeviceRuntime
+    from evenflow.runtime.gpu.cuda import DeviceDriver
 
 
 class _DeviceProperties(NamedTuple):
@@ -36,8 +36,8 @@ def _chosen(device: DeviceLike | None) -> Device:
     return usable(named)
 
 
-def _runtime(device: DeviceLike | None) -> DeviceRuntime:
-    return cast("DeviceRuntime", cast("GpuBackend", backend_of(_chosen(device))).runtime)
+def _driver(device: DeviceLike | None) -> DeviceDriver:
+    return cast("DeviceDriver", cast("GpuBackend", backend_of(_chosen(device))).driver)
 
 
 def device_count() -> int:
@@ -86,9 +86,9 @@ def synchronize(device: DeviceLike | None = None) -> None:
 
 def get_device_properties(device: DeviceLike | None = None) -> _DeviceProperties:
     """The device's `name`, `major`, `minor`, `total_memory` and `multi_processor_count`."""
-    runtime = _runtime(device)
-    major, minor, processors = (runtime.properties[key] for key in ("major", "minor", "multiProcessorCount"))
-    return _DeviceProperties(runtime.gpu.name, major, minor, runtime.gpu.total_memory, processors)
+    driver = _driver(device)
+    major, minor, processors = (driver.properties[key] for key in ("major", "minor", "multiProcessorCount"))
+    return _DeviceProperties(driver.gpu.name, major, minor, driver.gpu.total_memory, processors)
 
 
 def get_device_name(device: DeviceLike | None = None) -> str:
@@ -113,33 +113,33 @@ manual_seed_all = manual_seed
 def empty_cache() -> None:
     """Give the current device's idle memory back to the driver."""
     if is_available():
-        _runtime(None).release_idle()
+        _driver(None).release_idle()
 
 
 def memory_allocated(device: DeviceLike | None = None) -> int:
     """The bytes in use on the device."""
-    return _runtime(device).usage()[0] if is_available() else 0
+    return _driver(device).usage()[0] if is_available() else 0
 
 
 def memory_reserved(device: DeviceLike | None = None) -> int:
     """The bytes that the pool holds on the device, in use or idle."""
-    return _runtime(device).usage()[1] if is_available() else 0
+    return _driver(device).usage()[1] if is_available() else 0
 
 
 def max_memory_allocated(device: DeviceLike | None = None) -> int:
     """The peak of `memory_allocated`."""
-    return _runtime(device).peak_used if is_available() else 0
+    return _driver(device).peak_used if is_available() else 0
 
 
 def max_memory_reserved(device: DeviceLike | None = None) -> int:
     """The peak of `memory_reserved`."""
-    return _runtime(device).peak_held if is_available() else 0
+    return _driver(device).peak_held if is_available() else 0
 
 
 def reset_peak_memory_stats(device: DeviceLike | None = None) -> None:
     """Reset both peaks to the current usage."""
-    runtime = _runtime(device)
-    runtime.peak_used, runtime.peak_held = runtime.usage()
+    driver = _driver(device)
+    driver.peak_used, driver.peak_held = driver.usage()
 
 
 serve_lazily(__name__)

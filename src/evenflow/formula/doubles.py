@@ -1,7 +1,7 @@
 """float64 in integers, correctly rounded, for devices that lack it. Each value is the int64 of its bits.
 
-Some float32 formulas take a few steps in float64, to give PyTorch's answer. In between, a magnitude is a pair: it is
-`digits * 2**exponent`, and the lowest digit also stands for any that were shifted out.
+Some float32 formulas take a few steps in float64, to give PyTorch's answer. Within an operation a magnitude is
+`digits * 2**exponent`. The lowest bit of `digits` is a sticky bit: it is set if any bit that was shifted out was.
 """
 
 from __future__ import annotations
@@ -32,7 +32,7 @@ def _unpacked(magnitude: Expr, dtype: DType = float64) -> tuple[Expr, Expr]:
 
 
 def _normalised(digits: Expr, exponent: Expr, width: int) -> tuple[Expr, Expr]:
-    """With `width` digits, of which the first is 1 unless all are 0."""
+    """The same number as (digits, exponent) with `width` digits, of which the first is 1 unless all are 0."""
     for step in (32, 16, 8, 4, 2, 1):
         is_short = digits < 1 << (width - step)
         digits, exponent = where(is_short, digits << step, digits), where(is_short, exponent - step, exponent)
@@ -131,7 +131,7 @@ def _nearest_whole(a: Expr) -> Expr:
 
 
 def from_dtype(x: Expr) -> Expr:
-    """From a float32, an integer or a bool."""
+    """The float64 bits of a float32, an integer or a bool."""
     if x.dtype is not float32:
         whole = x.to(int64)
         is_lowest = whole == _SIGN  # which has no magnitude
@@ -143,7 +143,7 @@ def from_dtype(x: Expr) -> Expr:
 
 
 def to_dtype(a: Expr, dtype: DType) -> Expr:
-    """To a float32, or to an integer dtype that holds it."""
+    """The float64 `a` as a float32, or in an integer dtype that holds it."""
     digits, exponent = _unpacked(_magnitude(a))
     if dtype is float32:
         size = where(_is_nan(a), 0x7FC00000, _packed(digits, exponent, float32))
@@ -152,7 +152,7 @@ def to_dtype(a: Expr, dtype: DType) -> Expr:
     return where(a < 0, -whole, whole).to(dtype)
 
 
-# By the kind of node. Those that only move bits need nothing, and `libm` is not provided.
+# The emulation of each opcode. Those that only move bits need none, and `libm` is not provided.
 OPERATIONS: dict[str, Callable[..., Expr]] = {
     "add": add,
     "sub": lambda a, b: add(a, b ^ _SIGN),

@@ -25,15 +25,15 @@ from evenflow.formula.floats import (
 from evenflow.formula.primitives import copysign, libm, multiply_add, repeat
 
 _LN2 = math.log(2)
-_NEGLIGIBLE = 40  # exp of minus this vanishes beside 1
-_HUGE_ANGLE = 2.0**20  # from here on, HALF_PI is too short
+_NEGLIGIBLE = 40  # 1 + exp(-40) rounds to 1
+_HUGE_ANGLE = 2.0**20  # from here on, HALF_PI has too few digits
 
 
-def _in_octaves(x: Expr) -> tuple[Expr, Expr]:
-    """`rest` and `octaves`, such that exp(x) = exp(rest) * 2**octaves."""
-    whole, octaves = nearest_whole(x, 1 / _LN2)
+def _range_reduced(x: Expr) -> tuple[Expr, Expr]:
+    """`rest` and `exponent`, such that exp(x) = exp(rest) * 2**exponent."""
+    whole, exponent = nearest_whole(x, 1 / _LN2)
     high, low = LN2[x.dtype.name]
-    return multiply_add(whole, -low, multiply_add(whole, -high, x)), octaves
+    return multiply_add(whole, -low, multiply_add(whole, -high, x)), exponent
 
 
 def _exp_near_zero(rest: Expr) -> Expr:
@@ -44,34 +44,34 @@ def _expm1_near_zero(rest: Expr) -> Expr:
     return multiply_add(rest * rest, polynomial(rest, EXPM1), rest)
 
 
-def _within_reach(x: Expr, octave: float) -> Expr:
+def _clamped_for_exp(x: Expr, log_of_two: float) -> Expr:
     # At the lower end `scaled` multiplies by 0, so the -inf of a mask never meets slow subnormal arithmetic.
-    reach = 2 * bias(x.dtype) * octave
-    return at_most(at_least(x, -reach), reach)
+    limit = 2 * bias(x.dtype) * log_of_two
+    return at_most(at_least(x, -limit), limit)
 
 
 def exp(x: Expr) -> Expr:
-    rest, octaves = _in_octaves(_within_reach(x, _LN2))
-    return scaled(_exp_near_zero(rest), octaves)
+    rest, exponent = _range_reduced(_clamped_for_exp(x, _LN2))
+    return scaled(_exp_near_zero(rest), exponent)
 
 
 def exp2(x: Expr) -> Expr:
-    x = _within_reach(x, 1)
-    whole, octaves = nearest_whole(x, 1)
-    return scaled(_exp_near_zero((x - whole) * _LN2), octaves)
+    x = _clamped_for_exp(x, 1)
+    whole, exponent = nearest_whole(x, 1)
+    return scaled(_exp_near_zero((x - whole) * _LN2), exponent)
 
 
 def _moderate_expm1(x: Expr) -> Expr:
-    """For an `x` whose exp is a normal number."""
-    rest, octaves = _in_octaves(x)
-    power = power_of_two(octaves, x.dtype)
+    """expm1 of an `x` whose exp is a normal number."""
+    rest, exponent = _range_reduced(x)
+    power = power_of_two(exponent, x.dtype)
     return multiply_add(_expm1_near_zero(rest), power, power - 1)
 
 
 def expm1(x: Expr) -> Expr:
-    rest, octaves = _in_octaves(at_most(at_least(x, -_NEGLIGIBLE), (bias(x.dtype) + 1.25) * _LN2))
+    rest, exponent = _range_reduced(at_most(at_least(x, -_NEGLIGIBLE), (bias(x.dtype) + 1.25) * _LN2))
     # Work on half the result: the whole power may overflow where the result does not.
-    power = power_of_two(octaves - 1, x.dtype)
+    power = power_of_two(exponent - 1, x.dtype)
     result = 2 * multiply_add(_expm1_near_zero(rest), power, power - 0.5)
     return where(abs(x) < finfo(x.dtype).eps / 4, x, result)
 
@@ -85,15 +85,15 @@ def tanh(x: Expr) -> Expr:
     return copysign(grown / (grown + 2), x)
 
 
-def _half_exp(size: Expr) -> Expr:
-    rest, octaves = _in_octaves(at_most(size, 2 * bias(size.dtype) * _LN2))
-    return scaled(_exp_near_zero(rest), octaves - 1)
+def _half_exp(magnitude: Expr) -> Expr:
+    rest, exponent = _range_reduced(at_most(magnitude, 2 * bias(magnitude.dtype) * _LN2))
+    return scaled(_exp_near_zero(rest), exponent - 1)
 
 
 def sinh(x: Expr) -> Expr:
-    size = abs(x)
-    grown = _moderate_expm1(size)
-    return copysign(where(size < _NEGLIGIBLE, 0.5 * (grown + grown / (grown + 1)), _half_exp(size)), x)
+    magnitude = abs(x)
+    grown = _moderate_expm1(magnitude)
+    return copysign(where(magnitude < _NEGLIGIBLE, 0.5 * (grown + grown / (grown + 1)), _half_exp(magnitude)), x)
 
 
 def cosh(x: Expr) -> Expr:
@@ -102,17 +102,17 @@ def cosh(x: Expr) -> Expr:
 
 
 def _log_parts(x: Expr) -> tuple[Expr, Expr]:
-    """`rest` and `octaves`, such that log(x) = rest + octaves * log(2)."""
-    mantissa, octaves = decomposed(x, math.sqrt(0.5))
+    """`rest` and `exponent`, such that log(x) = rest + exponent * log(2)."""
+    mantissa, exponent = decomposed(x, math.sqrt(0.5))
     excess = mantissa - 1
     s = excess / (mantissa + 1)
     # 2 * s is excess - s * excess, and in that form the leading term is exact.
-    return multiply_add(s, multiply_add(s * s, polynomial(s * s, LOG), -excess), excess), octaves.to(x.dtype)
+    return multiply_add(s, multiply_add(s * s, polynomial(s * s, LOG), -excess), excess), exponent.to(x.dtype)
 
 
-def _with_octaves(rest: Expr, octaves: Expr, octave: dict[str, tuple[float, float]]) -> Expr:
-    high, low = octave[rest.dtype.name]
-    return multiply_add(octaves, high, multiply_add(octaves, low, rest))
+def _plus_exponent(rest: Expr, exponent: Expr, log_of_two: dict[str, tuple[float, float]]) -> Expr:
+    high, low = log_of_two[rest.dtype.name]
+    return multiply_add(exponent, high, multiply_add(exponent, low, rest))
 
 
 def _log_or_limit(x: Expr, logarithm: Expr) -> Expr:
@@ -120,28 +120,28 @@ def _log_or_limit(x: Expr, logarithm: Expr) -> Expr:
 
 
 def log(x: Expr) -> Expr:
-    return _log_or_limit(x, _with_octaves(*_log_parts(x), LN2))
+    return _log_or_limit(x, _plus_exponent(*_log_parts(x), LN2))
 
 
 def log2(x: Expr) -> Expr:
-    rest, octaves = _log_parts(x)
-    return _log_or_limit(x, multiply_add(rest, 1 / _LN2, octaves))
+    rest, exponent = _log_parts(x)
+    return _log_or_limit(x, multiply_add(rest, 1 / _LN2, exponent))
 
 
 def log10(x: Expr) -> Expr:
-    rest, octaves = _log_parts(x)
-    return _log_or_limit(x, _with_octaves(rest * math.log10(math.e), octaves, LOG10_2))
+    rest, exponent = _log_parts(x)
+    return _log_or_limit(x, _plus_exponent(rest * math.log10(math.e), exponent, LOG10_2))
 
 
 def log1p(x: Expr) -> Expr:
     total = 1 + x
-    rest, octaves = _log_parts(total)
+    rest, exponent = _log_parts(total)
     rounded_off = (x - (total - 1)) / total
-    return where(x == 0, x, _log_or_limit(total, _with_octaves(rest + rounded_off, octaves, LN2)))
+    return where(x == 0, x, _log_or_limit(total, _plus_exponent(rest + rounded_off, exponent, LN2)))
 
 
 def _sine_and_cosine(x: Expr) -> tuple[Expr, Expr]:
-    """For an angle that is not huge."""
+    """The sine and the cosine of an angle below `_HUGE_ANGLE`."""
     rest = x.to(float64)
     whole, quadrant = nearest_whole(rest, 2 / math.pi)
     for part in HALF_PI if x.dtype is float64 else (HALF_PI[0], sum(HALF_PI[1:])):
@@ -176,30 +176,30 @@ def tan(x: Expr) -> Expr:
 
 
 def erf(x: Expr) -> Expr:
-    size = abs(x)
+    magnitude = abs(x)
     if x.dtype is float32:
-        size = at_most(size, 4)
-        return copysign(_moderate_expm1(multiply_add(size, polynomial(size, ERF_EXPONENT), -size)), x)
-    return where(size < 1, multiply_add(x, polynomial(x * x, ERF), x), copysign(1 - _upper_tail(size), x))
+        magnitude = at_most(magnitude, 4)
+        return copysign(_moderate_expm1(multiply_add(magnitude, polynomial(magnitude, ERF_EXPONENT), -magnitude)), x)
+    return where(magnitude < 1, multiply_add(x, polynomial(x * x, ERF), x), copysign(1 - _upper_tail(magnitude), x))
 
 
-def _exp_of_square(size: Expr, sign: int) -> Expr:
-    """exp(sign * size**2), making up for the rounding of the square, which exp would magnify."""
-    size = at_most(size, 28)  # past both overflow and underflow
-    high = (bits_of(size) & -(1 << (size.dtype.fraction_bits // 2 + 1))).bitcast(size.dtype)
-    square = size * size
-    rounded_off = (high * high - square) + (size - high) * (size + high)
+def _exp_of_square(magnitude: Expr, sign: int) -> Expr:
+    """exp(sign * magnitude**2), making up for the rounding of the square, which exp would magnify."""
+    magnitude = at_most(magnitude, 28)  # past both overflow and underflow
+    high = (bits_of(magnitude) & -(1 << (magnitude.dtype.fraction_bits // 2 + 1))).bitcast(magnitude.dtype)
+    square = magnitude * magnitude
+    rounded_off = (high * high - square) + (magnitude - high) * (magnitude + high)
     return exp(sign * square) * multiply_add(rounded_off, sign, 1)
 
 
-def scaled_upper_tail(size: Expr) -> Expr:
-    """erfcx of what is not negative."""
-    size, shifted = at_most(size, finfo(size.dtype).max), size + 3
-    return polynomial((size - 3) / shifted, ERFCX) / shifted
+def scaled_upper_tail(magnitude: Expr) -> Expr:
+    """erfcx of a number that is not negative."""
+    magnitude, shifted = at_most(magnitude, finfo(magnitude.dtype).max), magnitude + 3
+    return polynomial((magnitude - 3) / shifted, ERFCX) / shifted
 
 
-def _upper_tail(size: Expr) -> Expr:
-    return scaled_upper_tail(size) * _exp_of_square(size, -1)
+def _upper_tail(magnitude: Expr) -> Expr:
+    return scaled_upper_tail(magnitude) * _exp_of_square(magnitude, -1)
 
 
 def erfc(x: Expr) -> Expr:

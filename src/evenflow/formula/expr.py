@@ -19,16 +19,16 @@ class Fault(enum.IntFlag):
 
 
 class Expr:
-    """One node: `kind` applied to `operands`. `Evaluator` lists the kinds.
+    """One node: `opcode` applied to `operands`. `Evaluator` lists the opcodes.
 
     Both sides of an operator have one dtype. A Python number takes the other side's, and so does a `weak` node,
     which is a scalar argument of the kernel or arithmetic on such. Integers wrap. Halves are only stored and cast.
     """
 
-    __slots__ = ("detail", "dtype", "kind", "operands", "weak")
+    __slots__ = ("detail", "dtype", "opcode", "operands", "weak")
 
-    def __init__(self, kind: str, dtype: DType, *operands: Expr, detail: Any = None, weak: bool = False) -> None:
-        self.kind, self.dtype, self.operands, self.detail, self.weak = kind, dtype, operands, detail, weak
+    def __init__(self, opcode: str, dtype: DType, *operands: Expr, detail: Any = None, weak: bool = False) -> None:
+        self.opcode, self.dtype, self.operands, self.detail, self.weak = opcode, dtype, operands, detail, weak
 
     def to(self, dtype: DType) -> Expr:
         """The value in another dtype, as PyTorch converts it on x86-64."""
@@ -162,18 +162,18 @@ def guarded(value: Expr, failed: Expr, fault: Fault) -> Expr:
 _ON_BOOLS = {"add": "or", "mul": "and", "sub": "xor"}
 
 
-def _binary(kind: str, left: Term, right: Term) -> Expr:
+def _binary(opcode: str, left: Term, right: Term) -> Expr:
     a, b = unified(left, right)
     weak = all(term.weak for term in (left, right) if isinstance(term, Expr))
-    if kind == "div" and weak:
+    if opcode == "div" and weak:
         a, b = a.to(dtypes.float64), b.to(dtypes.float64)
-    if a.dtype in dtypes.HALVES or (kind == "div" and not a.dtype.is_floating_point):
-        raise TypeError(f"a formula cannot {kind} in {a.dtype.name}")
-    return Expr(_ON_BOOLS.get(kind, kind) if a.dtype is dtypes.bool_ else kind, a.dtype, a, b, weak=weak)
+    if a.dtype in dtypes.HALVES or (opcode == "div" and not a.dtype.is_floating_point):
+        raise TypeError(f"a formula cannot {opcode} in {a.dtype.name}")
+    return Expr(_ON_BOOLS.get(opcode, opcode) if a.dtype is dtypes.bool_ else opcode, a.dtype, a, b, weak=weak)
 
 
-def _comparison(kind: str, left: Term, right: Term) -> Expr:
-    return Expr(kind, dtypes.bool_, *(term.to(dtypes.widened(term.dtype)) for term in unified(left, right)))
+def _comparison(opcode: str, left: Term, right: Term) -> Expr:
+    return Expr(opcode, dtypes.bool_, *(term.to(dtypes.widened(term.dtype)) for term in unified(left, right)))
 
 
 def _float_to_integer(value: Expr, dtype: DType) -> Expr:

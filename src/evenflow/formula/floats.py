@@ -19,7 +19,7 @@ def bias(dtype: DType) -> int:
 
 
 def at_most(x: Expr, limit: float) -> Expr:
-    """NaN stays, and this is one instruction where `minimum` is three."""
+    """`x` clamped from above. NaN stays NaN, and this is one instruction where `minimum` is three."""
     return where(x > limit, limit, x)
 
 
@@ -35,19 +35,19 @@ def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def polynomial(x: Expr, fits: Mapping[str, Sequence[float]]) -> Expr:
-    """One of the tables in `coefficients`, at the precision of `x`."""
+    """The value at `x` of a polynomial from `coefficients`, in the fit for the dtype of `x`."""
     return horner(x, fits[x.dtype.name])
 
 
 def nearest_whole(x: Expr, factor: float) -> tuple[Expr, Expr]:
-    """`x * factor` rounded: as a float, and as the low bits of an integer. It must be far from filling the fraction."""
+    """`x * factor` rounded: as a float, and as the low bits of an integer. It must be far below 2**fraction_bits."""
     shifter = 1.5 * 2.0**x.dtype.fraction_bits  # floats of this size are 1 apart
     shifted = multiply_add(x, factor, shifter)
     return shifted - shifter, bits_of(shifted)
 
 
 def power_of_two(exponent: Expr, dtype: DType) -> Expr:
-    """For the exponent of a normal number; the one below those gives 0. Only the low bits are read."""
+    """`2**exponent` in the normal range, and 0 for the exponent just below it. Only the low bits are read."""
     return ((exponent + bias(dtype)) << dtype.fraction_bits).bitcast(dtype)
 
 

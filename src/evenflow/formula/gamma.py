@@ -15,15 +15,15 @@ _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617
 _ASYMPTOTIC = 10  # from here on, series with so many terms are exact to rounding
 
 
-def _climbed(x: Expr, term: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
-    """Reflect a negative `x`, and step it up by ones: where it arrives, and the sum of `term` along the way."""
+def _raised_by_recurrence(x: Expr, term: Callable[[Expr], Expr]) -> tuple[Expr, ...]:
+    """`x`, reflected if negative and raised by ones to `_ASYMPTOTIC`, and the sum of `term` over the values passed."""
     start = where(x < 0, 1 - x, x), constant(0, float64)
     return repeat(start, lambda at, _: at < _ASYMPTOTIC, lambda at, total: (at + 1, total + term(at)))
 
 
 def digamma(x: Expr) -> Expr:
     wide = x.to(float64)
-    at, passed = _climbed(wide, lambda at: 1 / at)
+    at, passed = _raised_by_recurrence(wide, lambda at: 1 / at)
     small = 1 / (at * at)
     series = horner(small, [number / (2 * n) for n, number in enumerate(_BERNOULLI, 1)])
     value = log(at) - 0.5 / at - small * series - passed
@@ -34,7 +34,7 @@ def digamma(x: Expr) -> Expr:
 
 def trigamma(x: Expr) -> Expr:
     wide = x.to(float64)
-    at, passed = _climbed(wide, lambda at: 1 / (at * at))
+    at, passed = _raised_by_recurrence(wide, lambda at: 1 / (at * at))
     small = 1 / (at * at)
     value = passed + (1 + 0.5 / at + small * horner(small, _BERNOULLI)) / at
     pole = math.pi / sin(math.pi * (wide - round_even(wide)))

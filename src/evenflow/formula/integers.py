@@ -35,18 +35,18 @@ def _near_divmod(a: Expr, b: Expr) -> tuple[Expr, Expr]:
 
 
 def greatest_common_divisor(a: Expr, b: Expr) -> Expr:
-    """By Euclid's algorithm. MIN has no magnitude, so with it the result may be negative, as in PyTorch."""
+    """The gcd, by Euclid's algorithm. MIN has no magnitude, so with it the result may be negative, as in PyTorch."""
     return repeat([abs(a), abs(b)], lambda x, _: x != 0, lambda x, y: (unguarded_divmod(y, x)[1], x))[1]
 
 
 def least_common_multiple(a: Expr, b: Expr) -> Expr:
-    """As in C, a narrow dtype's product has 32 bits until its sign is gone."""
+    """The lcm. As in C, a narrow dtype's product and its absolute value are computed in 32 bits."""
     wide = int64 if a.dtype is int64 else int32
     return abs(unguarded_divmod(a, greatest_common_divisor(a, b))[0].to(wide) * b.to(wide)).to(a.dtype)
 
 
 def power(base: Expr, exponent: Expr) -> Expr:
-    """By repeated squaring. A negative exponent gives 0, unless the base is 1 or -1."""
+    """`base ** exponent`, by repeated squaring. A negative exponent gives 0, unless the base is 1 or -1."""
     raised = repeat(
         [constant(1, base.dtype), base, where(exponent < 0, exponent & 1, exponent)],
         lambda _product, _square, bits: bits != 0,
@@ -56,20 +56,20 @@ def power(base: Expr, exponent: Expr) -> Expr:
 
 
 def shift_left(a: Expr, count: Expr) -> Expr:
-    """0 for a count that is negative or not below the width."""
+    """`a << count`, or 0 for a count that is negative or not below the width."""
     valid = _is_valid_count(count)
     return where(valid, a << where(valid, count, 0), 0)
 
 
 def shift_right(a: Expr, count: Expr) -> Expr:
-    """Only the sign is left by a count that is negative or not below the width."""
+    """`a >> count`. A count that is negative or not below the width leaves only the sign."""
     valid = _is_valid_count(count)
     shifted = a >> where(valid, count, a.dtype.bits - 1)
     return shifted if a.dtype.is_signed else where(valid, shifted, 0)
 
 
 def shift_right_unsigned(a: Expr, count: int) -> Expr:
-    """Fills with zeros. The count lies between 1 and the width, exclusive."""
+    """`a >> count`, filled with zeros. The count lies between 1 and the width, exclusive."""
     return (a >> count) & ((1 << (a.dtype.bits - count)) - 1)
 
 

@@ -36,28 +36,28 @@ def acos(x: Expr) -> Expr:
     return atan2(sqrt((1 - x) * (1 + x)), x)
 
 
-def _area(size: Expr, excess: Expr) -> Expr:
-    """log1p(excess), where `excess` tends to twice `size` and may have overflowed on the way."""
-    is_large = size > 1 / finfo(size.dtype).eps
-    return log1p(where(is_large, size, excess)) + is_large.to(size.dtype) * math.log(2)
+def _log1p_without_overflow(magnitude: Expr, excess: Expr) -> Expr:
+    """log1p(excess), where `excess` tends to twice `magnitude` and may have overflowed on the way."""
+    is_large = magnitude > 1 / finfo(magnitude.dtype).eps
+    return log1p(where(is_large, magnitude, excess)) + is_large.to(magnitude.dtype) * math.log(2)
 
 
 def asinh(x: Expr) -> Expr:
-    size = abs(x)
-    return copysign(_area(size, size + x * x / (1 + sqrt(multiply_add(x, x, 1)))), x)
+    magnitude = abs(x)
+    return copysign(_log1p_without_overflow(magnitude, magnitude + x * x / (1 + sqrt(multiply_add(x, x, 1)))), x)
 
 
 def acosh(x: Expr) -> Expr:
-    return where(x < 1, math.nan, _area(x, (x - 1) + sqrt((x - 1) * (x + 1))))
+    return where(x < 1, math.nan, _log1p_without_overflow(x, (x - 1) + sqrt((x - 1) * (x + 1))))
 
 
 def atanh(x: Expr) -> Expr:
-    size = abs(x)
-    return copysign(0.5 * log1p(2 * size / (1 - size)), x)
+    magnitude = abs(x)
+    return copysign(0.5 * log1p(2 * magnitude / (1 - magnitude)), x)
 
 
 def erf_root(area: Expr, tail: Expr) -> Expr:
-    """Where erf is `area` and erfc is `tail`. They add up to 1, and only the smaller needs to be precise."""
+    """The x at which erf is `area` and erfc is `tail`. They add up to 1, and only the smaller needs to be precise."""
     is_central, log_tail = area < 0.5, log(tail)
     # Winitzki's approximation starts within 0.4%, and each of Newton's steps doubles the digits.
     depth = -(log_tail + log1p(area)) / 0.147

@@ -47,7 +47,7 @@ def libm(name: str, *arguments: Term) -> Expr:
 
 def stored_dtype(x: Expr) -> dtypes.DType:
     """The half that `x` was widened from, or else its own dtype."""
-    return x.operands[0].dtype if x.kind == "convert" and x.operands[0].dtype in dtypes.HALVES else x.dtype
+    return x.operands[0].dtype if x.opcode == "convert" and x.operands[0].dtype in dtypes.HALVES else x.dtype
 
 
 def is_nan(x: Expr) -> Expr:
@@ -90,6 +90,6 @@ def bounded_index(index: Expr, size: Expr, *, wrap: bool, reports: bool = True) 
 
 def displaced(operand: Expr, offset: Expr) -> Expr:
     """The element `offset` places past the one that `operand` reads. Build the offset from `bounded_index`."""
-    if operand.kind == "convert":
+    if operand.opcode == "convert":
         return displaced(operand.operands[0], offset).to(operand.dtype)
     return Expr("displaced", operand.dtype, offset, detail=operand.detail)

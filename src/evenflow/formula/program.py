@@ -29,7 +29,7 @@ class Program:
         self.nodes: dict[Expr, int] = {}
         for result in self.results:
             self._number(result)
-        steps = [(n.kind, n.dtype.name, n.detail, *map(self.nodes.get, n.operands)) for n in self.nodes]
+        steps = [(n.opcode, n.dtype.name, n.detail, *map(self.nodes.get, n.operands)) for n in self.nodes]
         self._text = repr((self.inputs, steps, [self.nodes[result] for result in self.results]))
 
     def _number(self, node: Expr) -> None:
@@ -72,7 +72,7 @@ class Evaluator(abc.ABC, Generic[V]):
         return found
 
     def _compute(self, node: Expr) -> object:
-        if node.kind == "loop":
+        if node.opcode == "loop":
             count = len(node.operands) // 3
             carried, initial, following = (node.operands[1 + part * count :][:count] for part in range(3))
 
@@ -89,11 +89,11 @@ class Evaluator(abc.ABC, Generic[V]):
                 lambda state: within(state, following),
             )
         operands: list[Any] = [self.value(operand) for operand in node.operands]
-        return operands[0][node.detail] if node.kind == "loop_result" else self.apply(node, *operands)
+        return operands[0][node.detail] if node.opcode == "loop_result" else self.apply(node, *operands)
 
     @abc.abstractmethod
     def apply(self, node: Expr, *operands: V) -> V:
-        """The value of a node, given those of its operands. The kinds, with `node.detail` in brackets:
+        """The value of a node, given those of its operands. The opcodes, with `node.detail` in brackets:
 
         - input[index], displaced[input's index], constant[value], guard[fault], select, convert, bitcast
         - add, sub, mul, eq, ne, lt, le

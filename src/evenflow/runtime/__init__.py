@@ -17,19 +17,19 @@ NAMES = ("cpu", "numpy", *GPU_TYPES)
 
 
 @functools.cache
-def gpus(kind: str) -> list[Gpu]:
+def gpus(device_type: str) -> list[Gpu]:
     """The devices of "opencl" or "cuda". Where there is none, a RuntimeError says what is missing."""
     try:
-        found: list[Gpu] = importlib.import_module(f"{__name__}.gpu.{kind}").gpus()
+        found: list[Gpu] = importlib.import_module(f"{__name__}.gpu.{device_type}").gpus()
     except RuntimeError as error:
-        raise RuntimeError(f"device {kind!r} is not available: {error}") from None
+        raise RuntimeError(f"device {device_type!r} is not available: {error}") from None
     return found
 
 
 @functools.cache
-def gpu_count(kind: str) -> int:
+def gpu_count(device_type: str) -> int:
     try:
-        return len(gpus(kind))
+        return len(gpus(device_type))
     except RuntimeError:
         return 0
 
@@ -47,7 +47,7 @@ def backend_of(device: Device) -> Backend:
     if device.type in GPU_TYPES:
         from evenflow.runtime.gpu.backend import GpuBackend
 
-        return GpuBackend(importlib.import_module(f"{__name__}.gpu.{device.type}").DeviceRuntime(device.index))
+        return GpuBackend(importlib.import_module(f"{__name__}.gpu.{device.type}").DeviceDriver(device.index))
     backend: Backend = importlib.import_module(f"{__name__}.{device.type}").BACKEND
     return backend
 

@@ -61,7 +61,7 @@ def test_a_forked_child_computes_and_compiles(run_apart):
     assert run_apart(code, OMP_NUM_THREADS="2") == "3 1048576.0"
 
 
-def test_a_fault_in_any_piece_is_reported():
+def test_a_fault_in_any_task_is_reported():
     for place in (0, 1 << 19, (1 << 20) - 1):
         divisors = evenflow.ones(1 << 20, dtype=evenflow.int32)
         divisors[place] = 0

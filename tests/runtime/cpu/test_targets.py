@@ -12,7 +12,7 @@ C_LIBRARY = {"memcpy", "memset", "memmove"} | {
 
 CROSS_COMPILE = """
     import re, struct, kernel_tour
-    from evenflow.runtime.cpu import backend, compiler, gemm_plan, launcher, mapping, reduction, scanning, scattering
+    from evenflow.runtime.cpu import backend, compiler, gemm_plan, launcher, map, reduce, scan, scatter
     from evenflow.runtime.cpu.target import Target
 
     def undefined_symbols(code):
@@ -30,11 +30,11 @@ CROSS_COMPILE = """
         return {{code[names + name :].partition(b"\\0")[0].decode() for name, home in symbols if name and not home}}
 
     wanted = {{}}
-    for module in (gemm_plan, launcher, mapping, reduction, scanning, scattering):
+    for module in (gemm_plan, launcher, map, reduce, scan, scatter):
         module.compiled = lambda *key: compiler.compiled(*wanted.setdefault(repr(key), key))
     list(kernel_tour.tour())
     objects = [compiler.machine_code(Target{target}, "kernel", *key) for key in wanted.values()]
-    print(len(objects), *set().union(*map(undefined_symbols, objects)))
+    print(len(objects), *set().union(*(undefined_symbols(code) for code in objects)))
 """
 
 
@@ -63,10 +63,10 @@ def test_other_vector_widths_give_the_same_answers(run_apart, features):
     """Both run as baseline instructions: LLVM splits the vectors that are meant for AVX-512."""
     code = f"""
         import evenflow as torch, kernel_tour
-        from evenflow.runtime.cpu import compiler, gemm_plan, mapping, reduction, target
+        from evenflow.runtime.cpu import compiler, gemm_plan, map, reduce, target
         machine = target.Target(target.host().triple, "x86-64", "")
         pretended = machine._replace(features="{features}", cpu="for the tests")
-        compiler.host = gemm_plan.host = mapping.host = reduction.host = lambda: pretended
+        compiler.host = gemm_plan.host = map.host = reduce.host = lambda: pretended
         compiler._machine = lambda _: compiler._new_machine(machine)
         compiler._engine = lambda engine=compiler.llvm.create_mcjit_compiler(
             compiler.llvm.parse_assembly(""), compiler._new_machine(machine)): engine

@@ -17,15 +17,15 @@ def on_idle_gpu(code):
     return output_of("-c", f"import idle_gpu, evenflow as torch\nif True:{code}", cwd=Path(__file__).parent).split()
 
 
-def test_every_family_and_kind_of_node_compiles():
+def test_every_family_and_opcode_compiles():
     code = """
         import re
         from evenflow.runtime import backend_of
         from evenflow.runtime.gpu.rendering import Rendering
         from evenflow.formula.program import Evaluator
 
-        kinds, apply = set(), Rendering.apply
-        Rendering.apply = lambda self, node, *given: (kinds.add(node.kind), apply(self, node, *given))[1]
+        opcodes, apply = set(), Rendering.apply
+        Rendering.apply = lambda self, node, *given: (opcodes.add(node.opcode), apply(self, node, *given))[1]
         torch.set_default_device("cuda:1")
         for dtype in (torch.uint8, torch.int64, torch.float16, torch.float64):
             x = torch.ones(9, 9, dtype=dtype)
@@ -36,8 +36,8 @@ def test_every_family_and_kind_of_node_compiles():
 
         documented = Evaluator.apply.__doc__.split(":", 1)[1]
         listed = re.findall(r"\\w+", re.sub(r"\\[.*?]|\\([^)]*\\)|on [a-z ]+:", "", documented))
-        sources = "".join(backend_of(x.device).runtime._kernels)
-        print(len(listed), *set(listed) - kinds)
+        sources = "".join(backend_of(x.device).driver._kernels)
+        print(len(listed), *set(listed) - opcodes)
         assert all(mark in sources for mark in ("reach = cut.team / 2", "wants_totals", "merged_", "update(", "STAGE"))
         assert len(idle_gpu.CUBINS) > 40 < len(idle_gpu.LAUNCHES)
     """

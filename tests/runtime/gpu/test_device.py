@@ -17,15 +17,15 @@ from evenflow.runtime import backend_of
 
 
 @pytest.fixture
-def runtime(gpu):
-    return backend_of(torch.device(gpu)).runtime
+def driver(gpu):
+    return backend_of(torch.device(gpu)).driver
 
 
 @pytest.fixture
-def reads(runtime, monkeypatch):
+def reads(driver, monkeypatch):
     """The size of each read from the device, which is also each wait for it."""
-    sizes, read = [], runtime._read
-    monkeypatch.setattr(runtime, "_read", lambda *given: (sizes.append(given[-1].nbytes), read(*given)))
+    sizes, read = [], driver._read
+    monkeypatch.setattr(driver, "_read", lambda *given: (sizes.append(given[-1].nbytes), read(*given)))
     return sizes
 
 
@@ -93,13 +93,13 @@ def test_only_an_op_that_can_fail_waits(gpu, reads):
     assert reads == [4]
 
 
-def test_memory_is_pooled(gpu, runtime):
+def test_memory_is_pooled(gpu, driver):
     x = torch.ones(1 << 16).to(gpu)
     x = x * x * x
-    before = runtime.usage()
+    before = driver.usage()
     for _ in range(50):
         x = x * x
-    assert runtime.usage()[1] <= before[1] + (1 << 16)
+    assert driver.usage()[1] <= before[1] + (1 << 16)
     torch.accelerator.synchronize(gpu)
 
 
@@ -115,11 +115,11 @@ def test_threads_share_a_device(gpu):
 
 
 @pytest.fixture
-def without_float64(runtime, monkeypatch):
+def without_float64(driver, monkeypatch):
     """The device says that it has none, and a kernel that uses the type does not compile."""
-    monkeypatch.setattr(runtime, "gpu", runtime.gpu._replace(has_float64=False))
-    monkeypatch.setattr(runtime, "_prelude", runtime._prelude.replace("typedef double f64;", ""))
-    monkeypatch.setattr(runtime, "_kernels", {})
+    monkeypatch.setattr(driver, "gpu", driver.gpu._replace(has_float64=False))
+    monkeypatch.setattr(driver, "_prelude", driver._prelude.replace("typedef double f64;", ""))
+    monkeypatch.setattr(driver, "_kernels", {})
     plans.forget_all()
     yield
     plans.forget_all()

@@ -11,7 +11,7 @@ _OLDEST_LLVM = 22  # where no llvmlite is installed for us, another package may 
 
 
 def _obstacle() -> str | None:
-    """Why this process cannot run generated code."""
+    """The reason why this process cannot run generated code, or None if it can."""
     if sys.maxsize < 2**32:
         return "its kernels need a 64-bit Python"
     if not getattr(sys, "_is_gil_enabled", lambda: True)():

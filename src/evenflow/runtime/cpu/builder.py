@@ -56,13 +56,13 @@ def assign(instruction: str) -> str:
 
 
 def type_name(dtype: DType, lanes: int = 1) -> str:
-    """Halves are held as their bits."""
+    """The LLVM type of a scalar or a vector. Halves are held as their bits."""
     scalar = {bool_: "i1", float32: "float", float64: "double"}.get(dtype, f"i{dtype.bits}")
     return scalar if lanes == 1 else f"<{lanes} x {scalar}>"
 
 
 class Value:
-    """A scalar or a vector. A scalar meets a vector by being repeated; `//` and `%` are for values that are >= 0."""
+    """A scalar or a vector. A scalar operand is broadcast to a vector; `//` and `%` are for values that are >= 0."""
 
     def __init__(self, dtype: DType, lanes: int, name: str) -> None:
         self.dtype, self.lanes, self.name = dtype, lanes, name
@@ -206,7 +206,7 @@ def smaller(a: Value, b: Term) -> Value:
 
 
 class Pointer:
-    """An address, with the dtype that lies there. Offsets count elements."""
+    """A typed pointer. Offsets count elements."""
 
     def __init__(self, dtype: DType, name: str) -> None:
         self.dtype, self.name = dtype, name
@@ -312,7 +312,7 @@ def loop(start: Term, stop: Term, step: Term = 1) -> Iterator[Value]:
 
 
 def strips(start: Term, stop: Value, widths: Sequence[int]) -> Iterator[tuple[Value, int]]:
-    """(index, width): a loop for each width in turn, which takes as many whole steps as are left."""
+    """A strip-mined loop that yields (index, width). Each width in turn takes as many whole steps as still fit."""
     index = Variable(start)
     for width in widths:
         last = stop - width

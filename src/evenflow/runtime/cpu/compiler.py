@@ -43,7 +43,7 @@ def compiled(write: Callable[..., None], *specification: object) -> int:
 
 
 def machine_code(target: Target, symbol: str, write: Callable[..., None], *specification: object) -> bytes:
-    """An object file for any target."""
+    """The object file that `write(*specification)` compiles to, for any target."""
     with _LOCK:
         source = Module(target, symbol)
         write(*specification)
@@ -71,7 +71,7 @@ def _new_machine(target: Target) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     backend = llvm.Target.from_triple(target.triple)
-    # With this code model, llvmlite asks for ELF objects on Windows, the only kind that MCJIT loads there.
+    # With this code model, llvmlite asks for ELF objects on Windows, the only format that MCJIT loads there.
     return backend.create_target_machine(target.cpu, target.features, opt=2, codemodel="jitdefault", jit=True)
 
 
@@ -98,7 +98,7 @@ def _load(code: bytes, symbol: str) -> int:
 
 @functools.cache
 def _toolchain_digest() -> bytes:
-    """Everything but the specification that decides a kernel's code, so that a cached kernel needs no IR."""
+    """A hash of all that decides a kernel's code besides its specification, so a cached kernel needs no IR."""
     digest = hashlib.sha256(repr((llvmlite.__version__, llvm.llvm_version_info, host())).encode())
     for package in (__file__, formula.__file__):
         for source in sorted(Path(package).parent.glob("*.py")):

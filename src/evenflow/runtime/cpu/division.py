@@ -21,9 +21,9 @@ def near_quotient(a: Expr, b: Expr) -> Expr:
 
 
 def _long_division(a: Expr, b: Expr) -> Expr:
-    """Two digits of 32 bits, each rounded to nearest. The second takes up the error of the first.
+    """An int64 quotient as two digits of 32 bits, each rounded to nearest. The second corrects the first.
 
-    The reciprocal is shaded down by more than all rounding errors together, so that `rest` is no larger than `a`.
+    The reciprocal is reduced by more than all rounding errors together, so that `rest` is no larger than `a`.
     """
     reciprocal = (1 - 2.0**-48) / _to_float(b)
     high = multiply_add(_to_float(a), reciprocal * 2.0**-32, _ROUNDER).bitcast(int64) << 32
@@ -32,7 +32,7 @@ def _long_division(a: Expr, b: Expr) -> Expr:
 
 
 def _to_float(x: Expr) -> Expr:
-    # AVX2 has no such conversion, so each half is planted in the fraction of a float with a known exponent.
+    # AVX2 has no such conversion, so each half is placed in the fraction of a float with a known exponent.
     high = (shift_right_unsigned(x, 32) ^ (_BITS_OF_2_84 | 1 << 31)).bitcast(float64)
     low = ((x & 0xFFFFFFFF) | _BITS_OF_2_52).bitcast(float64)
     return (high - (2.0**84 + 2.0**63 + 2.0**52)) + low

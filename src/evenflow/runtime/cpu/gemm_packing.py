@@ -1,4 +1,4 @@
-"""Reading the operands of a contraction, whatever their strides, into blocks that the tile loop can stream.
+"""Packing: copying a contraction's operands, whatever their strides, into blocks that the microkernel reads in order.
 
 An element's offset is the sum of two terms, one for each of its indices, so a block is described by two short
 tables. That covers transposes, batches of images and the windows of a convolution, with no im2col buffer.
@@ -28,11 +28,12 @@ from evenflow.runtime.cpu.builder import (
 from evenflow.runtime.cpu.launcher import Kernel
 from evenflow.runtime.shared.dims import Dim
 
-# Tables repeat their last entry this many times, so that whole vectors and tiles can run over the edge.
+# Tables repeat their last entry this many times, so that whole vectors and microtiles can run past the end.
 TABLE_PADDING = 64
 _TABLE_LANES = 4
 
-ONE_RUN, TWO_RUNS, SCATTERED = range(3)
+# Access patterns: a vector of elements takes one load, two loads and a blend, or a load for each lane.
+CONTIGUOUS, TWO_RUNS, SCATTERED = range(3)
 
 
 def index_words(dims: Sequence[Dim], operands: int) -> list[int]:
@@ -42,7 +43,7 @@ def index_words(dims: Sequence[Dim], operands: int) -> list[int]:
 
 
 class Index:
-    """An index of a contraction, made of any number of axes."""
+    """One index of a contraction (batch, rows, columns or depth), flattened from any number of axes."""
 
     def __init__(self, kernel: Kernel, operands: int) -> None:
         self._operands = operands
@@ -91,16 +92,17 @@ class Index:
             offset.value += steps * self._axes[axis * (1 + self._operands) + (1 + operand)]
 
 
-def classify(table: Pointer, count: Value, lanes: int, kinds: Pointer) -> None:
-    """For each vector of offsets, how few loads can fetch it. Two runs meet where a row of an image ends."""
+def classify(table: Pointer, count: Value, lanes: int, patterns: Pointer) -> None:
+    """Write the access pattern of each vector of offsets. Two runs occur where a vector spans two rows of an image."""
     for start in loop(0, count, lanes):
         in_first, in_last = _runs(table + start, lanes)
         # Both loads lie between the first and the last offset, and so in the tensor, if those are a vector apart.
         is_two = ~(~(in_first | in_last)).any() & (table[start + (lanes - 1)] - table[start] >= lanes - 1)
-        kinds[start // lanes] = select((~in_first).any(), select(is_two, TWO_RUNS, SCATTERED), ONE_RUN)
+        patterns[start // lanes] = select((~in_first).any(), select(is_two, TWO_RUNS, SCATTERED), CONTIGUOUS)
 
 
-def is_one_run(table: Pointer, count: Value) -> Value:
+def is_contiguous_table(table: Pointer, count: Value) -> Value:
+    """Whether the first `count` offsets are consecutive."""
     strays = Variable(literal(False, bool_))
     for entry, lanes in strips(0, count, (_TABLE_LANES, 1)):
         strays.value |= ((table + entry).load(lanes) != vector_of(range(lanes)) + (table[0] + entry)).any()
@@ -108,25 +110,29 @@ def is_one_run(table: Pointer, count: Value) -> Value:
 
 
 def _runs(offsets: Pointer, lanes: int) -> tuple[Value, Value]:
+    """Two masks: the lanes that are contiguous with the first lane, and those contiguous with the last."""
     starts = offsets.load(lanes) - vector_of(range(lanes))
     return starts == starts.lane(0), starts == starts.lane(lanes - 1)
 
 
-def squares(
-    source: Pointer, lines: Pointer, line_count: Value, steps: Pointer, step_count: Value, lanes: int, kinds: Pointer
+def load_squares(
+    source: Pointer, lines: Pointer, line_count: Value, steps: Pointer, step_count: Value, lanes: int, patterns: Pointer
 ) -> Iterator[tuple[Value, Value, list[Value]]]:
-    """(line, step, vectors): `source[lines[line + i] + steps[step + j]]` as one vector over j for each i."""
-    classify(steps, step_count, lanes, kinds)
+    """Load a matrix in squares of `lanes` by `lanes`, and yield (line, step, vectors) for each square.
+
+    `lines` and `steps` are offset tables. Lane j of vector i is `source[lines[line + i] + steps[step + j]]`.
+    """
+    classify(steps, step_count, lanes, patterns)
     gathered = stack_array(source.dtype, lanes * lanes)
     for line in loop(0, line_count, lanes):
         starts = [source + lines[line + index] for index in range(lanes)]
         ahead = lines[line + lanes] - lines[line]
         for step in loop(0, step_count, lanes):
-            kind, first = kinds[step // lanes], steps[step]
+            pattern, first = patterns[step // lanes], steps[step]
             vectors = [Variable(literal(0, source.dtype).splat(lanes)) for _ in starts]
             for start in starts:
                 (start + (first + ahead)).prefetch()
-            for is_scattered in branches(kind == SCATTERED):
+            for is_scattered in branches(pattern == SCATTERED):
                 if is_scattered:
                     for lane in loop(0, lanes):
                         for index, start in enumerate(starts):
@@ -136,7 +142,7 @@ def squares(
                     continue
                 for start, vector in zip(starts, vectors, strict=True):
                     vector.value = (start + first).load(lanes)
-                with when(kind == TWO_RUNS):
+                with when(pattern == TWO_RUNS):
                     in_first, second = _runs(steps + step, lanes)[0], steps[step + (lanes - 1)] - (lanes - 1)
                     for start, vector in zip(starts, vectors, strict=True):
                         vector.value = select(in_first, vector.value, (start + second).load(lanes))
@@ -144,7 +150,7 @@ def squares(
 
 
 def transposed(vectors: Sequence[Value]) -> list[Value]:
-    """Each round swaps the off-diagonal blocks of one size."""
+    """The transpose of a square of vectors. Each round swaps the off-diagonal blocks of one size."""
     rows, lanes = list(vectors), len(vectors)
     for block in (1 << power for power in range(lanes.bit_length() - 1)):
         upper = [lane - block + lanes if lane & block else lane for lane in range(lanes)]

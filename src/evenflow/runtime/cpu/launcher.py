@@ -32,7 +32,7 @@ from evenflow.runtime.interface import Access, Launch, Source
 
 MAX_OPERANDS = 96
 _METH_FASTCALL = 0x80
-_RUNS_PER_JOB = 64  # enough to even out the threads, few enough that claiming them is free
+_GRAINS_PER_JOB = 64  # enough to even out the threads, few enough that claiming them is free
 
 # How to unbox an argument. A positive code is the item size of a `Strided`.
 _IGNORED, _INTEGER, _FLOAT = 0, -1, -2
@@ -40,9 +40,9 @@ _IGNORED, _INTEGER, _FLOAT = 0, -1, -2
 
 class _Header(enum.IntEnum):
     KERNEL = 0
-    PIECES = 1
-    RUN_LENGTH = 2
-    IS_LONG = 3
+    TASKS = 1
+    GRAIN_SIZE = 2
+    USE_POOL = 3
     POOL = 4
     BUFFER_NAME = 5
     OFFSET_NAME = 6
@@ -60,18 +60,23 @@ class Kernel:
         self._cursor, self._first, self._last = Pointer.at(parameters), first, last
 
     def take(self, count: int) -> list[Value]:
+        """The next `count` parameters."""
         block = self.take_block(count)
         return [block[index] for index in range(count)]
 
     def take_block(self, count: Value | int) -> Pointer:
+        """A pointer to the next `count` parameters."""
         block, self._cursor = self._cursor, self._cursor + count
         return block
 
-    def pieces(self) -> Iterator[Value]:
+    def tasks(self) -> Iterator[Value]:
+        """A loop over the numbers of the tasks that this call must run."""
         return loop(self._first, self._last)
 
 
 def define_kernel(body: Callable[[Kernel], None]) -> None:
+    """Write a kernel's entry function around `body`. The function returns the bits of any `Fault`."""
+
     def entry(*arguments: Value) -> Value:
         kernel = Kernel(*arguments)
         body(kernel)
@@ -80,15 +85,15 @@ def define_kernel(body: Callable[[Kernel], None]) -> None:
     define(entry, 5, entry=True)
 
 
-def launcher(kernel: int, operands: Sequence[Access], parameters: Sequence[int], pieces: int, is_long: bool) -> Launch:
-    """A long kernel runs on the pool, without the GIL, and only a long kernel has scratch memory."""
+def launcher(kernel: int, operands: Sequence[Access], parameters: Sequence[int], tasks: int, use_pool: bool) -> Launch:
+    """The launch of a compiled kernel. With `use_pool` it runs without the GIL, and only then has scratch memory."""
     if len(operands) > MAX_OPERANDS:
         raise RuntimeError(f"a kernel takes at most {MAX_OPERANDS} operands; got {len(operands)}")
     header = [
         kernel,
-        pieces,
-        ceil_div(pieces, _RUNS_PER_JOB),
-        is_long,
+        tasks,
+        ceil_div(tasks, _GRAINS_PER_JOB),
+        use_pool,
         pool.state_address(),
         *_NAMES,
         object.__basicsize__,
@@ -127,6 +132,7 @@ def write_entry() -> None:
 
 
 def _enter(bound: Value, argument_array: Value, count: Value) -> Value:
+    """The builtin's body: unbox the arguments, run the job, and return its faults as a Python int."""
     words, arguments = Pointer.at(call("PyBytes_AsString", int64, bound)), Pointer.at(argument_array)
     operands, held = stack_array(int64, MAX_OPERANDS), stack_array(int64, MAX_OPERANDS)
     for index in loop(0, count):
@@ -136,13 +142,13 @@ def _enter(bound: Value, argument_array: Value, count: Value) -> Value:
     with when(call("PyErr_Occurred", int64) == 0):
         parameters = (words + _Header.CODES + count).address()
         job = pool.Job(
-            words[_Header.KERNEL], operands.address(), parameters, words[_Header.PIECES], words[_Header.RUN_LENGTH]
+            words[_Header.KERNEL], operands.address(), parameters, words[_Header.TASKS], words[_Header.GRAIN_SIZE]
         )
-        for is_long in branches(words[_Header.IS_LONG] != 0):
-            if is_long:
-                result.value = _run_long(Pointer.at(words[_Header.POOL]), job)
+        for use_pool in branches(words[_Header.USE_POOL] != 0):
+            if use_pool:
+                result.value = _run_on_pool(Pointer.at(words[_Header.POOL]), job)
             else:
-                result.value = call("PyLong_FromLongLong", int64, job.run(literal(0), job.pieces, literal(0)))
+                result.value = call("PyLong_FromLongLong", int64, job.run(literal(0), job.tasks, literal(0)))
     for index in loop(0, count):
         call("Py_DecRef", None, held[index])
     return result.value
@@ -164,7 +170,7 @@ def _unbox(words: Pointer, argument: Value, code: Value, operand: Pointer, held:
         operand.to(float64).store(call("PyFloat_AsDouble", float64, argument))
 
 
-def _run_long(shared: Pointer, job: pool.Job) -> Value:
+def _run_on_pool(shared: Pointer, job: pool.Job) -> Value:
     pool.start_workers(shared)
     result = Variable(0)
     for reserved in branches(pool.try_to_reserve(shared)):
@@ -177,11 +183,11 @@ def _run_long(shared: Pointer, job: pool.Job) -> Value:
 
 
 def _run_alone(job: pool.Job) -> Value:
-    """Another Python thread has the pool."""
+    """Run the whole job on this thread, because another Python thread is using the pool."""
     scratch, result = pool.allocate_scratch(), Variable(0)
     for allocated in branches(scratch != 0):
         if allocated:
-            result.value = _without_gil(lambda: job.run(literal(0), job.pieces, pool.fresh_scratch(scratch)))
+            result.value = _without_gil(lambda: job.run(literal(0), job.tasks, pool.fresh_scratch(scratch)))
             call("PyMem_RawFree", None, scratch)
         else:
             call("PyErr_NoMemory", int64)

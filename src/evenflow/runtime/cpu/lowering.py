@@ -60,7 +60,7 @@ class Lowering(Evaluator[Value]):
         self.failures: list[tuple[Value, int]] = []
 
     def apply(self, node: Expr, *operands: Value) -> Value:
-        match node.kind:
+        match node.opcode:
             case "input":
                 return self.read(node.detail, None)
             case "displaced":
@@ -78,7 +78,7 @@ class Lowering(Evaluator[Value]):
                 return _quotient(*operands)
             case "libm":
                 return _libm(node.detail, matched(*operands))
-        return _OPERATORS[node.kind](*operands)
+        return _OPERATORS[node.opcode](*operands)
 
     def loop(
         self,
@@ -100,7 +100,7 @@ class Lowering(Evaluator[Value]):
 
 
 def applied(program: Program, *values: Value) -> list[Value]:
-    """The results of a program that has no guard, for values that are at hand."""
+    """The results of a program that has no guard, for inputs that are already loaded."""
     return Lowering(lambda index, _: values[index], max(value.lanes for value in values)).results(program)
 
 

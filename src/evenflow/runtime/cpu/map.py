@@ -9,8 +9,8 @@ from evenflow.formula.program import Program
 from evenflow.runtime.cpu.builder import strips
 from evenflow.runtime.cpu.compiler import compiled
 from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
-from evenflow.runtime.cpu.loop_nest import Nest, NestCode
-from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, piece_size, vector_widths
+from evenflow.runtime.cpu.loop_nest import LoopNest, LoopNestCode
+from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, task_size, vector_widths
 from evenflow.runtime.cpu.target import host
 from evenflow.runtime.interface import Access, Launch, Source
 from evenflow.runtime.shared.dims import Dim, coalesced, dims_of
@@ -32,20 +32,20 @@ def plan_map(program: Program, shape: Shape, outputs: Sequence[Access], inputs: 
         # In a tile, the cache lines that one row touches are still there for the next.
         dims.insert(-1, dims.pop(across))
         column_limit = _TILE_COLUMNS
-    nest = Nest(dims, len(accesses), piece_size(program), column_limit)
+    nest = LoopNest(dims, len(accesses), task_size(program), column_limit)
     specialised = along(nest.columns, accesses)
     widths = vector_widths(host(), specialised, program)
-    if nest.pieces > 1 and _is_long_chain(program, specialised) and len(widths) == 2:
+    if nest.tasks > 1 and _is_latency_bound(program, specialised) and len(widths) == 2:
         widths = (4 * widths[0], *widths)
     kernel = compiled(write_map, program, specialised, widths)
-    return launcher(kernel, accesses, nest.words, nest.pieces, is_long=nest.pieces > 1)
+    return launcher(kernel, accesses, nest.words, nest.tasks, use_pool=nest.tasks > 1)
 
 
-def _is_long_chain(program: Program, specialised: Sequence[Operand]) -> bool:
-    """Whether a vector mostly waits for its own results, so that several at once pay for their compile time."""
-    kinds = {node.kind for node in program.nodes}
-    is_plain = not kinds & {"loop", "displaced"} and all(o.step in (0, 1) for o in specialised)
-    return is_plain and (len(program.nodes) > SHORT_FORMULA or "near_quotient" in kinds)
+def _is_latency_bound(program: Program, specialised: Sequence[Operand]) -> bool:
+    """Whether the formula is bound by latency, so that computing several vectors at once is worth the compile time."""
+    opcodes = {node.opcode for node in program.nodes}
+    is_plain = not opcodes & {"loop", "displaced"} and all(o.step in (0, 1) for o in specialised)
+    return is_plain and (len(program.nodes) > SHORT_FORMULA or "near_quotient" in opcodes)
 
 
 def _transposed_dim(dims: Sequence[Dim], accesses: Sequence[Access]) -> int | None:
@@ -58,13 +58,13 @@ def _transposed_dim(dims: Sequence[Dim], accesses: Sequence[Access]) -> int | No
 
 def write_map(program: Program, specialised: Sequence[Operand], widths: Sequence[int]) -> None:
     def body(kernel: Kernel) -> None:
-        nest = NestCode(kernel, len(specialised))
+        nest = LoopNestCode(kernel, len(specialised))
         operands = Operands(kernel, specialised, len(program.outputs), nest.column_strides)
-        for number in kernel.pieces():
-            piece = nest.piece(number)
-            for row in nest.rows(piece, nest.origin):
+        for task in kernel.tasks():
+            bounds = nest.bounds(task)
+            for row in nest.rows(bounds, nest.origin):
                 with operands.in_row(program, row):
-                    for column, lanes in strips(*piece.columns, widths):
+                    for column, lanes in strips(*bounds.columns, widths):
                         offsets = operands.at_column(row, column)
                         operands.store(operands.evaluate(program, offsets, lanes), offsets, lanes)
 

@@ -17,7 +17,7 @@ from evenflow.runtime.interface import Access, Source
 from evenflow.runtime.shared.dims import Dim
 
 SHORT_FORMULA = 24  # nodes
-_WORK_PER_PIECE = 1 << 17  # about 10 microseconds: worth another thread
+_WORK_PER_TASK = 1 << 17  # about 10 microseconds: worth another thread
 
 
 class Operand(NamedTuple):
@@ -29,22 +29,22 @@ class Operand(NamedTuple):
 
 
 def along(dim: Dim, accesses: Sequence[Access]) -> tuple[Operand, ...]:
-    """The operands of a kernel whose vectors lie along `dim`."""
+    """The specialisation of each operand, for a kernel whose vectors lie along `dim`."""
     steps = [stride if stride in (0, 1, 2) else None for stride in dim.strides]
     return tuple(Operand(access.dtype, access.source, step) for access, step in zip(accesses, steps, strict=True))
 
 
-def piece_size(*programs: Program) -> int:
-    """How many points make a piece, going by a rough cost of each."""
+def task_size(*programs: Program) -> int:
+    """The number of points in one task, from a rough cost of each point."""
     costs = {"libm": 100, "loop": 50, "near_quotient": 20, "displaced": 10, "constant": 0}
-    cost = sum(costs.get(node.kind, 1) for program in programs for node in program.nodes)
-    return max(1024, _WORK_PER_PIECE // (cost + 4))
+    cost = sum(costs.get(node.opcode, 1) for program in programs for node in program.nodes)
+    return max(1024, _WORK_PER_TASK // (cost + 4))
 
 
 def vector_widths(processor: Target, operands: Sequence[Operand], *programs: Program) -> tuple[int, ...]:
-    """The lanes of the main loop and of the loops that finish a row."""
+    """The vector width of the main loop, and then those of the tail loops that finish a row."""
     nodes = [node for program in programs for node in program.nodes]
-    if any(node.kind == "libm" for node in nodes) and not any(node.kind == "loop" for node in nodes):
+    if any(node.opcode == "libm" for node in nodes) and not any(node.opcode == "loop" for node in nodes):
         return (1,)
     streamed = [operand.dtype for operand in operands if operand.source is Source.MEMORY and operand.step]
     natural = processor.lanes(max([float32, *streamed], key=lambda dtype: dtype.itemsize))
@@ -75,7 +75,7 @@ class Operands:
     @contextlib.contextmanager
     def in_row(self, program: Program, offsets: Sequence[Value]) -> Iterator[None]:
         """Read the inputs that are constant along a row once. LLVM cannot know that no store changes them."""
-        read = {self._outputs + node.detail for node in program.nodes if node.kind == "input"}
+        read = {self._outputs + node.detail for node in program.nodes if node.opcode == "input"}
         constant = {index: self.load(index, offsets[index], 1) for index in read if self._operands[index].step == 0}
         outside, self._known = self._known, self._known | constant
         yield

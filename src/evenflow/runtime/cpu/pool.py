@@ -1,8 +1,9 @@
 """The native thread pool. It is generated code too, and its threads never touch a Python object.
 
-A job is a kernel and a count of pieces, claimed in runs. Each thread begins with its own share, so that op after op
-finds the same part of a tensor in the same core's cache. Then it helps with the others' shares, so a worker that is
-late or absent delays nobody. Threads and locks come from CPython's portable `PyThread` functions.
+A job is a kernel and a number of tasks. Threads claim the tasks a grain at a time, where a grain is `grain_size`
+consecutive tasks. Each thread starts on its own share of the grains, so that successive ops find the same part of a
+tensor in the same core's cache. Then it steals from the other shares, so a worker that is late or absent delays nobody.
+Threads and locks come from CPython's portable `PyThread` functions.
 """
 
 from __future__ import annotations
@@ -39,13 +40,16 @@ _NAP_MICROSECONDS = 50
 
 
 class Job(NamedTuple):
+    """One launch: the addresses of a kernel and of its arguments, and how many tasks it has."""
+
     kernel: Value
     operands: Value
     parameters: Value
-    pieces: Value
-    run_length: Value
+    tasks: Value
+    grain_size: Value
 
     def run(self, first: Value, last: Value, scratch: Value) -> Value:
+        """Run the tasks from `first` up to `last` on this thread, and return their faults."""
         return call_address(Pointer.at(self.kernel), int64, self.operands, self.parameters, first, last, scratch)
 
 
@@ -56,27 +60,28 @@ class _State(enum.IntEnum):
     STARTED = 1
     BUSY = 2
     JOB = 8
-    UNFINISHED = 16
+    UNFINISHED = 16  # grains of the job
     FAULTS = 17
-    SEATS = 24
+    WORKERS = 24
 
 
-class _Seat(enum.IntEnum):
-    """Word offsets in a thread's record. Seat 0 is the caller's."""
+class _Worker(enum.IntEnum):
+    """Word offsets in a thread's record. Worker 0 is the calling thread."""
 
     POOL = 0
     NUMBER = 1
     SCRATCH = 2
     LOCK = 3  # always held: acquiring it is sleeping, and releasing it wakes the sleeper
     ASLEEP = 4
-    SHARE_END = 5  # the run after the last of this thread's share
-    UNCLAIMED = 6  # runs of that share
+    SHARE_END = 5  # the grain after the last of this thread's share
+    UNCLAIMED = 6  # how many grains of that share are left
     WORDS = 16
 
 
 @functools.cache
 def state_address() -> int:
-    state = (ctypes.c_int64 * (_State.SEATS + _Seat.WORDS * threads.MAX_THREADS))()
+    """The address of the pool's memory, which lasts as long as the process."""
+    state = (ctypes.c_int64 * (_State.WORKERS + _Worker.WORDS * threads.MAX_THREADS))()
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(state))
 
     def reset() -> None:
@@ -89,17 +94,17 @@ def state_address() -> int:
 
 
 def start_workers(pool: Pointer) -> None:
-    """Fill the seats that the thread count asks for. The GIL keeps two callers from doing so at once."""
-    worker = define(_work, 1)
+    """Start the workers that the thread count asks for. The GIL keeps two callers from doing so at once."""
+    main = define(_work, 1)
     for number in loop(pool[_State.STARTED], _thread_count(pool)):
-        seat = _seat(pool, number)
+        worker = _worker(pool, number)
         scratch, lock = allocate_scratch(), call("PyThread_allocate_lock", int64)
         with when((scratch != 0) & (lock != 0) & (number == pool[_State.STARTED])):
-            seat[_Seat.POOL], seat[_Seat.NUMBER] = pool.address(), number
-            seat[_Seat.SCRATCH], seat[_Seat.LOCK] = scratch, lock
-            _acquire(seat, 0)
+            worker[_Worker.POOL], worker[_Worker.NUMBER] = pool.address(), number
+            worker[_Worker.SCRATCH], worker[_Worker.LOCK] = scratch, lock
+            _acquire(worker, 0)
             with when(number > 0):
-                call("PyThread_start_new_thread", int64, worker, seat)
+                call("PyThread_start_new_thread", int64, main, worker)
             pool[_State.STARTED] = number + 1
 
 
@@ -112,7 +117,7 @@ def aligned_scratch(scratch: Value) -> Pointer:
 
 
 def fresh_scratch(scratch: Value) -> Value:
-    """A kernel may leave things in scratch for its next piece. The first word is 0 when a job begins."""
+    """`scratch` with its first word zeroed, which tells a kernel that it holds nothing from an earlier task."""
     aligned_scratch(scratch).to(int64).store(0)
     return scratch
 
@@ -131,75 +136,77 @@ def give_back(pool: Pointer) -> None:
 
 def run(pool: Pointer, job: Job) -> Value:
     """Run a job on the reserved pool, and return its faults."""
-    caller = _seat(pool, literal(0))
+    caller = _worker(pool, literal(0))
     for offset, word in enumerate(job):
         pool[_State.JOB + offset] = word
-    runs = (job.pieces + job.run_length - 1) // job.run_length
-    pool[_State.FAULTS], pool[_State.UNFINISHED] = 0, runs
+    grains = (job.tasks + job.grain_size - 1) // job.grain_size
+    pool[_State.FAULTS], pool[_State.UNFINISHED] = 0, grains
     for number in loop(0, pool[_State.STARTED]):
-        fresh_scratch(_seat(pool, number)[_Seat.SCRATCH])
-    shares = smaller(smaller(pool[_State.STARTED], _thread_count(pool)), runs)
+        fresh_scratch(_worker(pool, number)[_Worker.SCRATCH])
+    shares = smaller(smaller(pool[_State.STARTED], _thread_count(pool)), grains)
     for number in loop(0, shares):
-        seat, end = _seat(pool, number), (number + 1) * runs // shares
-        seat[_Seat.SHARE_END] = end
-        _update("xchg", seat + _Seat.UNCLAIMED, end - number * runs // shares)
-        with when(_update("xchg", seat + _Seat.ASLEEP, literal(0)) != 0):
-            call("PyThread_release_lock", None, seat[_Seat.LOCK])
+        worker, end = _worker(pool, number), (number + 1) * grains // shares
+        worker[_Worker.SHARE_END] = end
+        _atomic_update("xchg", worker + _Worker.UNCLAIMED, end - number * grains // shares)
+        with when(_atomic_update("xchg", worker + _Worker.ASLEEP, literal(0)) != 0):
+            call("PyThread_release_lock", None, worker[_Worker.LOCK])
     _drain(pool, caller)
     spins = Variable(0)
-    with while_(lambda: _read(pool + _State.UNFINISHED) != 0):
+    with while_(lambda: _atomic_load(pool + _State.UNFINISHED) != 0):
         spins.value += 1
-        for patient in branches(spins.value < _SPINS_BEFORE_SLEEP // 2):
-            if patient:
+        for keeps_spinning in branches(spins.value < _SPINS_BEFORE_SLEEP // 2):
+            if keeps_spinning:
                 _pause()
             else:
                 _acquire(caller, _NAP_MICROSECONDS)  # the worker may be waiting for this very core
     return pool[_State.FAULTS]
 
 
-def _work(seat_address: Value) -> int:
-    seat = Pointer.at(seat_address)
-    pool = Pointer.at(seat[_Seat.POOL])
+def _work(worker_address: Value) -> int:
+    """A worker's main loop: spin while work may come soon, and then sleep until woken."""
+    worker = Pointer.at(worker_address)
+    pool = Pointer.at(worker[_Worker.POOL])
     with while_(lambda: literal(True, bool_)):
         spins = Variable(0)
-        with while_(lambda: (spins.value < _SPINS_BEFORE_SLEEP) & (seat[_Seat.NUMBER] < _thread_count(pool))):
+        with while_(lambda: (spins.value < _SPINS_BEFORE_SLEEP) & (worker[_Worker.NUMBER] < _thread_count(pool))):
             spins.value += 1
             _pause()
-            with when(_read(seat + _Seat.UNCLAIMED) > 0):
-                _drain(pool, seat)
+            with when(_atomic_load(worker + _Worker.UNCLAIMED) > 0):
+                _drain(pool, worker)
                 spins.value = 0
-        _update("xchg", seat + _Seat.ASLEEP, literal(1))
-        _acquire(seat, -1)
+        _atomic_update("xchg", worker + _Worker.ASLEEP, literal(1))
+        _acquire(worker, -1)
     return 0
 
 
-def _drain(pool: Pointer, seat: Pointer) -> None:
-    seats = _read(pool + _State.STARTED)
-    for turn in loop(0, seats):
-        owner = _seat(pool, (seat[_Seat.NUMBER] + turn) % seats)
-        unclaimed = Variable(_read(owner + _Seat.UNCLAIMED))
+def _drain(pool: Pointer, worker: Pointer) -> None:
+    """Claim and run grains until none is left: the worker's own first, and then those of the others."""
+    workers = _atomic_load(pool + _State.STARTED)
+    for turn in loop(0, workers):
+        owner = _worker(pool, (worker[_Worker.NUMBER] + turn) % workers)
+        unclaimed = Variable(_atomic_load(owner + _Worker.UNCLAIMED))
         with while_(lambda: unclaimed.value > 0):  # noqa: B023
             seen = unclaimed.value
-            with when(_swap_if(owner + _Seat.UNCLAIMED, seen, seen - 1)):
-                # The job cannot change while a run of it is unfinished, so only now is it safe to read.
+            with when(_compare_and_swap(owner + _Worker.UNCLAIMED, seen, seen - 1)):
+                # The job cannot change while a grain of it is unfinished, so only now is it safe to read.
                 job = Job(*(pool[_State.JOB + offset] for offset in range(len(Job._fields))))
-                first = (owner[_Seat.SHARE_END] - seen) * job.run_length
-                faults = job.run(first, smaller(first + job.run_length, job.pieces), seat[_Seat.SCRATCH])
-                _update("or", pool + _State.FAULTS, faults)
-                _update("sub", pool + _State.UNFINISHED, literal(1))
-            unclaimed.value = _read(owner + _Seat.UNCLAIMED)
+                first = (owner[_Worker.SHARE_END] - seen) * job.grain_size
+                faults = job.run(first, smaller(first + job.grain_size, job.tasks), worker[_Worker.SCRATCH])
+                _atomic_update("or", pool + _State.FAULTS, faults)
+                _atomic_update("sub", pool + _State.UNFINISHED, literal(1))
+            unclaimed.value = _atomic_load(owner + _Worker.UNCLAIMED)
 
 
-def _seat(pool: Pointer, number: Value) -> Pointer:
-    return pool + (number * _Seat.WORDS + _State.SEATS)
+def _worker(pool: Pointer, number: Value) -> Pointer:
+    return pool + (number * _Worker.WORDS + _State.WORKERS)
 
 
 def _thread_count(pool: Pointer) -> Value:
-    return _read(Pointer.at(pool[_State.THREAD_COUNT]))
+    return _atomic_load(Pointer.at(pool[_State.THREAD_COUNT]))
 
 
-def _acquire(seat: Pointer, microseconds: int) -> None:
-    call("PyThread_acquire_lock_timed", int32, seat[_Seat.LOCK], microseconds, literal(0, int32))
+def _acquire(worker: Pointer, microseconds: int) -> None:
+    call("PyThread_acquire_lock_timed", int32, worker[_Worker.LOCK], microseconds, literal(0, int32))
 
 
 def _pause() -> None:
@@ -211,15 +218,15 @@ def _pause() -> None:
         emit("fence seq_cst")
 
 
-def _read(word: Pointer) -> Value:
+def _atomic_load(word: Pointer) -> Value:
     return Value(int64, 1, assign(f"load atomic i64, {word} seq_cst, align 8"))
 
 
-def _update(operation: str, word: Pointer, operand: Value) -> Value:
+def _atomic_update(operation: str, word: Pointer, operand: Value) -> Value:
     """Change a word atomically, and return what it was."""
     return Value(int64, 1, assign(f"atomicrmw {operation} {word}, {operand} seq_cst"))
 
 
-def _swap_if(word: Pointer, expected: Value, new: Value) -> Value:
+def _compare_and_swap(word: Pointer, expected: Value, new: Value) -> Value:
     outcome = assign(f"cmpxchg {word}, {expected}, {new} seq_cst seq_cst")
     return Value(bool_, 1, assign(f"extractvalue {{i64, i1}} {outcome}, 1"))

@@ -1,7 +1,7 @@
 """The reduce family.
 
-No accumulator takes in more than about a hundred elements. A longer reduction leaves partial states, which are
-reduced in their turn. That bounds the rounding error as pairwise summation does, and gives the pool its pieces.
+No accumulator sums more than about a hundred elements. A longer reduction is split into chunks, whose partial states
+are then reduced in the same way. That bounds the rounding error as pairwise summation does, and gives the pool tasks.
 """
 
 from __future__ import annotations
@@ -17,15 +17,15 @@ from evenflow.formula.program import Fold, Program
 from evenflow.runtime.cpu.builder import Value, Variable, literal, loop, select, smaller, stack_array, vector_of, when
 from evenflow.runtime.cpu.compiler import compiled
 from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
-from evenflow.runtime.cpu.loop_nest import Nest, NestCode, Piece, advanced
+from evenflow.runtime.cpu.loop_nest import Bounds, LoopNest, LoopNestCode, advanced
 from evenflow.runtime.cpu.lowering import applied
-from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, piece_size, vector_widths
+from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, task_size, vector_widths
 from evenflow.runtime.cpu.target import host
 from evenflow.runtime.interface import Access, Launch, Source, temporary
 from evenflow.runtime.shared import allocator
 from evenflow.runtime.shared.dims import Dim, coalesced, dims_of, unit_dim, volume
 
-_CHAIN = 64
+_CHAIN = 64  # sets how many elements one accumulator takes in a row
 _SHORTEST_ROW, _LONG_ROW = 8, 1 << 16
 _LONG_STRIDE = 1024  # elements; the processor can follow only a few streams that lie this far apart
 
@@ -40,12 +40,12 @@ class _Space(NamedTuple):
     terms: int  # the number of original elements behind each output
 
 
-class _Cut(NamedTuple):
-    """Vectors lie either along the reduced rows, and are folded at the end, or across neighbouring outputs."""
+class _Strategy(NamedTuple):
+    """How a reduction is vectorised: along the reduced rows, with the lanes combined last, or across outputs."""
 
     along_rows: bool
     lanes: int
-    chunk: int  # reduced elements in one piece
+    chunk: int  # reduced elements in one task
 
 
 def plan_reduce(fold: Fold, shape: Shape, dims: Shape, outputs: Sequence[Access], inputs: Sequence[Access]) -> Launch:
@@ -68,12 +68,13 @@ def _plan(fold: Fold, space: _Space) -> Launch:
     along_rows = _vector_merit(reduced[-1], lead) >= _vector_merit(kept[-1], lead)
     lanes = _lanes(fold, (reduced if along_rows else kept)[-1], accesses)
     is_far = abs(reduced[-1].strides[lead]) >= _LONG_STRIDE
-    cut = _Cut(along_rows, lanes, 2 * _CHAIN * lanes if along_rows else _CHAIN // 4 if is_far else _CHAIN)
-    chunks = Nest(reduced, len(accesses), cut.chunk).pieces
-    return _stage(fold, space, cut) if chunks == 1 else _in_two_stages(fold, space, cut, chunks)
+    strategy = _Strategy(along_rows, lanes, 2 * _CHAIN * lanes if along_rows else _CHAIN // 4 if is_far else _CHAIN)
+    chunks = LoopNest(reduced, len(accesses), strategy.chunk).tasks
+    return _stage(fold, space, strategy) if chunks == 1 else _in_two_stages(fold, space, strategy, chunks)
 
 
 def _vector_merit(dim: Dim, lead: int) -> tuple[int, float]:
+    """A sort key for the dimension to vectorise: long enough first, and then the smallest stride."""
     return min(dim.size, _SHORTEST_ROW), -(abs(dim.strides[lead]) or math.inf)
 
 
@@ -82,15 +83,15 @@ def _lanes(fold: Fold, dim: Dim, accesses: Sequence[Access]) -> int:
     specialised = along(dim, accesses)
     natural = vector_widths(host(), specialised, fold.element)[-2:][0]
     registers = natural * sum(dtype.itemsize for dtype in fold.element.outputs) // host().vector_bytes
-    fits = natural > 1 and registers <= 2 and not any(node.kind == "loop" for node in fold.element.nodes)
+    fits = natural > 1 and registers <= 2 and not any(node.opcode == "loop" for node in fold.element.nodes)
     widest = 4 * natural if fits and all(each.step is not None for each in specialised) else natural
     if widest > natural and registers == 1 and dim.size >= _LONG_ROW and len(fold.element.nodes) <= SHORT_FORMULA:
         return 2 * widest  # twice the elements to a chunk, in chains of the same length
     return max(lanes for lanes in (widest, widest // 2, natural, min(natural, 4), 1) if lanes <= dim.size)
 
 
-def _in_two_stages(fold: Fold, space: _Space, cut: _Cut, chunks: int) -> Launch:
-    """The partial states in between are packed as [chunk, kept]."""
+def _in_two_stages(fold: Fold, space: _Space, strategy: _Strategy, chunks: int) -> Launch:
+    """A launch that reduces each chunk into a temporary of [chunk, kept], and then reduces over the chunks."""
     kept, reduced, outputs, inputs, count = space
     states, split = fold.element.outputs, len(outputs)
     partials = [Access(dtype, ()) for dtype in states]
@@ -99,7 +100,7 @@ def _in_two_stages(fold: Fold, space: _Space, cut: _Cut, chunks: int) -> Launch:
     into_partials = [Dim(dim.size, steps + dim.strides[split:]) for dim, steps in packed]
     within_chunks = [Dim(dim.size, (0,) * len(states) + dim.strides[split:]) for dim in reduced]
     unfinished = dataclasses.replace(fold, finish=Program(lambda *state: state[:-1], (*states, int64)))
-    first = _stage(unfinished, _Space(into_partials, within_chunks, partials, inputs, count), cut)
+    first = _stage(unfinished, _Space(into_partials, within_chunks, partials, inputs, count), strategy)
 
     from_partials = [Dim(dim.size, dim.strides[:split] + steps) for dim, steps in packed]
     across_chunks = [Dim(chunks, (0,) * split + (volume(kept),) * len(states))]
@@ -114,15 +115,17 @@ def _in_two_stages(fold: Fold, space: _Space, cut: _Cut, chunks: int) -> Launch:
     return launch
 
 
-def _stage(fold: Fold, space: _Space, cut: _Cut) -> Launch:
+def _stage(fold: Fold, space: _Space, strategy: _Strategy) -> Launch:
     kept, reduced, outputs, inputs, count = space
-    accesses, size = [*outputs, *inputs], piece_size(fold.element, fold.combine)
-    inner = Nest(reduced, len(accesses), cut.chunk)
-    outer = Nest(kept, len(accesses), max(size // min(volume(reduced), cut.chunk), 1 if cut.along_rows else 2048))
-    specialised = along((inner if cut.along_rows else outer).columns, accesses)
-    kernel = compiled(write_reduce, fold, specialised, cut.along_rows, cut.lanes)
-    words = [count, inner.pieces, volume(kept), *outer.words, *inner.words]
-    return launcher(kernel, accesses, words, outer.pieces * inner.pieces, volume(kept) * volume(reduced) > 2 * size)
+    accesses, size = [*outputs, *inputs], task_size(fold.element, fold.combine)
+    inner = LoopNest(reduced, len(accesses), strategy.chunk)
+    outer = LoopNest(
+        kept, len(accesses), max(size // min(volume(reduced), strategy.chunk), 1 if strategy.along_rows else 2048)
+    )
+    specialised = along((inner if strategy.along_rows else outer).columns, accesses)
+    kernel = compiled(write_reduce, fold, specialised, strategy.along_rows, strategy.lanes)
+    words = [count, inner.tasks, volume(kept), *outer.words, *inner.words]
+    return launcher(kernel, accesses, words, outer.tasks * inner.tasks, volume(kept) * volume(reduced) > 2 * size)
 
 
 class State:
@@ -138,7 +141,7 @@ class State:
         return [part.value for part in self._parts]
 
     def absorb(self, values: Sequence[Value]) -> None:
-        """Take in a later state. One with more lanes is first folded onto itself."""
+        """Combine a later state into this one. If it has more lanes, its halves are combined first."""
         while (half := values[0].lanes // 2) >= self._lanes:
             low, high = ([value.shuffle(range(start, start + half)) for value in values] for start in (0, half))
             values = applied(self._fold.combine, *low, *high)
@@ -150,18 +153,18 @@ class State:
 
 
 def write_reduce(fold: Fold, specialised: Sequence[Operand], along_rows: bool, lanes: int) -> None:
-    """There is no scalar tail: a row is at least one vector long, and its last vector reaches back."""
+    """Write the kernel. It has no scalar tail: a row is at least a vector long, and its last two vectors overlap."""
     outputs = len(fold.finish.outputs)
 
     def body(kernel: Kernel) -> None:
         count, chunks, chunk_stride = kernel.take(3)
-        kept, reduced = NestCode(kernel, len(specialised)), NestCode(kernel, len(specialised))
+        kept, reduced = LoopNestCode(kernel, len(specialised)), LoopNestCode(kernel, len(specialised))
         operands = Operands(kernel, specialised, outputs, (reduced if along_rows else kept).column_strides)
 
-        def fold_rows(piece: Piece, chunk: Piece, origin: Sequence[Value]) -> None:
+        def fold_rows(bounds: Bounds, chunk: Bounds, origin: Sequence[Value]) -> None:
             start, stop = chunk.columns
             tail = (stop - start) % lanes
-            for place in kept.points(piece, origin):
+            for place in kept.points(bounds, origin):
                 state, total = State(fold, lanes), State(fold, 1)
                 for row in reduced.rows(chunk, place):
                     for column in loop(start, stop - tail, lanes):
@@ -173,17 +176,17 @@ def write_reduce(fold: Fold, specialised: Sequence[Operand], along_rows: bool, l
                 total.absorb(state.values)
                 operands.store(total.finished(count), place, 1)
 
-        def fold_columns(piece: Piece, chunk: Piece, origin: Sequence[Value]) -> None:
+        def fold_columns(bounds: Bounds, chunk: Bounds, origin: Sequence[Value]) -> None:
             # A chunk is short, and every vector walks it, so its offsets are listed once.
             listed, length = stack_array(int64, _CHAIN * len(specialised)), Variable(0)
             for offsets in reduced.points(chunk, reduced.origin):
                 for index, offset in enumerate(offsets):
                     listed[length.value + index] = offset
                 length.value += len(offsets)
-            for row in kept.rows(piece, origin):
-                for column in loop(*piece.columns, lanes):
+            for row in kept.rows(bounds, origin):
+                for column in loop(*bounds.columns, lanes):
                     place, state = (
-                        operands.at_column(row, smaller(column, piece.columns.stop - lanes)),
+                        operands.at_column(row, smaller(column, bounds.columns.stop - lanes)),
                         State(fold, lanes),
                     )
                     for entry in loop(0, length.value, len(place)):
@@ -191,10 +194,10 @@ def write_reduce(fold: Fold, specialised: Sequence[Operand], along_rows: bool, l
                         state.absorb(operands.evaluate(fold.element, offsets, lanes))
                     operands.store(state.finished(count), place, lanes)
 
-        for number in kernel.pieces():
+        for task in kernel.tasks():
             chunk_strides = [chunk_stride if index < outputs else literal(0) for index in range(len(specialised))]
-            origin = advanced(kept.origin, chunk_strides, number % chunks)
+            origin = advanced(kept.origin, chunk_strides, task % chunks)
             run = fold_rows if along_rows else fold_columns
-            run(kept.piece(number // chunks), reduced.piece(number % chunks), origin)
+            run(kept.bounds(task // chunks), reduced.bounds(task % chunks), origin)
 
     define_kernel(body)

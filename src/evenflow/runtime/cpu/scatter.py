@@ -1,4 +1,4 @@
-"""The scatter family. Threads and lanes divide only the dimensions along which points cannot meet."""
+"""The scatter family. Only dimensions along which writes cannot collide are divided among threads and lanes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from evenflow.formula.program import Program
 from evenflow.runtime.cpu.builder import strips, target
 from evenflow.runtime.cpu.compiler import compiled
 from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
-from evenflow.runtime.cpu.loop_nest import Nest, NestCode
+from evenflow.runtime.cpu.loop_nest import LoopNest, LoopNestCode
 from evenflow.runtime.cpu.lowering import applied
-from evenflow.runtime.cpu.operands import Operand, Operands, along, piece_size, vector_widths
+from evenflow.runtime.cpu.operands import Operand, Operands, along, task_size, vector_widths
 from evenflow.runtime.interface import Access, Launch
 from evenflow.runtime.shared.dims import coalesced, dims_of, unit_dim, volume
 
@@ -19,32 +19,32 @@ from evenflow.runtime.shared.dims import coalesced, dims_of, unit_dim, volume
 def plan_scatter(program: Program, combine: Program, shape: Shape, target: Access, inputs: Sequence[Access]) -> Launch:
     accesses = [target, *inputs]
     dims = dims_of(shape, accesses, range(len(shape)))
-    apart = coalesced((dim for dim in dims if dim.strides[0]), lead=0)
-    ordered = coalesced(dim for dim in dims if not dim.strides[0])
-    # The columns of `apart` are the innermost loop, which pays only where they are neighbours in the target.
-    if not apart or apart[-1].strides[0] != 1:
-        apart.append(unit_dim(len(accesses)))
-    size = piece_size(program, combine)
-    outer = Nest(apart, len(accesses), size // volume(ordered) + 1, column_limit=max(128, size // volume(ordered)))
-    inner = Nest(ordered, len(accesses), volume(ordered))
+    parallel = coalesced((dim for dim in dims if dim.strides[0]), lead=0)
+    serial = coalesced(dim for dim in dims if not dim.strides[0])
+    # The columns of `parallel` are the innermost loop, which pays only where they are neighbours in the target.
+    if not parallel or parallel[-1].strides[0] != 1:
+        parallel.append(unit_dim(len(accesses)))
+    size = task_size(program, combine)
+    outer = LoopNest(parallel, len(accesses), size // volume(serial) + 1, column_limit=max(128, size // volume(serial)))
+    inner = LoopNest(serial, len(accesses), volume(serial))
     kernel = compiled(write_scatter, program, combine, along(outer.columns, accesses))
-    return launcher(kernel, accesses, [*outer.words, *inner.words], outer.pieces, volume(dims) > size)
+    return launcher(kernel, accesses, [*outer.words, *inner.words], outer.tasks, volume(dims) > size)
 
 
 def write_scatter(program: Program, combine: Program, specialised: Sequence[Operand]) -> None:
     widths = vector_widths(target(), specialised, program, combine)[-2:] if specialised[0].step == 1 else (1,)
 
     def body(kernel: Kernel) -> None:
-        apart, ordered = NestCode(kernel, len(specialised)), NestCode(kernel, len(specialised))
-        operands = Operands(kernel, specialised, 1, apart.column_strides)
-        for number in kernel.pieces():
-            piece = apart.piece(number)
-            for row in apart.rows(piece, apart.origin):
-                for point in ordered.points(ordered.whole(), row):
-                    for column, lanes in strips(*piece.columns, widths):
+        parallel, serial = LoopNestCode(kernel, len(specialised)), LoopNestCode(kernel, len(specialised))
+        operands = Operands(kernel, specialised, 1, parallel.column_strides)
+        for task in kernel.tasks():
+            bounds = parallel.bounds(task)
+            for row in parallel.rows(bounds, parallel.origin):
+                for point in serial.points(serial.whole(), row):
+                    for column, lanes in strips(*bounds.columns, widths):
                         offsets = operands.at_column(point, column)
                         displacement, value = operands.evaluate(program, offsets, lanes)
-                        # Lanes that go to one place stay a vector.
+                        # Lanes that share one displacement are updated as a vector.
                         for lane in range(displacement.lanes):
                             together = lanes // displacement.lanes
                             place = offsets[0] + displacement.lane(lane) + lane

@@ -1,1 +1,1 @@
-"""The `opencl` and `cuda` backends: one set of kernels in C, and a thin runtime for each."""
+"""The `opencl` and `cuda` backends: one set of kernels in C, and a thin `Driver` for each."""

@@ -1,4 +1,4 @@
-"""The backend of one GPU: its runtime's memory, and the table of families."""
+"""The backend of one GPU: its driver's memory, and the table of families."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from evenflow.runtime.gpu.driver import Block, Runtime, require_own_process
+from evenflow.runtime.gpu.driver import DeviceBuffer, Driver, require_own_process
 from evenflow.runtime.gpu.gemm import plan_contraction
 from evenflow.runtime.gpu.map import plan_map
 from evenflow.runtime.gpu.reduce import plan_reduce, plan_scan
@@ -20,7 +20,7 @@ from evenflow.runtime.shared.host import numpy_dtype
 
 def _family(plan: Callable[..., Launch]) -> Callable[..., Launch]:
     def method(backend: GpuBackend, *arguments: Any) -> Launch:
-        return plan(backend.runtime, *arguments)
+        return plan(backend.driver, *arguments)
 
     return method
 
@@ -28,14 +28,14 @@ def _family(plan: Callable[..., Launch]) -> Callable[..., Launch]:
 class GpuBackend(Backend):
     is_host = False
 
-    def __init__(self, runtime: Runtime) -> None:
-        self.runtime = runtime
+    def __init__(self, driver: Driver) -> None:
+        self.driver = driver
 
-    def allocator(self, nbytes: int) -> Callable[[], Block]:
-        return functools.partial(self.runtime.allocate, nbytes)
+    def allocator(self, nbytes: int) -> Callable[[], DeviceBuffer]:
+        return functools.partial(self.driver.allocate, nbytes)
 
-    def from_host(self, memory: Array) -> Block:
-        return self.runtime.uploaded(memory)
+    def from_host(self, memory: Array) -> DeviceBuffer:
+        return self.driver.uploaded(memory)
 
     def to_host(self, tensor: Strided) -> Array:
         meta = tensor._meta
@@ -43,22 +43,22 @@ class GpuBackend(Backend):
         if not meta.numel:
             return np.empty(meta.shape, dtype)
         start, length = tensor._offset + meta.first, meta.last - meta.first + 1
-        span = self.runtime.downloaded(tensor._buffer, start * dtype.itemsize, length * dtype.itemsize)
+        span = self.driver.downloaded(tensor._buffer, start * dtype.itemsize, length * dtype.itemsize)
         steps = [stride * dtype.itemsize * (size > 1) for size, stride in zip(meta.shape, meta.strides, strict=True)]
         return np.ndarray(meta.shape, dtype, span, -meta.first * dtype.itemsize, steps)
 
-    def address(self, buffer: Block) -> int:
-        return self.runtime.address(buffer.memory)
+    def address(self, buffer: DeviceBuffer) -> int:
+        return self.driver.address(buffer.memory)
 
-    def distance(self, first: Block, second: Block) -> int | None:
+    def distance(self, first: DeviceBuffer, second: DeviceBuffer) -> int | None:
         return 0 if first is second else None
 
-    def is_borrowed(self, buffer: Block) -> bool:
+    def is_borrowed(self, buffer: DeviceBuffer) -> bool:
         return False
 
     def synchronize(self) -> None:
         require_own_process()
-        self.runtime.synchronize()
+        self.driver.synchronize()
 
     map = _family(plan_map)
     reduce = _family(plan_reduce)

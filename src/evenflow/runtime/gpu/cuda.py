@@ -1,11 +1,11 @@
-"""The runtime of `cuda` devices, on CuPy: its NVRTC binding, its memory pool and cuBLAS."""
+"""The driver of `cuda` devices, on CuPy: its NVRTC binding, its memory pool and cuBLAS."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
-from evenflow.runtime.gpu.driver import GROUP, Gpu, Kernel, Memory, Runtime, require_own_process
+from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Memory, require_own_process
 from evenflow.runtime.interface import Array, Contraction, Launch, Strided
 from evenflow.runtime.shared.contractions import dims_along
 from evenflow.runtime.shared.dims import coalesced
@@ -50,7 +50,7 @@ def gpus() -> list[Gpu]:
     return [Gpu(properties["name"].decode(), properties["totalGlobalMem"]) for properties in described]
 
 
-class DeviceRuntime(Runtime):
+class DeviceDriver(Driver):
     """Everything runs on CuPy's current stream, which is the default one, and on this device, whichever is current."""
 
     def __init__(self, index: int) -> None:
@@ -116,7 +116,7 @@ class DeviceRuntime(Runtime):
         return queue
 
     def library_product(self, contraction: Contraction) -> Launch | None:
-        """cuBLAS takes floats whose indices are one dimension each. A convolution's windows are not."""
+        """A cuBLAS launch, for floats whose indices are one dimension each. That rules out a convolution's windows."""
         dtype, *indices = contraction
         batch, rows, columns, depth = (coalesced(dims_along(axes, "out", "left", "right"), 0) for axes in indices)
         dims = [*batch, *rows, *columns, *depth]

@@ -18,7 +18,7 @@ _MAX_BLOCKS = 2**31 - 1
 _FIRST_PROCESS = os.getpid()
 
 Memory = Any  # the driver's handle, which a kernel takes as a pointer
-Kernel = Callable[[int, Sequence[object]], None]  # queues so many blocks, with these arguments
+Kernel = Callable[[int, Sequence[object]], None]  # queues a number of thread blocks, with these arguments
 
 
 class Gpu(NamedTuple):
@@ -30,7 +30,7 @@ class Gpu(NamedTuple):
     is_emulated: bool = False  # it computes on the host's processor
 
 
-class Block:
+class DeviceBuffer:
     """The buffer of a tensor."""
 
     __slots__ = ("memory", "nbytes")
@@ -39,8 +39,10 @@ class Block:
         self.memory, self.nbytes = memory, nbytes
 
 
-class Runtime(abc.ABC):
-    """One device. The kernels are written in what OpenCL C and CUDA C++ have in common, and a `prelude` that defines:
+class Driver(abc.ABC):
+    """The memory, compiler and queue of one device.
+
+    Kernels are written in the subset that OpenCL C and CUDA C++ share, after a `prelude` that defines:
 
     - the types i8, u8, i16, i32, u32, i64, u64, f32 and f64, and as_i32, as_f32, as_i64 and as_f64, which keep the bits
     - the qualifiers KERNEL, DEVICE (of a function), GLOBAL (of a pointer) and SHARED (of a block's array)
@@ -48,13 +50,13 @@ class Runtime(abc.ABC):
     """
 
     def __init__(self, label: str, gpu: Gpu, prelude: str, toolchain: object) -> None:
-        """The `repr` of `toolchain` says all that decides a binary, besides its source."""
+        """The `repr` of `toolchain` must cover all that decides a binary besides its source, as it keys the cache."""
         self.label, self.gpu = label, gpu
         self.peak_used = self.peak_held = 0
         self._prelude, self._toolchain = f"#define GROUP {GROUP}\n{prelude}", toolchain
         self._kernels: dict[str, Kernel] = {}
 
-    def allocate(self, nbytes: int) -> Block:
+    def allocate(self, nbytes: int) -> DeviceBuffer:
         require_own_process()
         try:
             memory = self._allocate(max(nbytes, 1))
@@ -62,24 +64,24 @@ class Runtime(abc.ABC):
             raise RuntimeError(f"cannot allocate {nbytes:,} bytes: {self.label} is out of memory") from None
         used, held = self.usage()
         self.peak_used, self.peak_held = max(self.peak_used, used), max(self.peak_held, held)
-        return Block(memory, nbytes)
+        return DeviceBuffer(memory, nbytes)
 
-    def uploaded(self, array: Array) -> Block:
-        block = self.allocate(array.nbytes)
+    def uploaded(self, array: Array) -> DeviceBuffer:
+        buffer = self.allocate(array.nbytes)
         if array.nbytes:
-            self._write(block.memory, np.ascontiguousarray(array))
-        return block
+            self._write(buffer.memory, np.ascontiguousarray(array))
+        return buffer
 
-    def downloaded(self, block: Block, start: int, nbytes: int) -> Array:
-        """Some bytes, once everything that is queued has run."""
+    def downloaded(self, buffer: DeviceBuffer, start: int, nbytes: int) -> Array:
+        """A host copy of `nbytes` bytes from `start`, read after everything that is queued has run."""
         require_own_process()
         array = np.empty(nbytes, np.uint8)
         if nbytes:
-            self._read(block.memory, start, array)
+            self._read(buffer.memory, start, array)
         return array
 
     def kernel(self, source: str) -> Kernel:
-        """The function `run` of a source."""
+        """The compiled function `run` of a source, from the caches if it is there."""
         if source not in self._kernels:
             require_own_process()
             self._kernels[source] = _checked(self._load(self._binary(self._prelude + source)))
@@ -103,7 +105,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def usage(self) -> tuple[int, int]:
-        """The bytes in use, and the bytes that the pool holds, those included."""
+        """The bytes in use, and the bytes that the pool holds in all, in use or idle."""
 
     @abc.abstractmethod
     def release_idle(self) -> None:
@@ -115,7 +117,7 @@ class Runtime(abc.ABC):
 
     @abc.abstractmethod
     def _allocate(self, nbytes: int) -> Memory:
-        """Memory from the pool, or MemoryError. The queue is in order, so it can be used again as soon as it dies."""
+        """Memory from the pool, or MemoryError. The queue is in order, so freed memory can be reused at once."""
 
     @abc.abstractmethod
     def _write(self, memory: Memory, array: Array) -> None: ...
@@ -131,7 +133,7 @@ class Runtime(abc.ABC):
 
 
 def require_own_process() -> None:
-    """A driver's threads do not survive a fork, so a call in the child would hang."""
+    """Raise in a forked child: a driver's threads do not survive a fork, so a call there would hang."""
     if os.getpid() != _FIRST_PROCESS:
         raise RuntimeError("a GPU cannot be used in a process that was forked after its first use; use `cpu` there")
 

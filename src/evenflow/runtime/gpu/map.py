@@ -8,7 +8,7 @@ from typing import Any
 
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program
-from evenflow.runtime.gpu.driver import Runtime
+from evenflow.runtime.gpu.driver import Driver
 from evenflow.runtime.gpu.operands import Operands, blocks_for, index_words, uploaded_words
 from evenflow.runtime.interface import Access, Launch
 from evenflow.runtime.shared.dims import coalesced
@@ -25,11 +25,11 @@ KERNEL void run(Words words, PARAMETERS) {
 
 
 def plan_map(
-    runtime: Runtime, program: Program, shape: Shape, outputs: Sequence[Access], inputs: Sequence[Access]
+    driver: Driver, program: Program, shape: Shape, outputs: Sequence[Access], inputs: Sequence[Access]
 ) -> Launch:
-    operands, points = Operands(runtime, program, outputs, inputs), math.prod(shape)
+    operands, points = Operands(driver, program, outputs, inputs), math.prod(shape)
     kernel = operands.kernel(operands.storing(), _KERNEL)
-    words = uploaded_words(runtime, points, *index_words(coalesced(operands.dims(shape, range(len(shape))), lead=0)))
+    words = uploaded_words(driver, points, *index_words(coalesced(operands.dims(shape, range(len(shape))), lead=0)))
     blocks = blocks_for(points)
 
     def launch(*arguments: Any) -> int:

@@ -1,4 +1,4 @@
-"""The runtime of `opencl` devices, on PyOpenCL."""
+"""The driver of `opencl` devices, on PyOpenCL."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from evenflow.runtime.gpu.driver import GROUP, Gpu, Kernel, Memory, Runtime, require_own_process
+from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Memory, require_own_process
 from evenflow.runtime.interface import Array
 
 try:
@@ -44,7 +44,7 @@ typedef long i64; typedef ulong u64; typedef float f32;
 
 @functools.cache
 def _devices() -> list[Any]:
-    """Those of all drivers, real GPUs first."""
+    """The usable devices of all OpenCL platforms, with real GPUs first."""
     found = []
     # Having no platform, or a platform with no device, is reported as an error.
     with contextlib.suppress(cl.Error):
@@ -66,7 +66,7 @@ def gpus() -> list[Gpu]:
     ]
 
 
-class DeviceRuntime(Runtime):
+class DeviceDriver(Driver):
     def __init__(self, index: int) -> None:
         self._device = device = _devices()[index]
         self._context = cl.Context([device])
@@ -81,7 +81,7 @@ class DeviceRuntime(Runtime):
         atexit.register(self._drain)
 
     def _drain(self) -> None:
-        """A driver that runs kernels in this process may crash if it is unloaded under them."""
+        """Wait for the queue at exit: a driver that runs kernels in this process may crash if unloaded meanwhile."""
         with contextlib.suppress(RuntimeError):
             require_own_process()
             self.synchronize()

@@ -2,7 +2,7 @@
 
 Sizes and strides are words in device memory, so a kernel serves every shape and layout. Whatever a formula computes
 from scalars alone is computed on the host. That keeps float64 out of float32 kernels, and lets `x // 7` run without
-waiting to hear of a zero divisor.
+waiting for the device to report a zero divisor.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from evenflow.core.dtypes import bool_, float64
 from evenflow.core.shapes import Shape, ceil_div
 from evenflow.formula.expr import Expr, constant
 from evenflow.formula.program import Fold, Program
-from evenflow.runtime.gpu.driver import GROUP, Kernel, Memory, Runtime
+from evenflow.runtime.gpu.driver import GROUP, Driver, Kernel, Memory
 from evenflow.runtime.gpu.rendering import Rendering, RenderingWithoutFloat64, c_type, held_as
 from evenflow.runtime.interface import Access, Source
 from evenflow.runtime.numpy.evaluator import ArrayEvaluator
@@ -52,12 +52,12 @@ def index_words(dims: Sequence[Dim]) -> list[int]:
     return [len(dims), *(word for dim in reversed(dims) for word in (dim.size, *dim.strides))]
 
 
-def uploaded_words(runtime: Runtime, *words: int) -> Memory:
-    return runtime.uploaded(np.array(words, np.int64)).memory
+def uploaded_words(driver: Driver, *words: int) -> Memory:
+    return driver.uploaded(np.array(words, np.int64)).memory
 
 
 def blocks_for(points: int) -> int:
-    """The blocks of a kernel that loops over `EACH_POINT`."""
+    """The number of thread blocks for a kernel that uses the grid-stride loop `EACH_POINT`."""
     return min(ceil_div(points, GROUP), _MOST_BLOCKS)
 
 
@@ -68,33 +68,33 @@ def function(signature: str, rendering: Rendering, *last_lines: str) -> str:
 class Operands:
     """The outputs and inputs of a kernel. The C for them defines:
 
-    - OPERANDS, the number that have strides, and `Offsets`, with a place for each; ORIGIN is those of the first point
-    - PARAMETERS and ARGUMENTS, which hand them on, and `memory0`, `memory1`, ... among those
+    - OPERANDS, how many have strides; `Offsets`, with an offset for each; ORIGIN, the offsets of the first point
+    - PARAMETERS and ARGUMENTS, which declare and pass them; the pointers among them are `memory0`, `memory1`, ...
     - `State load(PARAMETERS, Offsets)`: the results of `program` at a point, as the fields `part0`, `part1`, ...
     """
 
-    def __init__(self, runtime: Runtime, program: Program, outputs: Sequence[Access], inputs: Sequence[Access]) -> None:
-        self._runtime, self._program, self._outputs, self._inputs = runtime, program, outputs, inputs
+    def __init__(self, driver: Driver, program: Program, outputs: Sequence[Access], inputs: Sequence[Access]) -> None:
+        self._driver, self._program, self._outputs, self._inputs = driver, program, outputs, inputs
         numbered = list(enumerate([*outputs, *inputs]))
         self.strided = [access for _, access in numbered if access.source is not Source.SCALAR]
         self._places = [number for number, access in numbered if access.source is not Source.SCALAR]
         self._tensors = [number for number, access in numbered if access.source is Source.MEMORY]
-        self._rendering = Rendering if runtime.gpu.has_float64 else RenderingWithoutFloat64
-        if not runtime.gpu.has_float64 and any(access.dtype is float64 for access in self.strided):
+        self._rendering = Rendering if driver.gpu.has_float64 else RenderingWithoutFloat64
+        if not driver.gpu.has_float64 and any(access.dtype is float64 for access in self.strided):
             raise NotImplementedError(
-                f"{runtime.label} ({runtime.gpu.name}) has no float64, and the op takes or makes a tensor of it; "
+                f"{driver.label} ({driver.gpu.name}) has no float64, and the op takes or makes a tensor of it; "
                 "use float32, or run the op on `cpu`"
             )
         uniform = _uniform_nodes(program, inputs)
         self._hoisted = _frontier(program, uniform)
-        self._can_fail = any(node.kind == "guard" for node in program.nodes if node not in uniform)
+        self._can_fail = any(node.opcode == "guard" for node in program.nodes if node not in uniform)
 
     def dims(self, shape: Shape, chosen: Iterable[int]) -> list[Dim]:
         return dims_of(shape, self.strided, chosen)
 
     def kernel(self, *sources: str) -> Kernel:
         header = [self._rendering.PRELUDE, self._macros(), _INDEXING, self._load()]
-        return self._runtime.kernel("".join([*header, *sources]))
+        return self._driver.kernel("".join([*header, *sources]))
 
     def _macros(self) -> str:
         declared: dict[str, str] = {}
@@ -108,7 +108,7 @@ class Operands:
         return (
             f"#define OPERANDS {len(self.strided)}\n"
             f"#define ORIGIN {{{{{', '.join(origin)}}}}}\n"
-            f"#define PARAMETERS {', '.join(f'{kind} {name}' for name, kind in declared.items())}\n"
+            f"#define PARAMETERS {', '.join(f'{c_name} {name}' for name, c_name in declared.items())}\n"
             f"#define ARGUMENTS {', '.join(declared)}\n"
         )
 
@@ -127,7 +127,7 @@ class Operands:
         )
 
     def storing(self, finish: Program | None = None) -> str:
-        """`void store(PARAMETERS, Offsets, State, i64 count)`, which writes each output."""
+        """The C of `void store(PARAMETERS, Offsets, State, i64 count)`, which writes each output."""
         state = [*self._parts("state"), "count"]
         rendering = self._rendering(lambda input, _: state[input])
         values = rendering.results(finish) if finish else state[:-1]
@@ -135,7 +135,7 @@ class Operands:
         return function("void store(PARAMETERS, Offsets at, State state, i64 count)", rendering, *stores)
 
     def folding(self, fold: Fold) -> str:
-        """`State identity()`, `State combine(State earlier, State later)` and `store`."""
+        """The C of `State identity()`, `State combine(State earlier, State later)` and `store`."""
         both = [*self._parts("earlier"), *self._parts("later")]
         rendering = self._rendering(lambda input, _: both[input])
         combined = _returned(rendering.results(fold.combine))
@@ -149,7 +149,7 @@ class Operands:
     def _parts(self, state: str) -> list[str]:
         return [f"{state}.part{number}" for number in range(len(self._program.outputs))]
 
-    def bound(self, arguments: Sequence[Any]) -> Bound:
+    def bound(self, arguments: Sequence[Any]) -> BoundArguments:
         """A launch's arguments, as the kernel's PARAMETERS."""
         values: list[object] = []
         for number in self._tensors:
@@ -158,7 +158,7 @@ class Operands:
         if self._hoisted:
             scalars, faults = self._scalars(arguments[len(self._outputs) :])
             values += scalars
-        return Bound(self._runtime, values, faults, self._can_fail)
+        return BoundArguments(self._driver, values, faults, self._can_fail)
 
     @np.errstate(all="ignore")
     def _scalars(self, arguments: Sequence[Any]) -> tuple[Sequence[object], int]:
@@ -170,17 +170,17 @@ class Operands:
         return values, host.faults
 
 
-class Bound:
-    """The arguments of one call, and what has gone wrong in it."""
+class BoundArguments:
+    """The arguments of one call, and the faults that it reports."""
 
-    def __init__(self, runtime: Runtime, values: list[object], faults: int, can_fail: bool) -> None:
-        self._runtime, self._faults = runtime, faults
-        self._flag = runtime.uploaded(_NO_FAULTS) if can_fail else None
+    def __init__(self, driver: Driver, values: list[object], faults: int, can_fail: bool) -> None:
+        self._driver, self._faults = driver, faults
+        self._flag = driver.uploaded(_NO_FAULTS) if can_fail else None
         self.values = [*values, self._flag.memory] if self._flag else values
 
     def faults(self) -> int:
-        """It waits for the device only if the kernel can fail."""
-        return self._faults | (int(self._runtime.downloaded(self._flag, 0, 4).view(np.int32)[0]) if self._flag else 0)
+        """The bits of any `Fault`. It waits for the device only if the kernel can fail."""
+        return self._faults | (int(self._driver.downloaded(self._flag, 0, 4).view(np.int32)[0]) if self._flag else 0)
 
 
 def _returned(parts: Iterable[str]) -> str:
@@ -191,16 +191,16 @@ def _uniform_nodes(program: Program, inputs: Sequence[Access]) -> set[Expr]:
     """The nodes that have one value at all points."""
     uniform: set[Expr] = set()
     for node in program.nodes:
-        if node.kind == "input":
+        if node.opcode == "input":
             is_uniform = inputs[node.detail].source is Source.SCALAR
         else:
-            is_uniform = node.kind not in ("displaced", "carried") and uniform.issuperset(node.operands)
+            is_uniform = node.opcode not in ("displaced", "carried") and uniform.issuperset(node.operands)
         if is_uniform:
             uniform.add(node)
     return uniform
 
 
 def _frontier(program: Program, uniform: set[Expr]) -> list[Expr]:
-    """The uniform values that the rest of the program uses, but for literals."""
+    """The uniform values that the rest of the program uses, except literals. The host computes them."""
     used = {*program.results, *(each for node in program.nodes if node not in uniform for each in node.operands)}
-    return [node for node in program.nodes if node in uniform and node in used and node.kind != "constant"]
+    return [node for node in program.nodes if node in uniform and node in used and node.opcode != "constant"]

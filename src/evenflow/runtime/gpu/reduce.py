@@ -1,8 +1,9 @@
 """The reduce and scan families, as trees.
 
-A team of threads in one block folds a chunk of a line: each thread a short run, and then the team in shared memory.
-A line of several chunks leaves a state for each, and those are folded in their turn, by the same kernel. The cut
-depends on the shape alone, and there are no atomics, so every run rounds alike.
+A line is the elements behind one output. A team of threads in one block reduces a chunk of a line: each thread combines
+a few elements, and then the team combines its states in shared memory. A line of several chunks leaves a state for
+each, and the same kernel then reduces those. The split depends on the shape alone, and there are no atomics, so the
+rounding is always the same.
 """
 
 from __future__ import annotations
@@ -15,7 +16,7 @@ import numpy as np
 
 from evenflow.core.shapes import Shape, ceil_div
 from evenflow.formula.program import Fold
-from evenflow.runtime.gpu.driver import GROUP, Memory, Runtime
+from evenflow.runtime.gpu.driver import GROUP, Driver, Memory
 from evenflow.runtime.gpu.operands import Operands, index_words, uploaded_words
 from evenflow.runtime.interface import Access, Launch, Source
 from evenflow.runtime.shared.dims import Dim, coalesced, volume
@@ -24,72 +25,72 @@ _WARP = 32  # neighbouring threads whose loads can be served together
 _SHORTEST_RUN = 16  # so a short line is summed in order, as on the CPU
 
 _TEAMS = """
-typedef struct { i64 lines, length, team, pitch, run, chunks, count, is_resumed; } Cut;
-typedef struct { i64 line, chunk; int rank; } Seat;
+typedef struct { i64 lines, length, team, pitch, run, chunks, count, is_resumed; } Split;
+typedef struct { i64 line, chunk; int rank; } Member;
 
 // The members of a team are `pitch` threads apart.
-DEVICE Seat seat_in(Cut cut) {
-    int team = cut.team, pitch = cut.pitch;
-    i64 line = BLOCK / cut.chunks * (GROUP / team) + THREAD / (pitch * team) * pitch + THREAD % pitch;
-    Seat seat = {line, BLOCK % cut.chunks, THREAD / pitch % team};
-    return seat;
+DEVICE Member member_of(Split split) {
+    int team = split.team, pitch = split.pitch;
+    i64 line = BLOCK / split.chunks * (GROUP / team) + THREAD / (pitch * team) * pitch + THREAD % pitch;
+    Member member = {line, BLOCK % split.chunks, THREAD / pitch % team};
+    return member;
 }
 
-#define TAKE_SEAT                                                       \\
-    SHARED State states[GROUP];                                         \\
-    Cut cut = *(GLOBAL const Cut*)words;                                \\
-    Seat seat = seat_in(cut);                                           \\
-    Words across = words + sizeof(Cut) / 8, along = after(across);      \\
-    Offsets origin = ORIGIN, start = moved(origin, across, seat.line);  \\
-    i64 length = seat.line < cut.lines ? cut.length : 0
+#define JOIN_TEAM                                                           \\
+    SHARED State states[GROUP];                                             \\
+    Split split = *(GLOBAL const Split*)words;                              \\
+    Member member = member_of(split);                                       \\
+    Words across = words + sizeof(Split) / 8, along = after(across);        \\
+    Offsets origin = ORIGIN, start = moved(origin, across, member.line);    \\
+    i64 length = member.line < split.lines ? split.length : 0
 
 #define TERM(index) \\
-    (cut.is_resumed ? terms[seat.line * length + (index)] : load(ARGUMENTS, moved(start, along, (index))))
+    (split.is_resumed ? terms[member.line * length + (index)] : load(ARGUMENTS, moved(start, along, (index))))
 """
 
 _REDUCE = """
 KERNEL void run(Words words, GLOBAL State* terms, GLOBAL State* totals, PARAMETERS) {
-    TAKE_SEAT;
+    JOIN_TEAM;
     State state = identity();
-    i64 first = seat.chunk * cut.team * cut.run, last = min(first + cut.team * cut.run, length);
-    for (i64 index = first + seat.rank; index < last; index += cut.team) state = combine(state, TERM(index));
-    for (int reach = cut.team / 2; reach > 0; reach /= 2) {
+    i64 first = member.chunk * split.team * split.run, last = min(first + split.team * split.run, length);
+    for (i64 index = first + member.rank; index < last; index += split.team) state = combine(state, TERM(index));
+    for (int reach = split.team / 2; reach > 0; reach /= 2) {
         states[THREAD] = state;
         BARRIER();
-        if (seat.rank < reach) state = combine(state, states[THREAD + reach * cut.pitch]);
+        if (member.rank < reach) state = combine(state, states[THREAD + reach * split.pitch]);
         BARRIER();
     }
-    if (length && !seat.rank) {
-        if (cut.chunks > 1) totals[seat.line * cut.chunks + seat.chunk] = state;
-        else store(ARGUMENTS, start, state, cut.count);
+    if (length && !member.rank) {
+        if (split.chunks > 1) totals[member.line * split.chunks + member.chunk] = state;
+        else store(ARGUMENTS, start, state, split.count);
     }
 }
 """
 
 _SCAN = """
-// With `wants_totals` it leaves each chunk's total. Otherwise `totals` have been scanned, and it finishes each term.
+// With `wants_totals` it writes each chunk's total. Otherwise `totals` have been scanned, and it finishes each term.
 KERNEL void run(Words words, GLOBAL State* terms, GLOBAL State* totals, i32 wants_totals, PARAMETERS) {
-    TAKE_SEAT;
+    JOIN_TEAM;
     State state = identity();
-    i64 first = (seat.chunk * cut.team + seat.rank) * cut.run, last = min(first + cut.run, length);
+    i64 first = (member.chunk * split.team + member.rank) * split.run, last = min(first + split.run, length);
     for (i64 index = first; index < last; index++) state = combine(state, TERM(index));
     states[THREAD] = state;
     BARRIER();
-    for (int reach = 1; reach < cut.team; reach *= 2) {
-        if (seat.rank >= reach) state = combine(states[THREAD - reach * cut.pitch], state);
+    for (int reach = 1; reach < split.team; reach *= 2) {
+        if (member.rank >= reach) state = combine(states[THREAD - reach * split.pitch], state);
         BARRIER();
         states[THREAD] = state;
         BARRIER();
     }
-    i64 chunk = seat.line * cut.chunks + seat.chunk;
-    if (length && wants_totals && seat.rank == cut.team - 1) totals[chunk] = state;
+    i64 chunk = member.line * split.chunks + member.chunk;
+    if (length && wants_totals && member.rank == split.team - 1) totals[chunk] = state;
     if (length && !wants_totals) {
-        state = seat.chunk ? totals[chunk - 1] : identity();
-        if (seat.rank) state = combine(state, states[THREAD - cut.pitch]);
+        state = member.chunk ? totals[chunk - 1] : identity();
+        if (member.rank) state = combine(state, states[THREAD - split.pitch]);
         for (i64 index = first; index < last; index++) {
             state = combine(state, TERM(index));
-            if (cut.is_resumed) terms[seat.line * length + index] = state;
-            else store(ARGUMENTS, moved(start, along, index), state, cut.count);
+            if (split.is_resumed) terms[member.line * length + index] = state;
+            else store(ARGUMENTS, moved(start, along, index), state, split.count);
         }
     }
 }
@@ -105,15 +106,15 @@ class _Level(NamedTuple):
 
 
 def plan_reduce(
-    runtime: Runtime, fold: Fold, shape: Shape, dims: Shape, outputs: Sequence[Access], inputs: Sequence[Access]
+    driver: Driver, fold: Fold, shape: Shape, dims: Shape, outputs: Sequence[Access], inputs: Sequence[Access]
 ) -> Launch:
-    operands = Operands(runtime, fold.element, outputs, inputs)
+    operands = Operands(driver, fold.element, outputs, inputs)
     kernel = operands.kernel(operands.folding(fold), _TEAMS, _REDUCE)
-    levels = _levels(runtime, operands, fold, shape, dims, longest_run=64)
+    levels = _levels(driver, operands, fold, shape, dims, longest_run=64)
 
     def launch(*arguments: Any) -> int:
         bound = operands.bound(arguments)
-        for level, terms, totals in _chained(runtime, levels):
+        for level, terms, totals in _chained(driver, levels):
             kernel(level.blocks, [level.words, terms, totals, *bound.values])
         return bound.faults()
 
@@ -121,15 +122,15 @@ def plan_reduce(
 
 
 def plan_scan(
-    runtime: Runtime, fold: Fold, shape: Shape, dim: int, outputs: Sequence[Access], inputs: Sequence[Access]
+    driver: Driver, fold: Fold, shape: Shape, dim: int, outputs: Sequence[Access], inputs: Sequence[Access]
 ) -> Launch:
-    operands = Operands(runtime, fold.element, outputs, inputs)
+    operands = Operands(driver, fold.element, outputs, inputs)
     kernel = operands.kernel(operands.folding(fold), _TEAMS, _SCAN)
-    # A thread's run is contiguous here, so a long one would spread a warp's loads thinly.
-    levels = _levels(runtime, operands, fold, shape, (dim,), longest_run=16)
+    # A thread's run is contiguous here, so a long one would keep a warp's loads from coalescing.
+    levels = _levels(driver, operands, fold, shape, (dim,), longest_run=16)
 
     def launch(*arguments: Any) -> int:
-        bound, chain = operands.bound(arguments), _chained(runtime, levels)
+        bound, chain = operands.bound(arguments), _chained(driver, levels)
         for wants_totals, passes in ((True, chain[:-1]), (False, chain[::-1])):
             for level, terms, totals in passes:
                 kernel(level.blocks, [level.words, terms, totals, np.int32(wants_totals), *bound.values])
@@ -139,7 +140,7 @@ def plan_scan(
 
 
 def _levels(
-    runtime: Runtime, operands: Operands, fold: Fold, shape: Shape, dims: Shape, longest_run: int
+    driver: Driver, operands: Operands, fold: Fold, shape: Shape, dims: Shape, longest_run: int
 ) -> list[_Level]:
     def extent(index: int) -> int:
         access = operands.strided[index]
@@ -158,8 +159,8 @@ def _levels(
         team = min(GROUP // side_by_side, _power_of_two(ceil_div(length, _SHORTEST_RUN)))
         run = min(longest_run, ceil_div(length, team))
         chunks = ceil_div(length, team * run)
-        cut = lines, length, team, GROUP // team if side_by_side > 1 else 1, run, chunks, volume(along), bool(levels)
-        words = uploaded_words(runtime, *cut, *index_words(across), *index_words(along))
+        split = lines, length, team, GROUP // team if side_by_side > 1 else 1, run, chunks, volume(along), bool(levels)
+        words = uploaded_words(driver, *split, *index_words(across), *index_words(along))
         # No field of a state takes more than 8 bytes, with its padding.
         levels.append(_Level(ceil_div(lines * team, GROUP) * chunks, words, lines * chunks * 8 * len(fold.identity)))
         if chunks == 1:
@@ -167,10 +168,10 @@ def _levels(
         length = chunks
 
 
-def _chained(runtime: Runtime, levels: Sequence[_Level]) -> list[tuple[_Level, Memory, Memory]]:
-    """Each level with its terms and its totals. The two ends are never touched, so any memory stands in for them."""
+def _chained(driver: Driver, levels: Sequence[_Level]) -> list[tuple[_Level, Memory, Memory]]:
+    """Each level with its terms and its totals. The first terms and the last totals are unused placeholders."""
     unused = levels[0].words
-    between = [unused, *(runtime.allocate(level.totals_nbytes).memory for level in levels[:-1]), unused]
+    between = [unused, *(driver.allocate(level.totals_nbytes).memory for level in levels[:-1]), unused]
     return list(zip(levels, between, between[1:], strict=False))
 
 

@@ -17,13 +17,13 @@ from evenflow.formula.program import Evaluator
 _WRAPPING = {"add": "+", "sub": "-", "mul": "*", "shl": "<<"}
 _OPERATORS = _WRAPPING | {"div": "/", "near_quotient": "/", "shr": ">>", "and": "&", "or": "|", "xor": "^"}
 _OPERATORS |= {"eq": "==", "ne": "!=", "lt": "<", "le": "<="}
-_FUNCTIONS = {"abs": "fabs", "round_even": "rint", "multiply_add": "fma"}  # the other kinds have C's names
+_FUNCTIONS = {"abs": "fabs", "round_even": "rint", "multiply_add": "fma"}  # the other opcodes have C's names
 
 Reader = Callable[[int, str], str]  # (input's index, displacement) to its value
 
 
 def held_as(dtype: DType) -> DType:
-    """A half is held as its bits, and a bool as 0 or 1."""
+    """The dtype that C holds a value in: a half as its bits, and a bool as 0 or 1."""
     return int16 if dtype in HALVES else dtypes.uint8 if dtype is bool_ else dtype
 
 
@@ -56,12 +56,12 @@ class Rendering(Evaluator[str]):
 
     def value(self, node: Expr) -> str:
         text = super().value(node)
-        if node.kind != "loop":  # which has several values
+        if node.opcode != "loop":  # which has several values
             self._dtypes[text] = node.dtype
         return text
 
     def apply(self, node: Expr, *operands: str) -> str:
-        match node.kind:
+        match node.opcode:
             case "constant":
                 return literal(node.detail, node.dtype)
             case "guard":
@@ -77,7 +77,7 @@ class Rendering(Evaluator[str]):
 
     def _expression(self, node: Expr, operands: Sequence[str]) -> str:
         result = c_type(node.dtype)
-        match node.kind:
+        match node.opcode:
             case "input" | "displaced":
                 return self.read(node.detail, operands[0] if operands else "0")
             case "bitcast" if held_as(node.dtype).category != held_as(node.operands[0].dtype).category:
@@ -88,12 +88,12 @@ class Rendering(Evaluator[str]):
                 return "{} ? {} : {}".format(*operands)
             case "neg":
                 return f"-{operands[0]}"
-            case kind if kind in _WRAPPING and not node.dtype.is_floating_point:
+            case opcode if opcode in _WRAPPING and not node.dtype.is_floating_point:
                 unsigned = f"(u{max(node.dtype.bits, 32)})"  # anything narrower would be promoted to a signed int
-                return f"({result})({unsigned}{operands[0]} {_WRAPPING[kind]} {unsigned}{operands[1]})"
-            case kind if kind in _OPERATORS:
-                return f" {_OPERATORS[kind]} ".join(operands)
-        return f"{node.detail or _FUNCTIONS.get(node.kind, node.kind)}({', '.join(operands)})"
+                return f"({result})({unsigned}{operands[0]} {_WRAPPING[opcode]} {unsigned}{operands[1]})"
+            case opcode if opcode in _OPERATORS:
+                return f" {_OPERATORS[opcode]} ".join(operands)
+        return f"{node.detail or _FUNCTIONS.get(node.opcode, node.opcode)}({', '.join(operands)})"
 
     def loop(
         self, state: list[str], proceed: Callable[[Sequence[str]], str], step: Callable[[Sequence[str]], list[str]]
@@ -115,7 +115,7 @@ class Rendering(Evaluator[str]):
 
 
 class RenderingWithoutFloat64(Rendering):
-    """For a device that has no float64. Its source must begin with `PRELUDE`."""
+    """Emulates float64 in integers, for a device that lacks it. Its source must begin with `PRELUDE`."""
 
     PRELUDE = "#undef as_f64\n#undef as_i64\n#define f64 i64\n#define as_f64\n#define as_i64\n"
 
@@ -123,7 +123,7 @@ class RenderingWithoutFloat64(Rendering):
         if not any(each.dtype is float64 for each in (node, *node.operands)):
             return super().apply(node, *operands)
         given = [each.bitcast(int64) if each.dtype is float64 else each for each in node.operands]
-        match node.kind:
+        match node.opcode:
             case "constant":
                 return literal(np.float64(node.detail).view(np.int64).item(), int64)
             case "convert" if node.dtype is not node.operands[0].dtype:
@@ -133,6 +133,6 @@ class RenderingWithoutFloat64(Rendering):
                 )
             case "libm":
                 raise NotImplementedError(f"the device has no float64, which `{node.detail}` needs here; use `cpu`")
-            case kind if kind in doubles.OPERATIONS:
-                return self.value(doubles.OPERATIONS[kind](*given))
+            case opcode if opcode in doubles.OPERATIONS:
+                return self.value(doubles.OPERATIONS[opcode](*given))
         return super().apply(node, *operands)

@@ -1,7 +1,7 @@
 """The scatter family, without atomics, so that its results are the CPU's to the bit.
 
-Points that may meet form a line, and one thread applies a short line in order. A long line is first sorted by
-place, and then a thread applies the points of one place.
+Points whose writes may collide form a line, and one thread applies a short line in order. A long line is first sorted
+by the place that each point writes to, and then one thread applies all the points of one place.
 """
 
 from __future__ import annotations
@@ -14,7 +14,7 @@ from evenflow.core import strides
 from evenflow.core.dtypes import bool_, int64
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program
-from evenflow.runtime.gpu.driver import Runtime
+from evenflow.runtime.gpu.driver import Driver
 from evenflow.runtime.gpu.map import plan_map
 from evenflow.runtime.gpu.operands import Operands, blocks_for, function, index_words, uploaded_words
 from evenflow.runtime.gpu.rendering import Rendering
@@ -46,7 +46,7 @@ KERNEL void run(Words words, Words places, Words order, PARAMETERS) {
 
 
 def plan_scatter(
-    runtime: Runtime, program: Program, combine: Program, shape: Shape, target: Access, inputs: Sequence[Access]
+    driver: Driver, program: Program, combine: Program, shape: Shape, target: Access, inputs: Sequence[Access]
 ) -> Launch:
     across = [dim for dim, stride in enumerate(target.strides) if stride]
     along = [dim for dim, stride in enumerate(target.strides) if not stride]
@@ -55,16 +55,16 @@ def plan_scatter(
 
     # Lines with the same places, such as the columns of an embedding, share one sort.
     placing = Program(lambda *_: program.results[0], program.inputs)
-    read = [inputs[node.detail] for node in placing.nodes if node.kind in ("input", "displaced")]
+    read = [inputs[node.detail] for node in placing.nodes if node.opcode in ("input", "displaced")]
     varies = [dim in along or any(access.strides[dim] for access in read) for dim in range(len(shape))]
     distinct = tuple(size if flag else 1 for size, flag in zip(shape, varies, strict=True))
     packed = strides.packed(distinct, reversed(across + along))
     line_start = Access(int64, strides.broadcast_strides(distinct, packed, shape), Source.POSITION)
 
-    operands = Operands(runtime, program, [target], [*inputs, line_start])
+    operands = Operands(driver, program, [target], [*inputs, line_start])
     kernel = operands.kernel(_updating(combine), _KERNEL)
     indices = coalesced(operands.dims(shape, across), lead=0), coalesced(operands.dims(shape, along))
-    words = uploaded_words(runtime, lines, length, is_sorted, *index_words(indices[0]), *index_words(indices[1]))
+    words = uploaded_words(driver, lines, length, is_sorted, *index_words(indices[0]), *index_words(indices[1]))
 
     def apply(places: object, order: object, *arguments: Any) -> int:
         bound = operands.bound([*arguments, None])
@@ -75,11 +75,11 @@ def plan_scatter(
         return lambda *arguments: apply(words, words, *arguments)
 
     total, in_lines = math.prod(distinct), Access(int64, (length, 1))
-    find_places = plan_map(runtime, placing, distinct, [Access(int64, packed)], inputs)
-    sort = plan_sort(runtime, (total // length, length), 1, length, False, in_lines, in_lines)
+    find_places = plan_map(driver, placing, distinct, [Access(int64, packed)], inputs)
+    sort = plan_sort(driver, (total // length, length), 1, length, False, in_lines, in_lines)
 
     def launch(*arguments: Any) -> int:
-        places, order = (runtime.allocate(total * int64.itemsize) for _ in range(2))
+        places, order = (driver.allocate(total * int64.itemsize) for _ in range(2))
         find_places(temporary(places), *arguments[1:])
         sort(temporary(order), temporary(places))
         return apply(places.memory, order.memory, *arguments)

@@ -13,7 +13,7 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.floats import bits_of
 from evenflow.formula.primitives import is_nan
 from evenflow.formula.program import Program
-from evenflow.runtime.gpu.driver import GROUP, Runtime
+from evenflow.runtime.gpu.driver import GROUP, Driver
 from evenflow.runtime.gpu.map import plan_map
 from evenflow.runtime.interface import Access, Launch, Source, Strided, temporary
 
@@ -39,23 +39,23 @@ KERNEL void run(i64 total, i64 length, i64 width,
 
 
 def plan_sort(
-    runtime: Runtime, shape: Shape, dim: int, count: int, descending: bool, order: Access, keys: Access
+    driver: Driver, shape: Shape, dim: int, count: int, descending: bool, order: Access, keys: Access
 ) -> Launch:
     total, length = math.prod(shape), shape[dim]
     others = [other for other in reversed(range(len(shape))) if other != dim]
     in_lines = Access(int64, strides.packed(shape, [dim, *others]))
     position = Access(int64, tuple(int(each == dim) for each in range(len(shape))), Source.POSITION)
     ranking = Program(lambda key, index: (~_rank(key) if descending else _rank(key), index), [keys.dtype, int64])
-    begin = plan_map(runtime, ranking, shape, [in_lines, in_lines], [keys, position])
-    end = plan_map(runtime, Program(lambda index: index, [int64]), replaced(shape, dim, count), [order], [in_lines])
-    merge = runtime.kernel(_MERGE)
+    begin = plan_map(driver, ranking, shape, [in_lines, in_lines], [keys, position])
+    end = plan_map(driver, Program(lambda index: index, [int64]), replaced(shape, dim, count), [order], [in_lines])
+    merge = driver.kernel(_MERGE)
 
     def launch(out: Strided, source: Strided) -> int:
-        runs, spare = ([runtime.allocate(total * int64.itemsize) for _ in range(2)] for _ in range(2))
+        runs, spare = ([driver.allocate(total * int64.itemsize) for _ in range(2)] for _ in range(2))
         begin(*map(temporary, runs), source, None)
         for power in range((length - 1).bit_length()):
             sizes = map(np.int64, (total, length, 1 << power))
-            merge(ceil_div(total, GROUP), [*sizes, *(block.memory for block in runs + spare)])
+            merge(ceil_div(total, GROUP), [*sizes, *(buffer.memory for buffer in runs + spare)])
             runs, spare = spare, runs
         return end(out, temporary(runs[1]))
 
@@ -63,7 +63,7 @@ def plan_sort(
 
 
 def _rank(key: Expr) -> Expr:
-    """An int64 in the same order. The two zeros are equal, and so are all NaNs, which are the largest."""
+    """An int64 that sorts as `key` does. The two zeros are equal, and so are all NaNs, which are the largest."""
     if not key.dtype.is_floating_point:
         return key.to(int64)
     key = key.to(dtypes.widened(key.dtype))

@@ -57,7 +57,7 @@ class ArrayEvaluator(Evaluator[Array]):
 
     def apply(self, node: Expr, *operands: Array) -> Array:
         dtype = numpy_dtype(node.dtype)
-        match node.kind:
+        match node.opcode:
             case "input":
                 return self.inputs[int(node.detail)]
             case "displaced" if self.displace:
@@ -69,7 +69,7 @@ class ArrayEvaluator(Evaluator[Array]):
             case "guard":
                 self.faults |= node.detail if operands[1].any() else 0
                 return operands[0]
-        name = node.detail if node.kind == "libm" else node.kind
+        name = node.detail if node.opcode == "libm" else node.opcode
         function = _FUNCTIONS.get(name) or getattr(np, name)
         return np.asarray(function(*operands)).astype(dtype, copy=False)
 

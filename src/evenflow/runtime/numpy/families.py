@@ -67,14 +67,14 @@ class NumpyBackend(HostBackend):
     def scatter(
         self, program: Program, combine: Program, shape: Shape, target: Access, inputs: Sequence[Access]
     ) -> Launch:
-        steps = [(node.kind, node.detail) for node in combine.nodes]
+        steps = [(node.opcode, node.detail) for node in combine.nodes]
 
         @_quietly
         def launch(out: Strided, *arguments: Any) -> int:
             (offsets, values), faults = _evaluate(program, shape, inputs, arguments)
             places = (offsets + _positions(shape, target.strides) + out._offset).ravel()
             memory, values = _elements(out), values.ravel()
-            # Rounds serve any combination, but take a step for each repeat of a place.
+            # `_rounds` works for any `combine` but takes a round for each repeat of a place, so two have fast paths.
             if steps == [("input", 1)]:
                 memory[places] = values
             elif steps == [("input", 0), ("input", 1), ("add", None)]:

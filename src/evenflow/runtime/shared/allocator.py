@@ -18,35 +18,38 @@ _BYTE = np.dtype(np.uint8)
 _ALIGNMENT = 64
 _SMALLEST_POOLED = 32 << 10
 _IDLE_ALLOWANCE = 64 << 20
-_SMALLEST_CHECKED = 16 << 20  # beside filling this much, asking what is left costs nothing
+_SMALLEST_CHECKED = 16 << 20  # filling this much takes far longer than asking how much memory is left
 
 
 class _Block(np.ndarray[Any, Any]):
-    """Memory that is lent out as a plain array.
+    """Pooled memory, which is leased out as a plain array.
 
-    NumPy shortens a chain of bases only among arrays of one class, so each view of the loan keeps the loan alive.
+    NumPy shortens a chain of bases only among arrays of one class, so each view of that array keeps it alive.
     """
 
-    __slots__ = ("receipt", "start")
+    __slots__ = ("lease", "start")
     start: int  # the first aligned byte
-    receipt: _Receipt | None
+    lease: _Lease | None
 
 
-class _Receipt(weakref.ref[Array]):
-    """Brings a block back when its loan dies. That runs no Python code, where a `__del__` would swallow Ctrl-C."""
+class _Lease(weakref.ref[Array]):
+    """A weak reference to a leased array, whose callback returns the block to the pool when the array dies.
+
+    The callback runs no Python code. A `__del__` would, and could swallow a Ctrl-C.
+    """
 
     __slots__ = ("block",)
     block: _Block
 
 
 class Pool:
-    """Idle blocks by size. It grows only while it holds under a quarter more than was ever in use at once.
+    """Idle blocks by size. Idle ones are freed when it holds over a quarter more than was ever in use at once.
 
     There is no lock, as a block can come back in the middle of any line: a list's `pop` and `append` are atomic.
     """
 
     def __init__(self) -> None:
-        self._idle: dict[int, list[_Receipt]] = {}
+        self._idle: dict[int, list[_Lease]] = {}
         self._peak = 0
         self.held = 0
 
@@ -62,10 +65,10 @@ class Pool:
                 block = idle.pop().block
             except IndexError:
                 block = self._grow(size, nbytes)
-            loan: Array = np.ndarray(nbytes, _BYTE, block, block.start)
-            block.receipt = receipt = _Receipt(loan, give_back)
-            receipt.block = block
-            return loan
+            array: Array = np.ndarray(nbytes, _BYTE, block, block.start)
+            block.lease = lease = _Lease(array, give_back)
+            lease.block = block
+            return array
 
         return allocate
 
@@ -84,12 +87,12 @@ class Pool:
         for size, idle in sorted(self._idle.copy().items(), reverse=True):
             while idle and self.held > limit:
                 with contextlib.suppress(IndexError):
-                    idle.pop().block.receipt = None  # the two hold each other
+                    idle.pop().block.lease = None  # breaks their reference cycle
                     self.held -= size
 
 
 def _new_block(size: int, wanted: int) -> _Block | None:
-    """A block of `size` bytes, if the `wanted` ones of them can be filled."""
+    """A block of `size` bytes, or None if there is not enough memory to fill `wanted` of them."""
     if wanted >= _SMALLEST_CHECKED and wanted > system.memory_left():
         return None
     try:

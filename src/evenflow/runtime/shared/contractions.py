@@ -30,7 +30,7 @@ def plan_in_slices(
     plan_reduce: Callable[..., Launch],
     allocator: Callable[[int], Callable[[], Buffer]],
 ) -> Launch:
-    """Multiply slices of the depth into a temporary of [slice, outputs], and add those up.
+    """Split-K: multiply slices of the depth into a temporary of [slice, outputs], and add those up.
 
     `plan_slices` gives the launch that fills the temporary, and the number of slices.
     """

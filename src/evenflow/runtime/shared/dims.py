@@ -20,7 +20,7 @@ def dims_of(shape: Shape, operands: Sequence[Access], chosen: Iterable[int]) -> 
 
 
 def coalesced(dims: Iterable[Dim], lead: int | None = None) -> list[Dim]:
-    """As few dimensions as visit the same elements, slowest first: in the memory order of operand `lead`, if given."""
+    """The fewest dimensions that visit the same elements, slowest first. `lead` sorts by that operand's strides."""
     if lead is not None:
         dims = sorted(dims, key=lambda dim: -(abs(dim.strides[lead]) or math.inf))
     result: list[Dim] = []
@@ -42,6 +42,6 @@ def unit_dim(operands: int) -> Dim:
 
 
 def even_step(size: int, limit: int, multiple: int = 1) -> int:
-    """The step that covers `size` in as few steps as `limit` would, but evenly."""
+    """The smallest step that covers `size` in as few steps as `limit` does, rounded up to `multiple`."""
     steps = ceil_div(size, max(limit, 1))
     return ceil_div(size, steps * multiple) * multiple

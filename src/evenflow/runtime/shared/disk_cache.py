@@ -53,7 +53,7 @@ def write(name: str, code: bytes) -> None:
 
 
 def entries(place: Path) -> list[Path]:
-    """Ours alone: the user may have chosen a folder that holds other files."""
+    """The cache's own files. The user may have chosen a folder that holds other files."""
     return list(place.glob(f"{_PREFIX}*"))
 
 

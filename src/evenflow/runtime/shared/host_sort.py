@@ -7,8 +7,8 @@ import numpy as np
 from evenflow.runtime.interface import Array
 
 _INDEX_MASK = 0xFFFFFFFF
-_SAMPLES = 8  # groups of a line for each element that is wanted; the best of each is a sample
-_FEW = 16  # a share of a line
+_SAMPLES = 8  # a line is split into this many groups for each wanted element, and each group's best is a sample
+_FEW = 16  # filtering pays only if at most one element in this many passes
 
 
 def first_in_order(lines: Array, count: int, descending: bool) -> Array:
@@ -32,11 +32,14 @@ def first_in_order(lines: Array, count: int, descending: bool) -> Array:
 
 
 def _first_few(lines: Array, count: int, descending: bool) -> Array | None:
-    """Ranks only what passes a bound that `count` elements are known to pass. None if too many do, as ties may."""
+    """The indices of the first `count` elements, found by sorting only those that pass a threshold.
+
+    The threshold comes from samples, so `count` elements are sure to pass. Returns None if too many do, as ties may.
+    """
     groups = _SAMPLES * count
     grouped = lines[:, : lines.shape[1] // groups * groups].reshape(len(lines), -1, groups)
     bests = np.sort(grouped.max(1) if descending else grouped.min(1))
-    # Nothing compares with NaN, so it passes, and so does everything if it is the bound.
+    # Comparisons with NaN are false, so a NaN passes, and everything passes if the threshold is NaN.
     passes = ~(lines < bests[:, -count, None] if descending else lines > bests[:, count - 1, None])
     if np.count_nonzero(passes) * _FEW > lines.size:
         return None
@@ -51,7 +54,7 @@ def _ranks(values: Array, descending: bool) -> Array:
 
 
 def _as_integers(values: Array) -> Array:
-    """Integers in the same order. The two zeros are equal, and so are all NaNs, which are the largest."""
+    """Integers that sort as `values` do. The two zeros are equal, and so are all NaNs, which are the largest."""
     if values.dtype.kind != "f":
         return values
     bits = values.view(f"i{values.itemsize}")
