@@ -112,3 +112,7 @@ def test_new_pickles_name_only_public_modules():
     modules = modules_named([training_run(), [value for value, _, _ in released_names()]])
     assert "evenflow.nn.functional" in modules
     assert sorted(filter(is_internal, modules)) == []
+
+
+def test_a_class_is_stored_under_its_own_public_name():
+    assert modules_named([torch.Tensor, torch.Size, torch.float32, torch.Generator]) == {"evenflow"}

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from evenflow.core.namespaces import adopt_exports as _adopt_exports
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.autograd.graph import Node as Node
 from evenflow.engine.tensor import Tensor
@@ -36,4 +35,4 @@ class save_on_cpu(saved_tensors_hooks):
         super().__init__(lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1]))
 
 
-_adopt_exports(__name__)
+Node.__module__ = __name__  # its public name, for pickles and messages

@@ -6,7 +6,6 @@ They exist only under the redirect. Each is a hint to a compiler that is not her
 from __future__ import annotations
 
 import collections
-import contextlib
 import enum
 import importlib
 import sys
@@ -20,6 +19,7 @@ import evenflow
 from evenflow.compat import pytree
 from evenflow.compat.placeholders import Lacking, lacking_class
 from evenflow.core.namespaces import serve_lazily
+from evenflow.engine.dispatch.overrides import overrides_disabled
 from evenflow.version import TORCH_VERSION, Version
 
 
@@ -53,7 +53,7 @@ def _members_by_module() -> dict[str, dict[str, object]]:
         "_C": {
             "_log_api_usage_once": _ignored,
             "_get_tracing_state": _ignored,
-            "DisableTorchFunctionSubclass": contextlib.nullcontext,
+            "DisableTorchFunctionSubclass": overrides_disabled,
             "DispatchKey": enum.Flag("DispatchKey", "AutocastCPU AutocastCUDA AutocastXPU"),
             "DispatchKeySet": _unchanged,
         },

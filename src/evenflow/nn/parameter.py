@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Self, TypeVar
 
+from evenflow.engine.dispatch.overrides import no_override
 from evenflow.engine.dispatch.registry import require_tensor
+from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.factories import empty
 
@@ -15,13 +17,13 @@ def _leaf(cls: type[T], data: Tensor | None) -> T:
     """An instance of `cls` that shares the memory of `data`, and none of its history."""
     data = empty(0) if data is None else data
     require_tensor(cls.__name__, "data", data)
-    leaf = data._alias()
-    leaf.__class__ = cls
-    return cast(T, leaf)
+    return with_class(data._alias(), cls)
 
 
 class Parameter(Tensor):
     """A tensor that a module trains. It shares its memory with `data`."""
+
+    __torch_function__ = staticmethod(no_override)
 
     def __new__(cls, data: Tensor | None = None, requires_grad: bool = True) -> Self:
         return _leaf(cls, data).requires_grad_(requires_grad)
@@ -37,6 +39,7 @@ class Buffer(Tensor):
     """A tensor that a module keeps and does not train. Only a `persistent` one is part of the `state_dict`."""
 
     persistent: bool
+    __torch_function__ = staticmethod(no_override)
 
     def __new__(cls, data: Tensor | None = None, *, persistent: bool = True) -> Self:
         buffer = _leaf(cls, data).requires_grad_(data is not None and data.requires_grad)

@@ -14,6 +14,7 @@ from evenflow.core.meta import meta_of
 from evenflow.core.namespaces import lacks
 from evenflow.core.shapes import Size
 from evenflow.engine.dispatch import registry
+from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor, view_of_buffer
 from evenflow.operators.creation.casts import LEGACY_NAMES
 from evenflow.operators.creation.storage import UntypedStorage
@@ -77,9 +78,7 @@ def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: objec
 def rebuild_subclass(rebuild: object, cls: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
     if rebuild is not rebuild_tensor or not issubclass(cls, Tensor) or type(arguments) is not tuple:
         raise ValueError("a tensor with attributes is not a dense tensor")
-    tensor = rebuild_tensor(*arguments)
-    tensor.__class__ = cls
-    return _with_attributes(tensor, state or {})
+    return _with_attributes(with_class(rebuild_tensor(*arguments), cls), state or {})
 
 
 def _with_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:

@@ -14,6 +14,7 @@ from evenflow.core.dtypes import DTypes
 from evenflow.core.promotion import Promotion
 from evenflow.core.scalars import as_number
 from evenflow.engine.autograd.derivatives import Rule, Rules, parameter_names
+from evenflow.engine.dispatch import interception
 from evenflow.engine.dispatch.pointwise import Call, Pointwise
 from evenflow.engine.dispatch.pointwise_checks import Overflows, PointwiseCheck
 from evenflow.engine.dispatch.pointwise_typing import Typing
@@ -160,8 +161,13 @@ def _argument_binder(op: Pointwise, scalars: Sequence[str]) -> Callable[..., Cal
 def _declare(declaration: Declaration, choose: Callable[..., Call], method: Run | None = None) -> tuple[Run, Run]:
     @functools.wraps(declaration.source)
     def function(*args: Any, out: Tensor | None = None, **kwargs: Any) -> Tensor:
-        op, operands = choose(*args, **kwargs)
-        return op.run(*operands) if out is None else op.write_to(out, *operands)
+        try:
+            op, operands = choose(*args, **kwargs)
+            return op.run(*operands) if out is None else op.write_to(out, *operands)
+        except TypeError:
+            if interception.turns_on_for(args, kwargs):
+                return function(*args, **kwargs if out is None else {**kwargs, "out": out})
+            raise
 
     @functools.wraps(declaration.source)
     def in_place(*args: Any, **kwargs: Any) -> Tensor:

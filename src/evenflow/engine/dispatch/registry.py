@@ -14,8 +14,10 @@ from evenflow.core.dtypes import DType, DTypes
 from evenflow.core.promotion import can_cast
 from evenflow.engine.autograd.derivatives import parameter_names
 from evenflow.engine.autograd.grad_mode import MODE
+from evenflow.engine.dispatch import interception
 from evenflow.engine.dispatch.autocast import AUTOCAST, RULES, call_cast, unchanged
 from evenflow.engine.dispatch.checks import call_checking_overflow
+from evenflow.engine.dispatch.trampolines import copy_of
 from evenflow.engine.methods import TensorMethods
 from evenflow.engine.tensor import Tensor
 
@@ -55,6 +57,8 @@ _NAMESPACES = {
     LINALG: "linalg.",
     FFT: "fft.",
 }
+# Overrides are themselves built from these.
+_NOT_INTERCEPTED = frozenset({"__new__", "_make_subclass", "as_subclass", "is_tensor"})
 _NUMPY_KEYWORDS = {"axis": "dim", "keepdims": "keepdim"}
 
 
@@ -90,6 +94,10 @@ def declare(declaration: Declaration, function: Function, method: Function, in_p
 def publish(form: Form, name: str, function: Function) -> None:
     if PUBLISHED[form].setdefault(name, function) is not function:
         raise ValueError(f"{_NAMESPACES[form]}{name} is declared twice")
+    if name.startswith("__") and not hasattr(function, "__wrapped__"):
+        function.__name__ = name  # an operator is made by a factory, and overrides tell functions apart by name
+    if name not in _NOT_INTERCEPTED:
+        interception.register(function, name)
     if form in METHOD | PROPERTY and name not in LAZY_MODULES[form]:
         bind_to_tensor(form, name, function)
 
@@ -119,7 +127,9 @@ def op(
         function = _with_argument_checks(declaration, refusal, overflows)
         parameters = parameter_names(source)
         is_plain = accepts is dtypes.ALL and "dim" not in parameters and tensor_positions(source) in ([], [0])
-        method = source if is_plain and not overflows and declaration.name not in RULES else function
+        # A method that needs no checks runs the source's code directly. It is a copy, as interception swaps its code.
+        is_direct = bool(forms & (METHOD | PROPERTY)) and is_plain and not overflows and declaration.name not in RULES
+        method = functools.wraps(source)(copy_of(source)) if is_direct else function
         declare(declaration, function, method, _in_place_form(declaration.name, function))
         return function  # type: ignore[return-value]
 
@@ -153,23 +163,30 @@ def _with_argument_checks(declaration: Declaration, refusal: type[Exception], ov
     def call(*args: Any, **kwargs: Any) -> Any:
         if cast_rule and AUTOCAST.dtype:
             return call_cast(cast_rule, AUTOCAST.dtype, call, args, kwargs)
-        for position in positions:
-            if position < len(args) or parameters[position] in kwargs:
-                value = args[position] if position < len(args) else kwargs[parameters[position]]
-                if not isinstance(value, Tensor):
-                    if value is None and position in optional:
-                        continue
-                    require_tensor(name, parameters[position], value)
-                if not position and value._meta.dtype not in accepts:
-                    require_dtype(name, value.dtype, accepts, refusal)
-        run = with_overflow_check if overflows and CHECKING.enabled else source
-        if not kwargs:
-            return run(*args)
-        kwargs = {key if key in parameters else _NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()}
-        out = None if takes_out else kwargs.pop("out", None)
-        if is_factory and isinstance(out, Tensor):
-            kwargs = {"dtype": out.dtype, "device": out.device} | {k: v for k, v in kwargs.items() if v is not None}
-        result = run(*args, **kwargs)
+        try:
+            for position in positions:
+                if position < len(args) or parameters[position] in kwargs:
+                    value = args[position] if position < len(args) else kwargs[parameters[position]]
+                    if not isinstance(value, Tensor):
+                        if value is None and position in optional:
+                            continue
+                        require_tensor(name, parameters[position], value)
+                    if not position and value._meta.dtype not in accepts:
+                        require_dtype(name, value.dtype, accepts, refusal)
+            run = with_overflow_check if overflows and CHECKING.enabled else source
+            if not kwargs:
+                return run(*args)
+            kwargs = {
+                key if key in parameters else _NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()
+            }
+            out = None if takes_out else kwargs.pop("out", None)
+            if is_factory and isinstance(out, Tensor):
+                kwargs = {"dtype": out.dtype, "device": out.device} | {k: v for k, v in kwargs.items() if v is not None}
+            result = run(*args, **kwargs)
+        except (TypeError, AttributeError):
+            if interception.turns_on_for(args, kwargs):
+                return call(*args, **kwargs)
+            raise
         return result if out is None else write_out(name, result, out)
 
     call.__name__ = name

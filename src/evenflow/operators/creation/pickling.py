@@ -11,6 +11,7 @@ from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
 from evenflow.engine.dispatch.registry import METHOD, op
+from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor, restrided, tensor_from_host, view_of_buffer
 from evenflow.operators.creation.interop import host_array
 from evenflow.runtime.interface import Array
@@ -21,16 +22,15 @@ def added_attributes(input: Tensor) -> dict[str, Any]:
     return {name: value for name, value in vars(input).items() if not hasattr(Tensor, name)}
 
 
-def _with_class(plain: Tensor, cls: type[Tensor], requires_grad: bool) -> Tensor:
-    plain.__class__ = cls
-    return plain.requires_grad_(requires_grad)
+def _as_leaf(plain: Tensor, cls: type[Tensor], requires_grad: bool) -> Tensor:
+    return with_class(plain.requires_grad_(requires_grad), cls)
 
 
 def rebuild_tensor(
     memory: Array, layout: tuple[DType, tuple[int, ...], tuple[int, ...], Device], cls: type[Tensor], grad: bool
 ) -> Tensor:
     """The tensor that a pickle describes. Stored files depend on this function's name and parameter order."""
-    return _with_class(tensor_from_host(np.require(memory, requirements="W"), meta_of(*layout)), cls, grad)
+    return _as_leaf(tensor_from_host(np.require(memory, requirements="W"), meta_of(*layout)), cls, grad)
 
 
 rebuild_tensor.__module__ = "evenflow.serialization"  # its public home, which is imported only on first use
@@ -47,7 +47,7 @@ def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
 
 @op(METHOD)
 def __copy__(input: Tensor) -> Tensor:
-    result = _with_class(input._alias(), type(input), input.requires_grad)
+    result = _as_leaf(input._alias(), type(input), input.requires_grad)
     vars(result).update(added_attributes(input))
     return result
 
@@ -60,7 +60,7 @@ def __deepcopy__(input: Tensor, memo: dict[Any, Any]) -> Tensor:
     key = ("buffer", id(input._buffer))
     if key not in memo:
         memo[key] = input.untyped_storage()._bytes.clone()._buffer, input._buffer
-    result = memo[id(input)] = _with_class(
+    result = memo[id(input)] = _as_leaf(
         view_of_buffer(memo[key][0], input._meta, input._offset), type(input), input.requires_grad
     )
     result.grad = copy.deepcopy(input.grad, memo)

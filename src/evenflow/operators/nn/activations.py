@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 from evenflow.core.dtypes import FLOATS, NUMBERS, finfo
 from evenflow.core.scalars import Number
@@ -329,7 +331,15 @@ def _tanh(input: Tensor) -> Tensor:
     return tanh(input)
 
 
+def _in_place_form(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @functools.wraps(function)
+    def in_place(*args: Any, **kwargs: Any) -> Tensor:
+        return function(*args, **kwargs, inplace=True)
+
+    in_place.__name__ += "_"
+    return in_place
+
+
 # Publish the in-place forms, such as `nn.functional.relu_`.
 for _name in ("relu", "leaky_relu", "threshold", "hardtanh", "elu", "selu", "celu"):
-    _function = PUBLISHED[FUNCTIONAL][_name]
-    publish(FUNCTIONAL, f"{_name}_", functools.wraps(_function)(functools.partial(_function, inplace=True)))
+    publish(FUNCTIONAL, f"{_name}_", _in_place_form(PUBLISHED[FUNCTIONAL][_name]))

@@ -13,6 +13,7 @@ from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Size
 from evenflow.core.strides import Layout
 from evenflow.engine.dispatch.registry import METHOD, op
+from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.casts import LEGACY_NAMES
 from evenflow.operators.creation.factories import empty
@@ -38,15 +39,10 @@ def _constructed(
     return as_tensor(data, dtype, device)
 
 
-def _with_class(cls: type[Tensor], fresh: Tensor) -> Tensor:
-    fresh.__class__ = cls
-    return fresh
-
-
 @op(METHOD)
 def __new__(cls: Any, *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None) -> Tensor:
     dtype = given[0].dtype if given and isinstance(given[0], Tensor) else dtypes.defaults.dtype
-    return _with_class(cls, _constructed(cls.__name__, dtype, given, size, device))
+    return with_class(_constructed(cls.__name__, dtype, given, size, device), cls)
 
 
 @op(METHOD)
@@ -57,14 +53,14 @@ def new(input: Tensor, *given: Any, size: Sequence[int] | None = None, device: D
 
 @op(METHOD)
 def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
-    """A view of the whole tensor, as an instance of `cls`. Ops on it return plain tensors."""
-    return _with_class(cls, alias(input, input._meta))
+    """A view of the whole tensor, as an instance of `cls`."""
+    return with_class(alias(input, input._meta), cls)
 
 
 @op(METHOD)
 def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class `cls` on the memory of `data`."""
-    return _with_class(cls, data._alias()).requires_grad_(require_grad)
+    return with_class(data._alias(), cls).requires_grad_(require_grad)
 
 
 class LegacyType(type):
