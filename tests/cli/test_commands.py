@@ -1,5 +1,6 @@
 """`evenflow run` and `evenflow cache`, as a user types them."""
 
+import os
 import textwrap
 
 import pytest
@@ -7,6 +8,8 @@ from processes import REDIRECTED, output_of, python
 
 import evenflow
 from evenflow.cli import main
+
+NO_PLUGINS = "PYTEST_DISABLE_PLUGIN_AUTOLOAD"
 
 
 @pytest.fixture
@@ -35,6 +38,18 @@ def test_a_program_runs_as_under_python(script, is_module):
     arguments = ["--device", "-m", "--", "--help"]
     finished = python(*REDIRECTED, *(["-m", "program"] if is_module else [path]), *arguments, cwd=path.parent)
     assert (finished.returncode, finished.stdout) == (5, f"__main__ True {arguments} 7\n"), finished.stderr
+
+
+def test_code_runs_as_under_python(script):
+    code = "import sys, neighbour, torch; print(__name__, sys.argv, repr(sys.path[0]), neighbour.VALUE, torch.__name__)"
+    folder = script("VALUE = 7", "neighbour.py").parent
+    assert output_of(*REDIRECTED, "-c", code, "-x", cwd=folder) == "__main__ ['-c', '-x'] '' 7 evenflow\n"
+
+
+def test_an_installed_command_runs(script):
+    path = script("import torch\ndef test_yes(): assert torch.__name__ == 'evenflow'\ndef test_no(): assert False")
+    finished = python(*REDIRECTED, "pytest", "-q", path, cwd=path.parent, env={**os.environ, NO_PLUGINS: "1"})
+    assert (finished.returncode, "1 failed, 1 passed" in finished.stdout) == (1, True), finished.stdout
 
 
 def test_options_reach_every_process(script):
@@ -76,7 +91,7 @@ def test_a_missing_name_is_named(script, statement, name):
     assert "runpy" not in finished.stderr
 
 
-@pytest.mark.parametrize("arguments", [[], ["absent.py"], ["-m", "absent"]])
+@pytest.mark.parametrize("arguments", [[], ["absent.py"], ["-m", "absent"], ["-c"], ["-c", "-m", "json"]])
 def test_a_missing_program(arguments):
     finished = python(*REDIRECTED, *arguments)
     assert (finished.returncode, "Traceback" in finished.stderr) == (2, False)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from evenflow.cli import bench, cache, info, link, parity, run, unlink
+from evenflow.cli import bench, cache, info, link, parity, run, scan, unlink
 from evenflow.version import __version__
 
 SUBCOMMANDS = {
     "link": link,
     "unlink": unlink,
     "run": run,
+    "scan": scan,
     "parity": parity,
     "bench": bench,
     "info": info,

@@ -8,6 +8,8 @@ import importlib.util
 import os
 import runpy
 import sys
+import sysconfig
+from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType, TracebackType
 from typing import NoReturn
@@ -20,32 +22,30 @@ from evenflow.runtime import NAMES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--checked] [--device DEVICE] [--nproc N] (SCRIPT | -m MODULE) [ARGS ...]"
+    parser.usage = (
+        "%(prog)s [--checked] [--device DEVICE] [--nproc N] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGS ...]"
+    )
     parser.add_argument("--checked", action="store_true", help="run in checked mode")
     parser.add_argument("--device", choices=NAMES, help="the default device of new tensors")
     parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, as `torchrun` does")
-    parser.add_argument("-m", dest="is_module", action="store_true", help="run a module, as `python -m` does")
-    parser.add_argument("program", nargs=argparse.REMAINDER, help="the script or module, then its own arguments")
+    form = parser.add_mutually_exclusive_group()
+    form.add_argument("-m", dest="flag", action="store_const", const="-m", help="run a module, as `python -m` does")
+    form.add_argument("-c", dest="flag", action="store_const", const="-c", help="run code, as `python -c` does")
+    parser.add_argument(
+        "program", nargs=argparse.REMAINDER, help="the script, or a command such as pytest, and then its own arguments"
+    )
     parser.set_defaults(refuse=parser.error)
 
 
 def execute(arguments: argparse.Namespace) -> int:
     if not arguments.program:
-        arguments.refuse("name a script, or a module after -m")
-    target = arguments.program[0]
-    sys.argv = arguments.program
-    if not sys.flags.safe_path:
-        sys.path[0] = os.getcwd() if arguments.is_module else os.path.dirname(os.path.realpath(target))
-    if not (importlib.util.find_spec(target.partition(".")[0]) if arguments.is_module else os.path.isfile(target)):
-        arguments.refuse(f"there is no {'module' if arguments.is_module else 'file'} named {target!r}")
+        arguments.refuse("name a script or a command, or a module after -m, or give code after -c")
+    start = _prepare(arguments)
     if arguments.nproc is not None:
         _launch_ranks(arguments)
     redirect(checked=arguments.checked, device=arguments.device)
     try:
-        if arguments.is_module:
-            runpy.run_module(target, run_name="__main__", alter_sys=True)
-        else:
-            _run_script(Path(target).absolute())
+        start()
     except Exception as error:
         if missing := _missing_name(error):
             error.add_note(lacks(missing))
@@ -58,9 +58,40 @@ def execute(arguments: argparse.Namespace) -> int:
     return 0
 
 
+def _prepare(arguments: argparse.Namespace) -> Callable[[], object]:
+    """Set `sys.argv` and `sys.path` as Python would for the program, and return the function that runs it."""
+    target, *rest = arguments.program
+
+    def pose_as(name: str, folder: str) -> None:
+        sys.argv = [name, *rest]
+        if not sys.flags.safe_path:
+            sys.path[0] = folder
+
+    if arguments.flag == "-c":
+        pose_as("-c", "")
+        return lambda: _run_as_main(target, "<string>")
+    if arguments.flag == "-m":
+        pose_as(target, os.getcwd())
+        if not importlib.util.find_spec(target.partition(".")[0]):
+            arguments.refuse(f"there is no module named {target!r}")
+        return lambda: runpy.run_module(target, run_name="__main__", alter_sys=True)
+    if os.path.isfile(target):
+        pose_as(target, os.path.dirname(os.path.realpath(target)))
+        path = Path(target).absolute()
+        return lambda: _run_as_main(path.read_bytes(), str(path), __file__=str(path))
+    from importlib.metadata import entry_points
+
+    scripts = sysconfig.get_path("scripts")
+    pose_as(os.path.join(scripts, target), scripts)
+    commands = entry_points(group="console_scripts", name=target)
+    if not commands:
+        arguments.refuse(f"there is no file named {target!r}, and no installed package has such a command")
+    return lambda: sys.exit(commands[target].load()())
+
+
 def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
     """Replace this process with `mpiexec`, so that signals reach it directly and its exit status is ours."""
-    options = ["--checked"] * arguments.checked + ["-m"] * arguments.is_module
+    options = ["--checked"] * arguments.checked + [arguments.flag] * bool(arguments.flag)
     options += ["--device", arguments.device] if arguments.device else []
     try:
         command, environment = _job.launch_command(
@@ -71,11 +102,11 @@ def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
     os.execve(command[0], command, environment)
 
 
-def _run_script(path: Path) -> None:
+def _run_as_main(source: str | bytes, filename: str, **names: str) -> None:
     """Run a script. Unlike `runpy`, this leaves `sys.argv[0]` as typed, and `__main__` in place for exit handlers."""
     main = sys.modules["__main__"] = ModuleType("__main__")
-    vars(main).update(__file__=str(path), __builtins__=builtins)
-    exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(main))
+    vars(main).update(names, __builtins__=builtins)
+    exec(compile(source, filename, "exec", dont_inherit=True), vars(main))
 
 
 def _missing_name(error: Exception) -> str | None:

@@ -26,3 +26,8 @@ class Lacking:
 def lacking_class(name: str) -> type:
     """A class that can be a base or an annotation, and has no instances."""
     return type(name.rpartition(".")[2], (), {"__new__": Lacking(name)})
+
+
+def is_placeholder(value: object) -> bool:
+    """Whether using this raises. `evenflow scan` counts such a name as missing."""
+    return isinstance(vars(value).get("__new__") if isinstance(value, type) else value, Lacking)
