@@ -20,6 +20,7 @@ from evenflow import (
 from evenflow.autograd.anomaly_mode import is_anomaly_enabled as is_anomaly_enabled
 from evenflow.core import devices as _devices, dtypes as _dtypes, strides as _strides
 from evenflow.core.checking import CheckError as CheckError
+from evenflow.core.devices import OutOfMemoryError as OutOfMemoryError
 from evenflow.core.dtypes import finfo as finfo, iinfo as iinfo
 from evenflow.core.namespaces import serve_lazily as _serve_lazily
 from evenflow.core.promotion import can_cast as can_cast, promote_types as promote_types
@@ -34,6 +35,7 @@ from evenflow.engine.autograd.grad_mode import (
     enable_grad as enable_grad,
     inference_mode as inference_mode,
     is_grad_enabled as is_grad_enabled,
+    is_inference_mode_enabled as is_inference_mode_enabled,
     no_grad as no_grad,
     set_grad_enabled as set_grad_enabled,
 )
@@ -62,17 +64,23 @@ if _typing.TYPE_CHECKING:
         accelerator as accelerator,
         amp as amp,
         compiler as compiler,
+        cpu as cpu,
         cuda as cuda,
         distributed as distributed,
         hub as hub,
         jit as jit,
+        library as library,
+        mps as mps,
         nn as nn,
+        ops as ops,
         parity as parity,
         serialization as serialization,
         testing as testing,
         utils as utils,
+        xpu as xpu,
     )
     from evenflow._functions import *  # noqa: F403
+    from evenflow.accelerator import get_device_module as get_device_module
     from evenflow.amp import GradScaler as GradScaler, autocast as autocast, is_autocast_enabled as is_autocast_enabled
     from evenflow.compiler import compile as compile
     from evenflow.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, avg_pool1d as avg_pool1d
@@ -80,6 +88,7 @@ if _typing.TYPE_CHECKING:
 
 _serve_lazily(
     __name__,
+    accelerator=["get_device_module"],
     amp=["GradScaler", "autocast", "is_autocast_enabled"],
     compiler=["_assert", "compile"],
     serialization=["load", "save"],

@@ -1003,6 +1003,9 @@ def is_conj(input: Tensor) -> builtins.bool:
 def is_floating_point(input: Tensor) -> builtins.bool:
     """Whether the dtype is a floating one."""
 
+def is_inference(input: Tensor) -> builtins.bool:
+    """False: a tensor that was made in `inference_mode` is an ordinary one, which autograd can use later."""
+
 def is_neg(input: Tensor) -> builtins.bool:
     """False: no tensor has a conjugation or a sign change pending."""
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import importlib
+from types import ModuleType
 
 from evenflow.core import devices
 from evenflow.core.devices import GPU_TYPES, Device, DeviceLike
@@ -54,6 +56,14 @@ def set_device_index(device: DeviceLike, /) -> None:
 def synchronize(device: DeviceLike | None = None, /) -> None:
     """Wait until the accelerator, or the device that is named, has finished its queued work."""
     backend_of(_chosen(device)).synchronize()
+
+
+def get_device_module(device: DeviceLike | None = None) -> ModuleType:
+    """The module for a type of device, such as `cuda`. By default it is the accelerator's, or else `cpu`."""
+    kind = (_device_type() or "cpu") if device is None else Device(device).type
+    if kind == "meta":
+        raise RuntimeError("get_device_module: the meta device has no module")
+    return importlib.import_module("evenflow." + {"numpy": "cpu", "opencl": "accelerator"}.get(kind, kind))
 
 
 serve_lazily(__name__)

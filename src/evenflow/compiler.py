@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from evenflow import nn
 from evenflow.core.namespaces import serve_lazily
+
+T = TypeVar("T")
 
 
 class OptimizedModule(nn.Module):
@@ -53,6 +55,25 @@ def _assert(condition: object, message: str) -> None:
 def is_compiling() -> bool:
     """Always False."""
     return False
+
+
+is_dynamo_compiling = is_exporting = is_compiling
+
+
+def allow_in_graph(fn: T) -> T:
+    """The function itself. The mark tells a compiler how to trace it, and nothing is traced here."""
+    return fn
+
+
+assume_constant_result = allow_in_graph
+
+
+def reset() -> None:
+    """Forget what `compile` has cached, which is nothing."""
+
+
+def cudagraph_mark_step_begin() -> None:
+    """Do nothing, as there are no CUDA graphs."""
 
 
 serve_lazily(__name__)

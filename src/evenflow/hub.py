@@ -7,16 +7,15 @@ import os
 import re
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlparse
 
 import evenflow
 from evenflow.core.files import replacing
 from evenflow.core.namespaces import serve_lazily
+from evenflow.serialization._loading import MapLocation
 
-if TYPE_CHECKING:
-    from evenflow.serialization._loading import MapLocation
-
+HASH_REGEX = re.compile(r"-([0-9a-f]+)\.")
 _SILENCE_LIMIT_SECONDS = 60
 _chosen_dir: str | None = None
 
@@ -78,7 +77,7 @@ def load_state_dict_from_url(
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         print(f"Downloading {url} to {path}", file=sys.stderr)
-        named_hash = re.search(r"-([0-9a-f]+)\.", path.name) if check_hash else None
+        named_hash = HASH_REGEX.search(path.name) if check_hash else None
         download_url_to_file(url, path, named_hash[1] if named_hash else None, progress)
     return evenflow.load(path, map_location, weights_only=weights_only)
 

@@ -1,7 +1,5 @@
 """TorchScript's decorators and queries. Nothing is scripted or traced here, so the code runs as written."""
 
-from __future__ import annotations
-
 from typing import Any, Final as Final, TypeVar
 
 from evenflow.core.namespaces import serve_lazily
@@ -24,7 +22,7 @@ def script(obj: T) -> T:
     return obj
 
 
-export = unused = script
+export = interface = script_if_tracing = unused = script
 
 
 def ignore(drop: Any = False) -> Any:

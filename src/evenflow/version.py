@@ -13,6 +13,8 @@ PYTORCH_RELEASE = "2.13.0"
 # What `torch` says that it is under the redirect. A local version satisfies `torch==2.13.0`.
 TORCH_VERSION = f"{PYTORCH_RELEASE}+evenflow.{__version__}"
 
+cuda = hip = None  # the toolkits that a build of PyTorch was compiled with
+
 
 def _by_release(compare: Callable[[Any, Any], bool]) -> Callable[[str, object], bool]:
     def release(version: object) -> list[int]:

@@ -1,8 +1,9 @@
-"""Makes `torch`, and each module under it, another name for the module of evenflow."""
+"""Makes `torch`, and each module under it, another name for the module of evenflow or of its overlay."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib
 import json
 import os
@@ -10,14 +11,18 @@ import sys
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 import evenflow
-from evenflow.compat import shims
+from evenflow.compat.placeholders import OVERLAY
+from evenflow.core import namespaces
 from evenflow.core.devices import DeviceLike
 from evenflow.core.namespaces import INTERNAL_PACKAGES, is_public_module, lacks
+from evenflow.version import TORCH_VERSION, Version
 
 # A new process inherits no import hook, only the environment and, from `multiprocessing`, the module search path.
 _STARTUP_FOLDER = str(Path(__file__).with_name("startup"))
+_OVERLAY_FOLDER = str(Path(__file__).with_name("overlay"))
 _OPTIONS_VARIABLE = "EVENFLOW_REDIRECT"
 _OWN_TOOLS = ("evenflow.compat", "evenflow.parity")  # public, but no part of PyTorch
 
@@ -30,21 +35,43 @@ class _Aliases:
     def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if not name.startswith("torch."):
             return None
-        own = _own_name(name)
-        if own in _OWN_TOOLS or own.rpartition(".")[0] not in sys.modules or not is_public_module(own):
+        own = "evenflow" + name.removeprefix("torch")
+        is_own = own not in _OWN_TOOLS and own.rpartition(".")[0] in sys.modules and is_public_module(own)
+        if not (is_own or _overlay_of(name)):
             raise ModuleNotFoundError(lacks(name), name=name)
-        return ModuleSpec(name, self)  # type: ignore[arg-type]  # `importlib.abc.Loader` is slow to import
+        target = own if is_own else OVERLAY + name.removeprefix("torch")
+        return ModuleSpec(name, self, loader_state=target)  # type: ignore[arg-type]  # `importlib.abc` is slow to import
 
     def create_module(self, spec: ModuleSpec) -> None:
         return None
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
         # An import returns what is in `sys.modules` afterwards, so no module is run twice or renamed.
-        sys.modules[module.__name__] = importlib.import_module(_own_name(module.__name__))
+        sys.modules[module.__name__] = importlib.import_module(module.__spec__.loader_state)
 
 
-def _own_name(name: str) -> str:
-    return "evenflow" + name.removeprefix("torch")
+@functools.cache
+def _overlay_of(name: str) -> ModuleType | None:
+    """The overlay's module for a module of `torch`, if it has one."""
+    path = name.removeprefix("torch")
+    location = _OVERLAY_FOLDER + path.replace(".", os.sep)
+    if path.endswith("__") or not (os.path.isdir(location) or os.path.isfile(f"{location}.py")):
+        return None
+    module = importlib.import_module(OVERLAY + path)
+    vars(module)["__getattr__"] = functools.partial(_find_in_overlay, name)
+    return module
+
+
+def _find_in_overlay(namespace: str, name: str) -> object:
+    """A member or submodule that the overlay adds to a namespace."""
+    namespace = namespace.replace("evenflow", "torch", 1)
+    overlay = _overlay_of(namespace)
+    # Python imports a submodule only from a module with a `__path__`.
+    if overlay and name in vars(overlay) and (name == "__path__" or not name.startswith("__")):
+        return vars(overlay)[name]
+    if overlay and name.isidentifier() and _overlay_of(f"{namespace}.{name}"):
+        return importlib.import_module(f"{namespace}.{name}")
+    raise AttributeError(lacks(f"{namespace}.{name}"))
 
 
 def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None:
@@ -75,7 +102,8 @@ def alias_torch() -> None:
     for package in INTERNAL_PACKAGES:
         vars(evenflow).pop(package, None)
     sys.meta_path.insert(0, _Aliases())
-    shims.install()
+    namespaces.find_missing = _find_in_overlay
+    evenflow.__version__ = Version(TORCH_VERSION)
 
 
 def redirect_as_parent_did() -> None:

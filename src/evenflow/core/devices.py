@@ -10,6 +10,10 @@ GPU_TYPES = ("cuda", "opencl")
 _TYPES = ("cpu", "numpy", *GPU_TYPES, "mps", "xpu", "meta")
 
 
+class OutOfMemoryError(RuntimeError):
+    """A GPU has too little free memory for a new tensor."""
+
+
 class Device:
     """A backend, and optionally which of its processors: `device("cpu")`, `device("cuda:1")`.
 
@@ -55,7 +59,7 @@ class Device:
 
 _INTERNED: dict[str, Device] = {}
 DeviceLike = Device | str | int
-CPU = Device("cpu")
+CPU, META = Device("cpu"), Device("meta")
 
 
 class _DeviceState(threading.local):

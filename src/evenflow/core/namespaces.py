@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from types import FunctionType
 
@@ -52,6 +52,14 @@ def lacks(name: str) -> str:
     return f"evenflow lacks `{name}`; `evenflow scan PATH_OR_PACKAGE` lists all the missing names that some code uses"
 
 
+def _raise_missing(namespace: str, name: str) -> object:
+    raise AttributeError(lacks(f"{namespace}.{name}"))
+
+
+# What a public module does about a name that it has not. The redirect replaces this, to look in its overlay.
+find_missing: Callable[[str, str], object] = _raise_missing
+
+
 def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:
     """Give a module its submodules as attributes, and the listed names that they define."""
     members = {name: submodule for submodule, names in names_by_submodule.items() for name in names}
@@ -64,6 +72,6 @@ def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:
             return getattr(module, name)
         if name.isidentifier() and is_public_module(path):
             return importlib.import_module(path)
-        raise AttributeError(lacks(path))
+        return find_missing(namespace, name)
 
     vars(module).update(__getattr__=find, __dir__=lambda: sorted({*vars(module), *members}))

@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, NamedTuple, cast
 
-from evenflow import random
 from evenflow.core import devices
-from evenflow.core.devices import Device, DeviceLike
+from evenflow.core.devices import Device, DeviceLike, OutOfMemoryError as OutOfMemoryError
 from evenflow.core.namespaces import serve_lazily
+from evenflow.cuda.random import (
+    get_rng_state as get_rng_state,
+    get_rng_state_all as get_rng_state_all,
+    manual_seed as manual_seed,
+    manual_seed_all as manual_seed_all,
+    set_rng_state as set_rng_state,
+    set_rng_state_all as set_rng_state_all,
+)
 from evenflow.runtime import backend_of, gpu_count, usable
 
 if TYPE_CHECKING:
@@ -101,13 +109,14 @@ def get_device_capability(device: DeviceLike | None = None) -> tuple[int, int]:
     return get_device_properties(device)[1:3]
 
 
-def manual_seed(seed: int) -> None:
-    """Seed the generator that all devices share, if one of them is a CUDA device."""
-    if is_available():
-        random.manual_seed(seed)
+def is_initialized() -> bool:
+    """Whether this process has loaded CUDA's runtime and found a device."""
+    return "evenflow.runtime.gpu.cuda" in sys.modules and is_available()
 
 
-manual_seed_all = manual_seed
+def is_current_stream_capturing() -> bool:
+    """False: there are no CUDA graphs."""
+    return False
 
 
 def empty_cache() -> None:

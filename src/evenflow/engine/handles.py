@@ -3,21 +3,31 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import Any, Self
 
 _IDS = itertools.count()
 
 
 class RemovableHandle:
-    """Adds a hook to a dict, and takes it out again on `remove` or at the end of a `with` block."""
+    """Takes the entry `id` out of a dict of hooks, on `remove` or at the end of a `with` block.
 
-    def __init__(self, hooks: dict[int, Any], hook: object) -> None:
-        self.id, self._hooks = next(_IDS), hooks
-        hooks[self.id] = hook
+    If a `hook` is given, it becomes that entry. `extra_dict` is a dict, or a list of them, that loses the entry too.
+    """
+
+    _extra: Sequence[dict[int, Any]] = ()
+
+    def __init__(self, hooks_dict: dict[int, Any], hook: object = None, *, extra_dict: Any = None) -> None:
+        self.id, self._hooks = next(_IDS), hooks_dict
+        if hook is not None:
+            hooks_dict[self.id] = hook
+        if extra_dict is not None:
+            self._extra = extra_dict if isinstance(extra_dict, list) else [extra_dict]
 
     def remove(self) -> None:
         """Take the hook out."""
-        self._hooks.pop(self.id, None)
+        for hooks in (self._hooks, *self._extra):
+            hooks.pop(self.id, None)
 
     def __enter__(self) -> Self:
         return self

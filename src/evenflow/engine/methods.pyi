@@ -220,7 +220,7 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """Apply `as_strided` to the tensor in place."""
     def as_subclass(self, cls: builtins.type[Tensor]) -> Tensor:
-        """A view of the whole tensor, as an instance of `cls`. Ops on it return plain tensors."""
+        """A view of the whole tensor, as an instance of `cls`."""
     def asin(self) -> Tensor:
         """The inverse sine."""
     def asin_(self) -> Tensor:
@@ -602,6 +602,8 @@ class TensorMethods(Strided):
         """Whether the tensor is on a `cuda` device."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a floating one."""
+    def is_inference(self) -> builtins.bool:
+        """False: a tensor that was made in `inference_mode` is an ordinary one, which autograd can use later."""
     @property
     def is_meta(self) -> builtins.bool:
         """Whether the tensor is on a `meta` device."""

@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Self
 
-from evenflow.core.devices import Device
+from evenflow.core.devices import META, Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Size
@@ -220,7 +220,9 @@ def view_of_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:
 
 
 def tensor_from_host(elements: Array, meta: Meta) -> Tensor:
-    """A tensor whose memory holds a flat host array."""
+    """A tensor whose memory holds a flat host array. On the meta device it has no memory."""
+    if meta.device is META:
+        return allocate(meta)
     return view_of_buffer(backend_of(meta.device).from_host(elements.view("u1")), meta, 0)
 
 

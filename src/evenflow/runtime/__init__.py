@@ -39,7 +39,7 @@ def backend_of(device: Device) -> Backend:
     """The backend of a device that is `usable`."""
     if isinstance(device, TracingDevice):
         return Recorder(backend_of(device.real))
-    if device.type not in NAMES:
+    if device.type not in (*NAMES, "meta"):
         raise RuntimeError(f"device {str(device)!r} is not available; the backends are {', '.join(NAMES)}")
     count = len(gpus(device.type)) if device.type in GPU_TYPES else 1
     if (device.index or 0) >= count:

@@ -14,10 +14,12 @@ T = TypeVar("T")
 
 class _Mode(threading.local):
     enabled = True
+    is_inference = False
     saving: tuple[Callable[..., Any], Callable[..., Any]] | None = None  # how saved tensors are packed and unpacked
 
     def __init__(self) -> None:
         self.outer: list[bool] = []
+        self.outer_inference: list[bool] = []
 
 
 MODE = _Mode()
@@ -26,6 +28,11 @@ MODE = _Mode()
 def is_grad_enabled() -> bool:
     """Whether this thread records ops for autograd."""
     return MODE.enabled
+
+
+def is_inference_mode_enabled() -> bool:
+    """Whether this thread is inside `inference_mode`."""
+    return MODE.is_inference
 
 
 def call_in_mode(enabled: bool, function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
@@ -51,11 +58,15 @@ class GradMode:
     def __exit__(self, *exception: object) -> None:
         MODE.enabled = MODE.outer.pop()
 
+    def _caller(self) -> Callable[..., Any]:
+        """A function that calls its first argument in this mode."""
+        return functools.partial(call_in_mode, self._enabled)
+
     def __call__(self, function: F) -> F:
-        enabled = self._enabled
+        run = self._caller()
 
         def call(*args: Any, **kwargs: Any) -> Any:
-            return call_in_mode(enabled, function, *args, **kwargs)
+            return run(function, *args, **kwargs)
 
         def generate(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
             # The mode holds while the generator runs, and not while it is suspended.
@@ -63,7 +74,7 @@ class GradMode:
             resume, message = generator.send, None
             while True:
                 try:
-                    item = call_in_mode(enabled, resume, message)
+                    item = run(resume, message)
                 except StopIteration as stop:
                     return stop.value
                 try:
@@ -102,10 +113,30 @@ class inference_mode(GradMode):
     """`no_grad`, unless `mode` is False. Tensors made inside are ordinary ones."""
 
     def __new__(cls, mode: bool | Callable[..., Any] = True) -> Any:
-        return GradMode(False)(mode) if callable(mode) else super().__new__(cls)
+        return cls()(mode) if callable(mode) else super().__new__(cls)
 
     def __init__(self, mode: bool = True) -> None:
         super().__init__(not mode)
+
+    def __enter__(self) -> None:
+        super().__enter__()
+        MODE.outer_inference.append(MODE.is_inference)
+        MODE.is_inference = not self._enabled
+
+    def __exit__(self, *exception: object) -> None:
+        MODE.is_inference = MODE.outer_inference.pop()
+        super().__exit__()
+
+    def _caller(self) -> Callable[..., Any]:
+        def run(function: Callable[..., T], /, *args: Any, **kwargs: Any) -> T:
+            before = MODE.is_inference
+            try:
+                MODE.is_inference = not self._enabled
+                return call_in_mode(self._enabled, function, *args, **kwargs)
+            finally:
+                MODE.is_inference = before
+
+        return run
 
 
 class set_grad_enabled(GradMode):

@@ -103,6 +103,12 @@ def is_complex(input: Tensor) -> bool:
 
 
 @op(BOTH)
+def is_inference(input: Tensor) -> bool:
+    """False: a tensor that was made in `inference_mode` is an ordinary one, which autograd can use later."""
+    return False
+
+
+@op(BOTH)
 def is_signed(input: Tensor) -> bool:
     """Whether the dtype holds negative numbers."""
     return input.dtype.is_signed

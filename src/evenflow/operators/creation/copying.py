@@ -6,7 +6,7 @@ from typing import Any
 
 from evenflow.core import scalars
 from evenflow.core.checking import CHECKING
-from evenflow.core.devices import Device, DeviceLike
+from evenflow.core.devices import META, Device, DeviceLike
 from evenflow.core.dtypes import DType, dtype_from
 from evenflow.core.meta import Meta, meta_like, packed_meta
 from evenflow.core.scalars import Number
@@ -25,7 +25,7 @@ from evenflow.runtime import backend_of, usable
 def _copy_across_devices(input: Tensor, meta: Meta) -> Tensor:
     """A copy on another device. The source device converts it and lays it out, and the host passes on its bytes."""
     staged, source, target = input, backend_of(input.device), backend_of(meta.device)
-    if not meta.numel:
+    if meta.device is META or not (meta.numel or input.device is META):
         return allocate(meta)
     # Between two host devices the transfer shares memory, so this is the only copy.
     if input.dtype is not meta.dtype or input._meta.strides != meta.strides or (source.is_host and target.is_host):

@@ -40,7 +40,8 @@ rebuild_tensor.__module__ = "evenflow.serialization"  # its public home, which i
 def __reduce_ex__(input: Tensor, protocol: Any) -> tuple[Any, ...]:
     # Only the tensor's own elements are stored, so that sending one row of a dataset does not send the dataset.
     dense = input.data if input._meta.is_dense else input.data.clone()
-    memory = host_array(restrided(dense, [dense.numel()], [1])).view(np.uint8)
+    flat = restrided(dense, [dense.numel()], [1])
+    memory = np.empty(0, np.uint8) if input.is_meta else host_array(flat).view(np.uint8)
     layout = dense.dtype, dense._meta.shape, dense._meta.strides, dense.device
     return rebuild_tensor, (memory, layout, type(input), input.requires_grad), added_attributes(input) or None
 

@@ -101,11 +101,13 @@ class _Formatter:
 def _suffixes(tensor: Tensor) -> list[str]:
     """The suffixes, such as `dtype=...`, that tell what the elements alone do not."""
     suffixes, is_empty = [], not tensor.numel()
-    if tensor.device.type != devices.current().type:
+    if tensor.device.type != devices.current().type or tensor.is_meta:
         suffixes.append(f"device='{tensor.device}'")
-    if (tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems:
+    if tensor.is_meta or ((tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems):
         suffixes.append(f"size={tensor._meta.shape}")
-    if tensor.dtype is not dtypes.defaults.dtype and (is_empty or tensor.dtype not in (dtypes.int64, dtypes.bool_)):
+    if tensor.dtype is not dtypes.defaults.dtype and (
+        is_empty or tensor.is_meta or tensor.dtype not in (dtypes.int64, dtypes.bool_)
+    ):
         suffixes.append(f"dtype={tensor.dtype}")
     try:
         origin = tensor.grad_fn and tensor.grad_fn.name()
@@ -120,7 +122,8 @@ def _suffixes(tensor: Tensor) -> list[str]:
 def __repr__(input: Tensor) -> str:
     class_name = type(input).__name__
     opening = "tensor(" if class_name in ("Tensor", "Parameter") else f"{class_name}("
-    text = opening + (_Formatter(input).text(len(opening)) if input.numel() else "[]")
+    elements = "..." if input.is_meta else _Formatter(input).text(len(opening)) if input.numel() else "[]"
+    text = opening + elements
     column = len(text.rpartition("\n")[2]) + 2
     for suffix in _suffixes(input):
         if column + len(suffix) + 2 > _OPTIONS.linewidth:
@@ -132,6 +135,6 @@ def __repr__(input: Tensor) -> str:
 
 @op(METHOD)
 def __format__(input: Tensor, format_spec: str) -> str:
-    if not input.ndim and type(input) is Tensor:
+    if not input.ndim and type(input) is Tensor and not input.is_meta:
         return format(input.item(), format_spec)
     return object.__format__(input, format_spec)

@@ -31,7 +31,8 @@ _WIDE_SPAN = 1 << 28  # for a range of at least this size, an integer is drawn f
 
 @mutating(input=flat)
 def _random(input: Tensor, fill: Callable[[], object]) -> Tensor:
-    fill()
+    if not input.is_meta:  # a meta tensor leaves the generator where it is
+        fill()
     return input
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from evenflow.core.devices import OutOfMemoryError
 from evenflow.runtime.interface import Array, Contraction, Launch
 from evenflow.runtime.shared import disk_cache
 
@@ -61,7 +62,7 @@ class Driver(abc.ABC):
         try:
             memory = self._allocate(max(nbytes, 1))
         except (MemoryError, OverflowError):
-            raise RuntimeError(f"cannot allocate {nbytes:,} bytes: {self.label} is out of memory") from None
+            raise OutOfMemoryError(f"cannot allocate {nbytes:,} bytes: {self.label} is out of memory") from None
         used, held = self.usage()
         self.peak_used, self.peak_held = max(self.peak_used, used), max(self.peak_held, held)
         return DeviceBuffer(memory, nbytes)

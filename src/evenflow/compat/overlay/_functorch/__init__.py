@@ -1,0 +1,1 @@
+"""The internals of `func`, and of the compiler's autograd."""

@@ -1,0 +1,1 @@
+"""Settings that programs assign. Nothing reads them."""

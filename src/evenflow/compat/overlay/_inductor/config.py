@@ -1,0 +1,5 @@
+"""Settings that programs assign. Nothing reads them."""
+
+import types
+
+triton = types.SimpleNamespace()

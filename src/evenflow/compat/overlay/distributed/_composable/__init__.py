@@ -1,0 +1,1 @@
+"""Ways to split a model that can be combined."""

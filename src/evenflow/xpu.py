@@ -1,0 +1,16 @@
+"""What programs ask about Intel's GPUs through oneAPI, which evenflow does not use."""
+
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
+
+
+def is_available() -> bool:
+    """Always False."""
+    return False
+
+
+def device_count() -> int:
+    """Always 0."""
+    return 0
+
+
+_serve_lazily(__name__)
