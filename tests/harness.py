@@ -6,7 +6,7 @@ import os
 import warnings
 import zlib
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pytest
@@ -87,13 +87,28 @@ class Maker:
 class Sample:
     args: tuple
     kwargs: dict
+    error: type | tuple | None = None  # what PyTorch raises, if it refuses the sample in every dtype
 
     def __repr__(self):
         return f"args={self.args} kwargs={self.kwargs}"[:1500]
 
+    def refused_if(self, condition):
+        return replace(self, error=REFUSALS) if condition else self
+
 
 def args(*positional, **keywords):
+    """A sample that PyTorch answers in at least one of the record's dtypes."""
     return Sample(positional, keywords)
+
+
+def refused(*positional, **keywords):
+    """A sample that PyTorch refuses in every dtype."""
+    return Sample(positional, keywords, REFUSALS)
+
+
+def all_refused(samples, error=REFUSALS):
+    """The samples of a shared helper, declared as `refused` ones."""
+    return [replace(sample, error=error) for sample in samples]
 
 
 @dataclass
@@ -109,9 +124,30 @@ class Record:
     answered: bool = True  # False where PyTorch needs an accelerator to answer
     observe: Callable = lambda result: result  # what to compare, where PyTorch leaves the rest unspecified
     call: Callable | None = None  # how programs reach the op, if not by its name
+    no_gradient: str = ""  # why an op that maps floats to floats has no gradient to compare
+    no_second_derivative: str = ""  # likewise
 
     def function(self, library):
         return self.call or find(library, self.path)
+
+    def samples_of(self, dtype):
+        return list(self.samples(Maker(dtype, self.path)))
+
+    def answered_samples(self, dtype):
+        """Yields the samples of a dtype that PyTorch answers when no input requires grad."""
+        for sample in self.samples_of(dtype):
+            if not sample.error and pytorch_answers(functools.partial(self.run, sample, device="cpu")):
+                yield sample
+
+    def is_in_place(self):
+        return self.path.endswith("_") and not self.path.endswith("__")
+
+    def run(self, sample, library, device, leaves=None):
+        """The op's result. With a list for `leaves`, floating inputs require grad and are added to it."""
+        positional, keywords = built(sample, library, device, leaves)
+        if leaves and (self.is_in_place() or "inplace" in keywords):  # a leaf may not be written to
+            positional = positional[0].clone(), *positional[1:]
+        return self.function(library)(*positional, **keywords)
 
 
 def is_drawn_for_gpu(*names):
@@ -123,15 +159,14 @@ def unary(**options):
 
 
 def binary(scalar=True, **options):
-    """Samples of a pointwise op. The options shape the second operand."""
+    """Samples of a pointwise op. The options shape the second operand, and `scalar` says if it may be a number."""
 
     def samples(make):
         yield args(make(), make(**options))
         yield args(make(0, 3), make(3, **options))
         yield args(make(TAIL), make(TAIL, **options))
         yield args(make(3, 11, layout="gapped"), make(3, 1, **options))
-        if scalar:
-            yield args(make(TAIL), 3)
+        yield args(make(TAIL), 3).refused_if(not scalar)
 
     return samples
 
@@ -199,6 +234,14 @@ def agree_or_both_refuse(program, slack=1, strides=True):
 def in_pytorch(program):
     with warnings.catch_warnings(action="ignore"):
         return program(torch)
+
+
+def pytorch_answers(program):
+    try:
+        in_pytorch(program)
+    except REFUSALS:
+        return False
+    return True
 
 
 def assert_refuses(program, refusal):

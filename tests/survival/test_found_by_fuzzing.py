@@ -1,9 +1,10 @@
 """The kinds of fault that random programs have found, as plain tests."""
 
+import functools
 import itertools
 
 import pytest
-from harness import Maker, agree, agree_or_both_refuse, both_refuse, built, tensors_in
+from harness import Maker, agree, both_refuse, noting, tensors_in
 from records import RECORDS
 
 # Their derivatives here do not read the result, so they allow more than PyTorch's do.
@@ -12,22 +13,30 @@ NEED_NO_RESULT = {"cdist", "ldexp", "prod", "nn.functional.scaled_dot_product_at
 
 @pytest.mark.parametrize(
     "record",
-    [record for record in RECORDS if "float32" in record.dtypes and record.path not in NEED_NO_RESULT],
+    [
+        record
+        for record in RECORDS
+        if "float32" in record.dtypes and not (record.no_gradient or record.path in NEED_NO_RESULT)
+    ],
     ids=lambda record: record.path,
 )
 def test_a_result_may_be_overwritten_where_pytorch_allows_it(record):
-    for sample in itertools.islice(record.samples(Maker("float32")), 4):
+    def verdict(sample, library):
+        leaves = []
+        results = tensors_in(record.run(sample, library, "numpy", leaves), library)
+        if not (results and results[0].requires_grad and leaves):
+            return "no gradient"
+        total = results[0].sum()
+        results[0].detach().zero_()
+        try:
+            library.autograd.grad(total, leaves, allow_unused=True)
+        except RuntimeError:
+            return "refused"
+        return "allowed"
 
-        def program(library, sample=sample):
-            leaves = []
-            positional, keywords = built(sample, library, "numpy", leaves)
-            for result in tensors_in(record.function(library)(*positional, **keywords), library)[:1]:
-                if result.requires_grad and leaves:
-                    total = result.sum()
-                    result.detach().zero_()
-                    library.autograd.grad(total, leaves, allow_unused=True)
-
-        agree_or_both_refuse(program)
+    for sample in itertools.islice(record.answered_samples("float32"), 4):
+        with noting(sample):
+            agree(functools.partial(verdict, sample))
 
 
 def test_an_in_place_activation_may_follow_max_pooling():

@@ -1,9 +1,9 @@
 from harness import Attribute, Record, args, unary
 
-from records.shape.views import both, on_edges
+from records.shape.views import SCALAR, VECTOR, both, on_edges
 
 FUNCTIONS = ["numel", "is_floating_point", "is_complex", "is_signed", "get_device"]
-MEMBERS = ["dim", "nelement", "nbytes", "itemsize", "storage_offset", "element_size", "layout", "__len__", "is_sparse"]
+MEMBERS = ["dim", "nelement", "nbytes", "itemsize", "storage_offset", "element_size", "layout", "is_sparse"]
 MEMBERS += ["is_cuda", "is_mps", "is_xpu", "is_meta"]
 
 
@@ -14,9 +14,11 @@ def layouts(make):
     yield from unary()(make)
 
 
+DIMS = both(on_edges(), on_edges(-1, refused=[SCALAR]), on_edges(1, refused=[SCALAR, VECTOR]))
 RECORDS = [
     *(Record(path, unary()) for path in [*FUNCTIONS, *(f"Tensor.{name}" for name in MEMBERS)]),
-    *(Record(path, both(on_edges(), on_edges(-1), on_edges(1))) for path in ("Tensor.size", "Tensor.stride")),
+    Record("Tensor.__len__", on_edges(refused=[SCALAR])),
+    *(Record(path, DIMS) for path in ("Tensor.size", "Tensor.stride")),
     Record("Tensor.is_contiguous", layouts),
     Record("Tensor.is_cpu", unary(), observe=type),
     Record("is_same_size", lambda make: [args(make(2, 3), make(*shape)) for shape in [(2, 3), (3, 2)]]),

@@ -1,11 +1,11 @@
-from harness import TAIL, Attribute, Record, args
+from harness import TAIL, Attribute, Record, args, refused
 
 CASTS = ["bool", "byte", "char", "short", "int", "long", "half", "bfloat16", "float", "double"]
 
 
 def types(make):
-    kinds = [Attribute("float64"), Attribute("IntTensor"), Attribute("Tensor"), "torch.LongTensor", "Long"]
-    return [args(make(3)), *(args(make(3), kind) for kind in kinds)]
+    kinds = [Attribute("float64"), Attribute("IntTensor"), Attribute("Tensor"), "torch.LongTensor"]
+    return [args(make(3)), *(args(make(3), kind) for kind in kinds), refused(make(3), "Long")]
 
 
 RECORDS = [

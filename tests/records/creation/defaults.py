@@ -1,10 +1,10 @@
-from harness import Attribute, Record, args
+from harness import Attribute, Record, args, refused
 
 # These leave the defaults as they are; tests/operators/test_defaults.py changes them.
 SAMPLES = {
     "get_default_dtype": [args()],
-    "set_default_dtype": [args(Attribute("float32")), args(Attribute("int32")), args(None)],
-    "set_default_tensor_type": [args(Attribute("FloatTensor")), args("torch.FloatTensor"), args("torch.LongTensor")],
+    "set_default_dtype": [args(Attribute("float32")), refused(Attribute("int32")), refused(None)],
+    "set_default_tensor_type": [args(Attribute("FloatTensor")), args("torch.FloatTensor"), refused("torch.LongTensor")],
     "get_default_device": [args()],
     "set_default_device": [args(None)],
 }

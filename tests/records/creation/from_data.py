@@ -1,5 +1,5 @@
 import numpy as np
-from harness import Attribute, Record, args
+from harness import Attribute, Record, args, refused
 
 DATA = [3, [], [[True, False]], [[1, 2.5], (3, 4)], range(5), [300], [-1], np.arange(6.0).reshape(2, 3).T]
 
@@ -12,13 +12,13 @@ def data(make, *first):
 
 def sharing(make):
     yield from data(make)
-    yield from (args(each, copy=copy) for each in (make(3), [1]) for copy in (True, False))
+    yield from (args(make(3), copy=True), args(make(3), copy=False), args([1], copy=True), refused([1], copy=False))
     yield from (args(make(3), dtype=Attribute("int16"), copy=False), args(bytearray(8), dtype=Attribute(make.dtype)))
 
 
 RECORDS = [
-    Record("tensor", data),
+    Record("tensor", data, no_gradient="its copy is detached"),
     Record("as_tensor", data),
     Record("asarray", sharing),
-    Record("Tensor.new_tensor", lambda make: data(make, make())),
+    Record("Tensor.new_tensor", lambda make: data(make, make()), no_gradient="its copy is detached"),
 ]

@@ -1,5 +1,5 @@
 import numpy as np
-from harness import Attribute, Record, args, unary
+from harness import Attribute, Record, args, refused, unary
 
 from records.shape.views import on_edges
 
@@ -12,13 +12,20 @@ def arrays(make):
 
 
 def buffers(make):
-    parts = [{}, {"offset": 1, "count": 2}, {"offset": 8}, {"offset": 23}, {"count": 25}, {"count": 0}, {"offset": -1}]
-    return [args(bytearray([0, 1, 1] * 8), dtype=Attribute(make.dtype), **part) for part in parts]
+    for part in ({}, {"offset": 1, "count": 2}, {"offset": 8}, {"offset": 23}):
+        yield args(bytearray([0, 1, 1] * 8), dtype=Attribute(make.dtype), **part)
+    for part in ({"count": 25}, {"count": 0}, {"offset": -1}):
+        yield refused(bytearray(24), dtype=Attribute(make.dtype), **part)
 
 
 RECORDS = [
-    *(Record(f"Tensor.{name}", on_edges()) for name in ("numpy", "__array__")),
-    Record("from_numpy", lambda make: [*arrays(make), args([1]), args(np.ones(2)[::-1]), args(np.array(["a"]))]),
+    *(
+        Record(f"Tensor.{name}", on_edges(), no_gradient="it refuses a tensor that requires grad")
+        for name in ("numpy", "__array__")
+    ),
+    Record(
+        "from_numpy", lambda make: [*arrays(make), refused([1]), refused(np.ones(2)[::-1]), refused(np.array(["a"]))]
+    ),
     Record("from_dlpack", arrays),
     Record("frombuffer", buffers),
     Record(
@@ -28,5 +35,9 @@ RECORDS = [
         observe=lambda capsule: type(capsule).__name__,
     ),
     Record("Tensor.__dlpack_device__", unary(), observe=lambda device: list(map(int, device))),
-    Record("Tensor.__array_wrap__", lambda make: [args(make(), np.ones(2)), args(make(), np.ones(2, bool))]),
+    Record(
+        "Tensor.__array_wrap__",
+        lambda make: [args(make(), np.ones(2)), args(make(), np.ones(2, bool))],
+        no_gradient="it wraps the array",
+    ),
 ]

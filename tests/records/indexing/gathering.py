@@ -1,4 +1,4 @@
-from harness import Record, args
+from harness import Record, args, refused
 
 
 def index(make, size, *shape, low=0, dtype="int64"):
@@ -9,8 +9,8 @@ def gather(make):
     yield args(make(4, 11, layout="gapped"), 1, index(make, 11, 3, 13))
     yield args(make(), 0, index(make, 1))
     yield args(make(3, 2), 1, index(make, 2, 0))
-    yield args(make(3, 2), 1, index(make, 2, 4, 2))
-    yield args(make(3, 2), 1, index(make, 2, 3, 2, dtype="int16"))
+    yield refused(make(3, 2), 1, index(make, 2, 4, 2))
+    yield refused(make(3, 2), 1, index(make, 2, 3, 2, dtype="int16"))
 
 
 def index_select(make):
@@ -18,21 +18,21 @@ def index_select(make):
     yield args(make(3, 11, layout="gapped"), -1, index(make, 11, 13))
     yield args(make(), 0, index(make, 1, 1))
     yield args(make(3, 0), 0, index(make, 3, 2))
-    yield args(make(3, 0), 0, make.of([3], "int64"))
-    yield args(make(3, 2), 0, index(make, 3, 2, 2))
+    yield refused(make(3, 0), 0, make.of([3], "int64"))
+    yield refused(make(3, 2), 0, index(make, 3, 2, 2))
 
 
 def take(make):
     yield args(make(3, 11, layout="reversed"), index(make, 33, 2, 9, low=-33))
     yield args(make(), index(make, 1))
-    yield args(make(0), index(make, 1, 2))
-    yield args(make(3), index(make, 3, 2, dtype="int32"))
+    yield refused(make(0), index(make, 1, 2))
+    yield refused(make(3), index(make, 3, 2, dtype="int32"))
 
 
 def take_along_dim(make):
     yield args(make(3, 11), index(make, 11, 3, 13, low=-11), 1)
     yield args(make(3, 1), index(make, 3, 2, 1))
-    yield args(make(3, 2), index(make, 2, 2), 1)
+    yield refused(make(3, 2), index(make, 2, 2), 1)
 
 
 RECORDS = [

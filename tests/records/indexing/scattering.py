@@ -1,7 +1,5 @@
-import functools
-
 import numpy as np
-from harness import Record, args
+from harness import Record, all_refused, args, refused
 
 from records.indexing.gathering import index
 
@@ -12,7 +10,7 @@ def elements(make):
     yield args(make(4, 11), 1, index(make, 11, 3, 13), make(4, 14))
     yield args(make(), 0, index(make, 1), make())
     yield args(make(3, 2), 1, index(make, 2, 3, 0), make(3, 0))
-    yield args(make(3, 2), 1, index(make, 2, 3, 2), make(3, 1))
+    yield refused(make(3, 2), 1, index(make, 2, 3, 2), make(3, 1))
     yield args(make(3, 2), 1, index(make, 2, 3, 2), make(3, 2, dtype="int16", grad=False))
 
 
@@ -27,7 +25,7 @@ def scatter(make):
     yield from whole_elements(make)
     yield args(make(4, 11), 1, index(make, 11, 3, 13), 1)
     yield args(make(4, 11, grad=False), 1, index(make, 11, 3, 13), value=2, reduce="add")
-    yield args(make(4, 11), 1, index(make, 11, 3, 13), 1, reduce="max")
+    yield refused(make(4, 11), 1, index(make, 11, 3, 13), 1, reduce="max")
 
 
 def reducing(make, reductions, *index_shape):
@@ -39,20 +37,22 @@ def reducing(make, reductions, *index_shape):
 
 
 def scatter_reduce(make):
-    return reducing(make, ["sum", "prod", "mean", "amax", "amin", "median"], 3, 13)
+    yield from reducing(make, ["sum", "prod", "mean", "amax", "amin"], 3, 13)
+    yield from all_refused(reducing(make, ["median"], 3, 13))
 
 
 def index_reduce(make):
-    return reducing(make, ["sum", "prod", "amax"] + ["mean"] * (make.dtype != "bool"), 13)
+    yield from all_refused(reducing(make, ["sum"], 13))
+    yield from reducing(make, ["prod", "amax"] + ["mean"] * (make.dtype != "bool"), 13)
 
 
 def slices(make):
     yield args(make(9, 11), 0, make.of([4, 0, 8], "int64"), make(3, 11))
     yield args(make(), 0, index(make, 1, 1), make())
     yield args(make(3, 2), 1, index(make, 2, 0), make(3, 0))
-    yield args(make(3, 2), 1, index(make, 2, 2), make(3, 1))
-    yield args(make(3, 2), 1, index(make, 2, 2), make(2, 2))
-    yield args(make(3, 2), 1, index(make, 2, 1, 2), make(3, 2))
+    yield refused(make(3, 2), 1, index(make, 2, 2), make(3, 1))
+    yield refused(make(3, 2), 1, index(make, 2, 2), make(2, 2))
+    yield refused(make(3, 2), 1, index(make, 2, 1, 2), make(3, 2))
 
 
 def index_add(make):
@@ -64,27 +64,20 @@ def index_fill(make):
     yield args(make(9, 11), 0, index(make, 9, 5, low=-9), 1)
     yield args(make(2, 3, 4), 1, make.of([2, 2, 0], "int64"), make())
     yield args(make(), 0, index(make, 1), make())
-    yield args(make(3), 0, index(make, 3, 2), make(2))
-    yield args(make(3), 0, index(make, 3, 2, dtype="int32"), 1)
+    yield refused(make(3), 0, index(make, 3, 2), make(2))
+    yield refused(make(3), 0, index(make, 3, 2, dtype="int32"), 1)
 
 
 def put(make):
     yield args(make(3, 11, layout="reversed"), make.of([[4, -1], [0, 17]], "int64"), make(4))
     yield args(make(3, 2), index(make, 6, 9), make(9), accumulate=True)
     yield args(make(), index(make, 1), make())
-    yield args(make(3), index(make, 3, 2), make(3))
+    yield refused(make(3), index(make, 3, 2), make(3))
 
 
 def both_forms(name, samples, **options):
-    """The record of an op, and of its in-place form, which has no leaf to write to."""
-
-    def in_place(make):
-        for sample in samples(make):
-            sample.args[0].grad = False
-            yield sample
-
-    record = functools.partial(Record, slack=4, **options)
-    return record(name, samples), record(f"Tensor.{name}_", in_place)
+    """The record of an op, and of its in-place form."""
+    return [Record(path, samples, slack=4, **options) for path in (name, f"Tensor.{name}_")]
 
 
 RECORDS = [

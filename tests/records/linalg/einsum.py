@@ -1,4 +1,4 @@
-from harness import Record, args
+from harness import Record, args, refused
 
 CASES = [
     ("ij,jk", [2, 3], [3, 4]),
@@ -19,6 +19,8 @@ CASES = [
     ("iii", [3, 3, 3]),
     ("bA", [2, 3]),
     ("i...->i", [2, 3, 4]),
+]
+BAD_CASES = [
     ("ii", [1, 3]),
     ("i,i", [2], [3]),
     ("ij", [2]),
@@ -33,9 +35,11 @@ CASES = [
 def equations(make):
     for equation, *shapes in CASES:
         yield args(equation, *(make(*shape, low=-2, high=2) for shape in shapes))
+    for equation, *shapes in BAD_CASES:
+        yield refused(equation, *(make(*shape) for shape in shapes))
     yield args("i,j", [make(2), make(3)])
     yield args(make(2, 3), [..., 1], make(3, 4), [1, 30], [30, ...])
-    yield args(make(2), [52])
+    yield refused(make(2), [52])
 
 
 RECORDS = [Record("einsum", equations, ["int32", "float32", "float64"], slack=2)]

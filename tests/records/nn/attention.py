@@ -1,6 +1,6 @@
 import math
 
-from harness import FLOATS, Record, args
+from harness import FLOATS, Record, args, refused
 
 
 def attention(make):
@@ -24,10 +24,10 @@ def attention(make):
     yield args(*inputs(queries=2, keys=2), make.of([[-math.inf, -math.inf], [0.5, -math.inf]]))
     yield args(*inputs(2), dropout_p=1.0)
     yield from (args(*inputs(0)), args(*inputs(2, keys=0)), args(*inputs(2, queries=0)))
-    yield from (args(*inputs(), mask) for mask in (small(2, 5, 11), make(5, 11, dtype="int64")))
-    yield args(*inputs(), small(5, 11), is_causal=True)
-    yield args(small(2, 4, 5, 8), *inputs(2, 3)[1:], enable_gqa=True)
-    yield args(small(5, 7), *inputs()[1:])
+    yield from (refused(*inputs(), mask) for mask in (small(2, 5, 11), make(5, 11, dtype="int64")))
+    yield refused(*inputs(), small(5, 11), is_causal=True)
+    yield refused(small(2, 4, 5, 8), *inputs(2, 3)[1:], enable_gqa=True)
+    yield refused(small(5, 7), *inputs()[1:])
 
 
 RECORDS = [Record("nn.functional.scaled_dot_product_attention", attention, ["int64", *FLOATS], slack=4)]

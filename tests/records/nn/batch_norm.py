@@ -1,4 +1,4 @@
-from harness import FLOATS, Record, args
+from harness import FLOATS, Record, args, refused
 
 
 def batch_norm(make):
@@ -9,9 +9,9 @@ def batch_norm(make):
         yield args(make(4, 3), *running(), make(3), make(3), training)
         yield args(make(2, 3, 5, 9), *running(), None, None, training, 0.3, 0.01)
         yield args(make(2, 3, 4, 5, layout="channels_last"), *running(), make(3), make(3), training)
-        yield args(make(2, 3, 11, layout="gapped"), None, None, make(3), None, training)
-        yield args(make(1, 3), *running(), training=training)
-    yield args(make(4, 2), *running())
+        yield args(make(2, 3, 11, layout="gapped"), None, None, make(3), None, training).refused_if(not training)
+        yield args(make(1, 3), *running(), training=training).refused_if(training)
+    yield refused(make(4, 2), *running())
 
 
 RECORDS = [Record("nn.functional.batch_norm", batch_norm, FLOATS, slack=8, widen_halves=True)]

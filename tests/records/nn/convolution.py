@@ -1,4 +1,4 @@
-from harness import FLOATS, Record, args
+from harness import FLOATS, Record, all_refused, args
 
 NUMBERS = ["int16", "int64", "float16", "bfloat16", "float32", "float64"]
 SMALL = {"low": -2, "high": 2}
@@ -15,8 +15,7 @@ def conv(rank):
         yield case(3, (2, 3, 1), 5, stride=2, batch=())
         yield case(3, (2, 3, 2), 4, padding="same")
         yield case(3, (2, 3, 2), 4, batch=(0,))
-        yield case(3, (2, 4, 2), 4)
-        yield case(3, (2, 3, 9), 4)
+        yield from all_refused([case(3, (2, 4, 2), 4), case(3, (2, 3, 9), 4)])
         if make.dtype in ("float32", "float64"):
             yield case(4, (4, 1, 3), 9, padding=1, groups=4)
             yield case(2, (3, 2, 3), 9, stride=2, dilation=2, layout="gapped")
@@ -38,7 +37,7 @@ def conv_transpose(rank):
         yield case((4, 3, 4), 3, stride=2, padding=1, groups=2)
         yield case((3, 2, 2), 3, stride=3, output_padding=2, batch=())
         yield case((3, 2, 3), 3, stride=2, dilation=2, padding=2, output_padding=1)
-        yield case((3, 2, 3), 3, stride=2, output_padding=2)
+        yield from all_refused([case((3, 2, 3), 3, stride=2, output_padding=2)])
 
     return samples
 

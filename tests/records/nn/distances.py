@@ -1,4 +1,4 @@
-from harness import TAIL, Record, args
+from harness import TAIL, Record, args, refused
 
 DTYPES = ["int64", "float16", "float32"]
 
@@ -7,12 +7,12 @@ def pairs(make):
     yield args(make(3, TAIL), make(3, TAIL))
     yield args(make(3, 11, layout="gapped"), make(11), eps=0.5)
     yield args(make.of([[0, 0], [1, 2]]), make(2, 2))
-    yield from (args(make(0, 3), make(0, 3)), args(make(2, 3), make(2, 4)))
+    yield from (args(make(0, 3), make(0, 3)), refused(make(2, 3), make(2, 4)))
 
 
 def normalize(make):
     yield from (args(make(3, TAIL)), args(make(3, TAIL), 1, -1, 1e3), args(make(), dim=0), args(make(0, 3)))
-    yield args(make(3))
+    yield refused(make(3))
 
 
 RECORDS = [

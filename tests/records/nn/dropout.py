@@ -1,16 +1,17 @@
 """Masks are not PyTorch's, so these are the cases that have none, and the refusals. test_dropout.py has the rest."""
 
-from harness import Record, args
+from harness import Record, args, refused
 
 from records.pointwise.elementary import NO_HALVES
 
 
 def certain(*shape):
     def samples(make):
-        yield from (args(make(*shape), p, training) for p, training in [(0, True), (1, True), (0.5, False), (2, True)])
+        yield from (args(make(*shape), p, training) for p, training in [(0, True), (1, True), (0.5, False)])
+        yield refused(make(*shape), 2, True)
         yield args(make(0, *shape[1:]), 0.5, True)
         if make.dtype == "int32":
-            yield args(make(*shape), 0.5, True)
+            yield refused(make(*shape), 0.5, True)
 
     return samples
 

@@ -1,11 +1,12 @@
-from harness import Record, args
+from harness import Record, all_refused, args, refused
 
 from records.indexing.gathering import index
 
 
 def one_hot(make):
-    yield from (args(make(2, 5, low=0, high=4), *classes) for classes in [(), (7,), (2,), (0,)])
-    yield from (args(make(low=0)), args(make(0)), args(make(0), 3), args(make(3, high=-1), 3))
+    yield from (args(make(2, 5, low=0, high=4), *classes) for classes in [(), (7,)])
+    yield from (refused(make(2, 5, low=0, high=4), classes) for classes in (2, 0))
+    yield from (args(make(low=0)), refused(make(0)), args(make(0), 3), refused(make(3, high=-1), 3))
 
 
 def embedding(make):
@@ -13,26 +14,29 @@ def embedding(make):
     yield args(index(make, 5, 9), make(5, 11), padding_idx=-2, scale_grad_by_freq=True)
     yield args(index(make, 5), make(5, 11))
     yield args(index(make, 5, 0), make(5, 11))
-    yield args(index(make, 5, 2), make(5))
-    yield args(index(make, 5, 2), make(5, 11), padding_idx=5)
+    yield refused(index(make, 5, 2), make(5))
+    yield from all_refused([args(index(make, 5, 2), make(5, 11), padding_idx=5)], AssertionError)
     if make.dtype in ("float32", "float64"):
         yield args(index(make, 5, 9, dtype="int32"), make(5, 3, layout="reversed"), max_norm=12.0, norm_type=1.0)
 
 
 def embedding_bag(make):
     offsets = make.of([0, 3, 3, 7], "int64")
-    for mode in ("sum", "mean", "max", "min"):
+    for mode in ("sum", "mean", "max"):
         yield args(index(make, 5, 3, 4), make(5, 3), mode=mode)
         yield args(index(make, 5, 9), make(5, 3), offsets, mode=mode, padding_idx=1)
         yield args(index(make, 5, 7), make(5, 3), offsets, mode=mode, include_last_offset=True)
-        yield args(index(make, 5, 9), make(5, 3), offsets, mode=mode, per_sample_weights=make(9))
-    yield args(index(make, 5, 6), make(5, 3), offsets)
-    yield args(index(make, 5, 6), make(5, 3))
-    yield args(make.of([[5]], "int64"), make(5, 3))
+        yield args(index(make, 5, 9), make(5, 3), offsets, mode=mode, per_sample_weights=make(9)).refused_if(
+            mode != "sum"
+        )
+    yield refused(index(make, 5, 3, 4), make(5, 3), mode="min")
+    yield refused(index(make, 5, 6), make(5, 3), offsets)
+    yield refused(index(make, 5, 6), make(5, 3))
+    yield refused(make.of([[5]], "int64"), make(5, 3))
 
 
 RECORDS = [
     Record("nn.functional.one_hot", one_hot),
     Record("nn.functional.embedding", embedding),
-    Record("nn.functional.embedding_bag", embedding_bag, ["int64", "float64"]),
+    Record("nn.functional.embedding_bag", embedding_bag, ["int64", "float64"], no_second_derivative="PyTorch has none"),
 ]

@@ -1,6 +1,6 @@
 import itertools
 
-from harness import Record, args
+from harness import Record, args, refused
 
 SOME = ["int64", "float64"]
 
@@ -16,18 +16,19 @@ def grid_sample(make):
     yield args(make(2, 3, 1, 5), points(make, 2, 3, 6, 2), "bilinear", "reflection", True)
     if make.dtype == "float64":
         yield args(make(2, 3, 4, 5), points(make, 2, 0, 6, 2))
-    yield args(make(2, 3, 4, 5), points(make, 1, 3, 6, 2))
-    yield args(make(2, 3, 4, 5), points(make, 2, 3, 6, 2), "linear")
+    yield refused(make(2, 3, 4, 5), points(make, 1, 3, 6, 2))
+    yield refused(make(2, 3, 4, 5), points(make, 2, 3, 6, 2), "linear")
 
 
 def grid_sampler(make):
-    return [args(make(2, 3, 2, 4, 5), points(make, 2, 2, 3, 6, 3), mode, 1, False) for mode in (0, 2)]
+    volume, grid = make(2, 3, 2, 4, 5), points(make, 2, 2, 3, 6, 3)
+    return [args(volume, grid, 0, 1, False), refused(volume, grid, 2, 1, False)]
 
 
 def affine_grid(make):
     yield args(make(2, 2, 3), (2, 3, 4, 5))
     yield args(make(2, 3, 4), (2, 3, 1, 4, 5), align_corners=True)
-    yield from (args(make(2, 2, 3), size) for size in [(2, 3, 4), (2, 3, 0, 5), (1, 3, 4, 5), (2, 3, 4, 5, 6)])
+    yield from (refused(make(2, 2, 3), size) for size in [(2, 3, 4), (2, 3, 0, 5), (1, 3, 4, 5), (2, 3, 4, 5, 6)])
 
 
 RECORDS = [

@@ -1,4 +1,4 @@
-from harness import Record, args
+from harness import Record, args, refused
 
 SOME = ["uint8", "int32", "float32", "float64"]
 
@@ -11,9 +11,9 @@ def interpolate(make):
         yield args(image(), (4, 20), mode=mode)
         yield args(image(), scale_factor=(1.1, 0.6), mode=mode)
         yield args(image(), scale_factor=1.7, mode=mode, recompute_scale_factor=True)
-        yield args(image(), (1, 12), mode=mode, align_corners=True)
+        yield args(image(), (1, 12), mode=mode, align_corners=True).refused_if(mode not in ("bilinear", "bicubic"))
     for mode in ("bilinear", "bicubic", "lanczos", "nearest"):
-        yield args(image(), (3, 13), mode=mode, antialias=True)
+        yield args(image(), (3, 13), mode=mode, antialias=True).refused_if(mode == "nearest")
     for mode in ("nearest", "bilinear"):
         if make.dtype != "int32":
             yield args(make(0, 3, 2, 2), 3, mode=mode)
@@ -21,8 +21,14 @@ def interpolate(make):
         yield args(image(), (7, 9), mode=mode)
     yield args(make(2, 3, 1), 5, mode="linear")
     yield args(make(1, 2, 3, 4, 5), (4, 3, 5), mode="trilinear")
-    yield from (args(image()), args(image(), 2, 2), args(image(), (2,)), args(image(), 0), args(make(3, 3), 2))
-    yield args(image(), 2, mode="linear")
+    yield from (
+        refused(image()),
+        refused(image(), 2, 2),
+        refused(image(), (2,)),
+        refused(image(), 0),
+        refused(make(3, 3), 2),
+    )
+    yield refused(image(), 2, mode="linear")
 
 
 def resize(make):

@@ -1,5 +1,5 @@
 import numpy as np
-from harness import FLOATS, Record, args
+from harness import FLOATS, Record, args, refused
 
 from records.nn.pooling import adaptive
 
@@ -9,7 +9,7 @@ def max_pool(rank):
         yield args(make(2, 3, *[5] * (rank - 1), 35), 3, 2, 1)
         yield args(make(3, *[7] * rank, layout="gapped"), 2, 2, 1, 2, True)
         yield args(make(0, 2, *[6] * rank), 3)
-        yield args(make(1, 2, *[2] * rank), 3)
+        yield refused(make(1, 2, *[2] * rank), 3)
         yield args(make(1, 2, *[4] * (rank - 1), 2, grad=False), 2, 1, 1, 3)
         if rank == 2:
             yield args(make(2, 9, 5, 6, layout="channels_last"), (3, 2), padding=1)
@@ -25,7 +25,7 @@ def max_unpool(rank):
         indices = make.of(np.broadcast_to(np.arange(2**rank) * 2, (2, 3, 2**rank)).reshape(2, 3, *[2] * rank), "int64")
         yield args(make(2, 3, *[2] * rank), indices, 2)
         yield args(make(2, 3, *[2] * rank), indices, 2, output_size=[5] * rank)
-        yield args(make(2, 3, *[2] * rank), indices, 1)
+        yield refused(make(2, 3, *[2] * rank), indices, 1)
 
     return samples
 

@@ -1,4 +1,4 @@
-from harness import FLOATS, TAIL, Record, args
+from harness import FLOATS, TAIL, Record, args, refused
 
 
 def trailing(make, parameters):
@@ -11,8 +11,8 @@ def trailing(make, parameters):
         yield args(make(5, layout="gapped"), [5], make(5))
         yield args(make(0, 3), [3], make(3))
         yield args(make(3, 0), [0], make(0))
-        yield from (args(make(3, 4), shape) for shape in ([], [3], [2, 3, 4]))
-        yield args(make(3, 4), [4], make(3))
+        yield from (refused(make(3, 4), shape) for shape in ([], [3], [2, 3, 4]))
+        yield refused(make(3, 4), [4], make(3))
 
 
 def layer_norm(make):
@@ -26,7 +26,12 @@ def group_norm(make):
         yield args(make(2, 6, 3, 4, layout="channels_last"), 2, make(6), make(6), eps=0.5)
         yield args(make(3, 4, layout="reversed"), 1)
         yield args(make(0, 4, 2), 2)
-        yield from (args(make(2, 4), 3), args(make(4), 2), args(make(1, 4), 4), args(make(2, 4), 2, make(2)))
+        yield from (
+            refused(make(2, 4), 3),
+            refused(make(4), 2),
+            refused(make(1, 4), 4),
+            refused(make(2, 4), 2, make(2)),
+        )
 
 
 def instance_norm(make):
@@ -34,13 +39,13 @@ def instance_norm(make):
     yield args(make(2, 3, 11), None, None, make(3), make(3))
     yield args(make(2, 3, 4, 5, layout="channels_last"), *running)
     yield args(make(2, 3, 11), *running, make(3), use_input_stats=False)
-    yield from (args(make(0, 3, 2)), args(make(2, 3, 1)), args(make(2, 3, 2), use_input_stats=False))
+    yield from (args(make(0, 3, 2)), refused(make(2, 3, 1)), refused(make(2, 3, 2), use_input_stats=False))
 
 
 def local_response_norm(make):
     yield args(make(2, 5, 11), 3, alpha=0.1)
     yield args(make(2, 3, 2, 2, layout="channels_last"), 4, 0.2, 0.5, 2.0)
-    yield from (args(make(0, 3, 2), 2), args(make(2, 3), 2))
+    yield from (args(make(0, 3, 2), 2), refused(make(2, 3), 2))
 
 
 RECORDS = [

@@ -1,4 +1,4 @@
-from harness import DTYPES, Record, args
+from harness import DTYPES, Record, args, refused
 
 WIDE = ["bool", "int32", "int64", "float32", "float64"]
 
@@ -9,7 +9,7 @@ def avg_pool(rank):
         yield args(make(3, *[7] * rank, layout="gapped"), 3, 2, 1, count_include_pad=False)
         yield args(make(1, 2, *[6] * rank), 3, 2, 1, ceil_mode=True)
         yield args(make(0, 2, *[6] * rank), 3)
-        yield args(make(1, 2, *[6] * rank), 3, 2, 2)
+        yield refused(make(1, 2, *[6] * rank), 3, 2, 2)
         if rank == 2:
             yield args(make(2, 9, 5, 6, layout="channels_last"), (3, 2), 1, divisor_override=5)
 

@@ -1,4 +1,4 @@
-from harness import TAIL, Record, args, binary, unary
+from harness import TAIL, Record, args, binary, refused, unary
 
 # A truth value is read from each dtype in the same way for every op, so one op covers them all.
 SOME = ["bool", "int64", "float32"]
@@ -7,11 +7,11 @@ SOME = ["bool", "int64", "float32"]
 def shifts(make):
     yield from binary(low=-2, high=70)(make)
     yield args(5, make(TAIL))
-    yield args(5, 2)
+    yield refused(5, 2)
 
 
 def truths(make):
-    yield from binary(low=0, high=1)(make)
+    yield from binary(scalar=False, low=0, high=1)(make)
     yield args(make.of([0, 0, 1, 1]), make.of([0.0, float("nan"), -0.0, 0.5], "float32"))
 
 

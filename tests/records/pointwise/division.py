@@ -1,4 +1,4 @@
-from harness import TAIL, Record, args, binary
+from harness import TAIL, Record, args, binary, refused
 
 
 def quotients(make):
@@ -8,14 +8,15 @@ def quotients(make):
 
 def roundings(make):
     yield from quotients(make)
-    for mode in ("trunc", "floor", "ceil"):
+    for mode in ("trunc", "floor"):
         yield args(make(TAIL), make(TAIL, nonzero=True), rounding_mode=mode)
+    yield refused(make(TAIL), make(TAIL, nonzero=True), rounding_mode="ceil")
 
 
 RECORDS = [
     Record("true_divide", quotients),
     Record("div", roundings),
-    Record("floor_divide", quotients),
+    Record("floor_divide", quotients, no_gradient="PyTorch has no derivative of it"),
     Record("remainder", quotients),
     Record("fmod", quotients),
 ]

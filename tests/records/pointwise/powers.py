@@ -1,4 +1,4 @@
-from harness import TAIL, Record, args, binary, unary
+from harness import TAIL, Record, args, binary, refused, unary
 
 
 def powers(make):
@@ -7,7 +7,7 @@ def powers(make):
     yield args(make.of([0, 0, 0, 1] * 17), make.of([0, 1, 2, 0] * 17))
     yield from (args(make(TAIL, low=1), exponent) for exponent in (0, 1, 2, 5, 0.5, -0.5, -1, -2, 1.5))
     yield args(make.of([0, 1]), 70000)
-    yield args(2, 3)
+    yield refused(2, 3)
 
 
 def float_powers(make):

@@ -1,6 +1,6 @@
 from math import inf, nan
 
-from harness import FLOATS, Record, args, binary, unary
+from harness import FLOATS, Record, args, binary, refused, unary
 
 SPECIAL = [nan, inf, -inf, 0.0, -0.0, 1.5, -1.5] * 10
 # These ops differ only by category, and between halves and full floats.
@@ -23,7 +23,7 @@ def neighbours(make):
     yield from binary(scalar=False)(make)
     yield args(make.of([100, 1, 1, 0]), make.of([101, 1, 0, 0]), rtol=0.02, atol=0)
     yield args(make.of([100, 1, 1, 0]), make.of([101, 1, 0, 0]), rtol=0, atol=1)
-    yield from (args(make(3), make(3, dtype="int8")), args(make(3), make(3), rtol=-1))
+    yield from (args(make(3), make(3, dtype="int8")), refused(make(3), make(3), rtol=-1))
     if make.dtype in FLOATS:
         yield from (args(make.of(SPECIAL), make.of(SPECIAL), equal_nan=equal) for equal in (False, True))
         yield args(make.of(SPECIAL), make.of(SPECIAL[::-1]))

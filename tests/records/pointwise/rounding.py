@@ -10,7 +10,7 @@ def decimals(make):
 
 
 def steps(make):
-    yield from binary()(make)
+    yield from binary(scalar=False)(make)
     yield args(make(70, low=0, high=0), make(70))
     yield args(make(3), make(3, dtype="int8"))
 
@@ -18,5 +18,5 @@ def steps(make):
 RECORDS = [
     *(Record(name, curve(), SOME) for name in ["floor", "ceil", "trunc", "frac"]),
     Record("round", decimals, SOME),
-    Record("heaviside", steps),
+    Record("heaviside", steps, no_gradient="PyTorch has no derivative of it"),
 ]

@@ -6,9 +6,8 @@ RECORDS = [
     *(Record(name, curve(), SOME) for name in ["sin", "cos", "tan", "atan", "sinh", "cosh", "tanh", "sinc"]),
     *(Record(name, curve(), SOME) for name in ["deg2rad", "rad2deg"]),
     *(Record(name, curve(low=-1, high=1), SOME) for name in ["asin", "acos"]),
-    # PyTorch cannot differentiate the in-place forms of these. test_higher_derivatives.py has their gradients.
-    Record("asinh", curve(grad=False), SOME),
-    Record("acosh", curve(low=1, grad=False), SOME),
-    Record("atanh", curve(low=-1, high=1, grad=False), SOME),
+    Record("asinh", curve(), SOME),
+    Record("acosh", curve(low=1), SOME),
+    Record("atanh", curve(low=-1, high=1), SOME),
     Record("atan2", surface(), SOME),
 ]

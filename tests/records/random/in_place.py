@@ -1,6 +1,6 @@
 import math
 
-from harness import TAIL, Input, Record, args
+from harness import TAIL, Input, Record, all_refused, args
 
 
 class Seeded(Input):
@@ -17,8 +17,8 @@ def drawn(*positional, **keywords):
     return args(*positional, generator=Seeded(), **keywords)
 
 
-def fills(*settings):
-    """The default arguments on targets of every kind, and then each of `settings`."""
+def fills(*settings, refused=()):
+    """The default arguments on targets of every kind, and then each of `settings` and `refused`."""
 
     def samples(make):
         yield from (drawn(make(size, grad=False)) for size in (5, TAIL))
@@ -28,19 +28,20 @@ def fills(*settings):
             yield drawn(make(3, 7, layout="reversed", grad=False))
             yield drawn(make(3))
         yield from (drawn(make(TAIL, grad=False), *setting) for setting in settings)
+        yield from all_refused(drawn(make(TAIL), *setting) for setting in refused)
 
     return samples
 
 
 def coin_flips(make):
-    yield from fills([0.2], [1], [1.5])(make)
+    yield from fills([0.2], [1], refused=[[1.5]])(make)
     for dtype in ("float32", "float64"):
         yield drawn(make(3, 7, layout="reversed", grad=False), make(7, low=0, high=1, dtype=dtype, grad=False))
-    yield drawn(make(TAIL, grad=False), make(TAIL, dtype="float32", grad=False))
+    yield from all_refused([drawn(make(TAIL), make(TAIL, dtype="float32"))])
 
 
 def integers(make):
-    yield from fills([2], [1, 100], [0, None], [3, 3])(make)
+    yield from fills([2], [1, 100], [0, None], refused=[[3, 3]])(make)
     if make.dtype in ("uint8", "int32", "int64", "float64"):
         yield from fills([-5, 5], [2**28 - 1], [2**28], [2**40])(make)
     if make.dtype == "int64":
@@ -48,9 +49,9 @@ def integers(make):
 
 
 RECORDS = [
-    Record("Tensor.uniform_", fills([-0.3, 7], [2, 2], [2, 1], [0, math.inf])),
-    Record("Tensor.normal_", fills([3, 0.02], [1, 0], [0, -1])),
-    Record("Tensor.exponential_", fills([2.5], [0])),
+    Record("Tensor.uniform_", fills([-0.3, 7], [2, 2], refused=[[2, 1], [0, math.inf]])),
+    Record("Tensor.normal_", fills([3, 0.02], [1, 0], refused=[[0, -1]])),
+    Record("Tensor.exponential_", fills([2.5], refused=[[0]])),
     Record("Tensor.bernoulli_", coin_flips),
     Record("Tensor.random_", integers),
 ]

@@ -1,6 +1,6 @@
 import math
 
-from harness import FLOATS, TAIL, Attribute, Record, args
+from harness import FLOATS, TAIL, Attribute, Record, args, refused
 
 from records.reductions.extremes import SOME, ties
 
@@ -10,7 +10,7 @@ def lines(make, **options):
     yield args(make(0, 3, grad=False, **options), 0)
     yield args(make(3, TAIL, **options), 0)
     yield args(make(3, 5, layout="reversed", **options), -1)
-    yield args(make(3, **options), 1)
+    yield refused(make(3, **options), 1)
 
 
 def zeros(make, *rest):

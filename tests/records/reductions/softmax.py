@@ -1,13 +1,13 @@
 import math
 
-from harness import FLOATS, TAIL, Attribute, Record, args
+from harness import FLOATS, TAIL, Attribute, Record, args, refused
 
 
 def along_a_dim(make):
     yield args(make(), 0)
     yield args(make(3, TAIL), -1)
     yield args(make(0, 3), 1)
-    yield args(make(3), 1)
+    yield refused(make(3), 1)
     if make.dtype == "float32":
         yield args(make(5, 11, layout="reversed"), dim=1)
         yield args(make(2, 3, 11, layout="gapped"), 1)

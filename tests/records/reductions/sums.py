@@ -1,25 +1,25 @@
 import math
 
-from harness import FLOATS, TAIL, Attribute, Record, args
+from harness import FLOATS, TAIL, Attribute, Record, args, refused
 
 
-def over_dims(make, several=True, **options):
-    """Samples of a reduction that takes `dim` and `keepdim`."""
+def over_dims(make, several=True, empty=True, **options):
+    """Samples of a reduction that takes `dim` and `keepdim`. `empty` says if it has an answer for no elements."""
     yield args(make(**options), 0)
-    yield args(make(0, 3, **options), 0)
+    yield args(make(0, 3, **options), 0).refused_if(not empty)
     yield args(make(0, 3, **options), 1)
     yield args(make(3, TAIL, **options), -1)
     yield args(make(3, 11, layout="gapped", **options), 0, keepdim=True)
-    yield args(make(3, **options), 1)
+    yield refused(make(3, **options), 1)
     if several:
         yield args(make(2, 3, 4, **options), (0, 2))
-        yield args(make(2, 3, **options), (0, 0))
+        yield refused(make(2, 3, **options), (0, 0))
 
 
-def over_any(make, **options):
-    yield from over_dims(make, **options)
+def over_any(make, empty=True, **options):
+    yield from over_dims(make, empty=empty, **options)
     yield args(make(3, TAIL))
-    yield args(make(0, 3))
+    yield args(make(0, 3)).refused_if(not empty)
 
 
 def with_nan(make, *rest):
@@ -45,6 +45,10 @@ def logsumexps(make):
         yield args(make.of([[1e4, 1e4], [-math.inf, -math.inf], [math.inf, 0], [math.nan, 0]], grad=False), 1)
 
 
+def sizes(make):
+    return [args(make(2, 3, 4), 3, 1), args(make(2, 3, 4), 2, 3, 4), refused(make(2, 3, 4), 2)]
+
+
 SOME = ["bool", "uint8", "int32", "bfloat16", "float32"]
 
 RECORDS = [
@@ -52,12 +56,12 @@ RECORDS = [
     Record("mean", sums, slack=4),
     Record("nansum", lambda make: [args(make(0, 3)), args(make(3, TAIL), 1), *with_nan(make, 1)], SOME, slack=4),
     Record("nanmean", lambda make: [args(make(3, TAIL), 1), *with_nan(make, 1)], SOME, slack=4),
-    Record("Tensor.sum_to_size", lambda make: [args(make(2, 3, 4), *size) for size in [(3, 1), (2, 3, 4), (2,)]]),
+    Record("Tensor.sum_to_size", sizes),
     Record(
         "count_nonzero", lambda make: [args(make(3, TAIL), 1), args(make(0, 3)), args(make()), *with_nan(make)], SOME
     ),
     Record("any", truths, SOME),
     Record("all", truths, SOME),
     Record("logsumexp", logsumexps, SOME, slack=2),
-    Record("trace", lambda make: [args(make(3, 4)), args(make(0, 3)), args(make(3))]),
+    Record("trace", lambda make: [args(make(3, 4)), args(make(0, 3)), refused(make(3))]),
 ]

@@ -1,4 +1,4 @@
-from harness import TAIL, Record, args
+from harness import TAIL, Record, args, refused
 
 from records.reductions.sums import over_any
 
@@ -12,11 +12,11 @@ def corrections(make):
 
 
 def covariances(make):
-    yield from (args(make(3, 7)), args(make(7), correction=0), args(make(2, 0)), args(make(2, 2, 2)))
+    yield from (args(make(3, 7)), args(make(7), correction=0), args(make(2, 0)), refused(make(2, 2, 2)))
     frequencies, importances = make(7, low=1, dtype="int64"), make(7, low=1, dtype="float64", grad=False)
     yield args(make(3, 7), fweights=frequencies)
     yield args(make(3, 7), fweights=frequencies, aweights=importances)
-    yield args(make(3, 7), fweights=importances)
+    yield refused(make(3, 7), fweights=importances)
 
 
 WIDE = ["bool", "int32", "float32", "float64"]

@@ -1,13 +1,14 @@
 import numpy as np
-from harness import Attribute, Record, args
+from harness import Attribute, Record, args, refused
 
 TENSOR = Attribute("Tensor")
 
 
 def constructions(first):
     def samples(make):
-        given = [(), (0,), (2, 0), ([1, 0],), (((1,), (0,)),), (np.ones(2),), (make(3),), (2.5,), (-1,)]
-        return [args(first(make), *each) for each in given]
+        given = [(), (0,), (2, 0), ([1, 0],), (((1,), (0,)),), (np.ones(2),), (make(3),)]
+        yield from (args(first(make), *each) for each in given)
+        yield from (refused(first(make), size) for size in (2.5, -1))
 
     return samples
 
