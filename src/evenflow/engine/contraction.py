@@ -76,7 +76,8 @@ def _plan(
             copy(contract(wide, out_labels, x, left_labels, y, right_labels), out=o)
 
         return widened
-    return backend_of(device).contract(Contraction(out.dtype, batch, rows, columns, depth))
+    backend = backend_of(device)
+    return backend.expecting(backend.contract(Contraction(out.dtype, batch, rows, columns, depth)), (out, left, right))
 
 
 def _axes(*operands: tuple[Meta, Labels]) -> dict[Hashable, Axis]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 import operator
 import os
 import struct
+import threading
 from typing import Self
 
 import numpy as np
 
 from evenflow.core import dtypes
+from evenflow.core.concurrency import StripedLock
 from evenflow.core.devices import CPU, Device, DeviceLike
 from evenflow.core.meta import packed_meta
 from evenflow.engine.tensor import Tensor, tensor_from_host
@@ -17,6 +19,7 @@ from evenflow.runtime import backend_of, usable
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host_sort import first_in_order
 
+_LOCKS = StripedLock(16)
 _DEFAULT_SEED = 67280421310721
 _WORDS = 624  # in the twister's state
 
@@ -26,7 +29,10 @@ _STATE = struct.Struct(f"<QiiQ{_WORDS}Q8xd8xi12x")
 
 
 class Generator:
-    """A stream of random numbers. It can be used with any device, and gives the same numbers on each."""
+    """A stream of random numbers. It can be used with any device, and gives the same numbers on each.
+
+    Threads may share one: each draw takes its own part of the stream.
+    """
 
     def __init__(self, device: DeviceLike = CPU) -> None:
         self.device = Device(device)
@@ -38,9 +44,10 @@ class Generator:
         """Restart the stream. Only the seed's low 32 bits choose it."""
         if not -(2**63) <= (seed := operator.index(seed)) < 2**64:
             raise ValueError(f"manual_seed: the seed {seed} does not fit in 64 bits")
-        self._seed = seed % 2**64
-        self._started: np.random.RandomState | None = None
-        self._spare_normal: float | None = None  # normal samples come in pairs
+        with self._lock:
+            self._seed = seed % 2**64
+            self._started: np.random.RandomState | None = None
+            self._spare_normal: float | None = None  # normal samples come in pairs
         return self
 
     def seed(self) -> int:
@@ -53,9 +60,10 @@ class Generator:
 
     def get_state(self) -> Tensor:
         """The position in the stream, as a uint8 tensor that PyTorch accepts too."""
-        state = self._twister.get_state(legacy=False)["state"]
-        index, spare = state["pos"], self._spare_normal
-        header = self._seed, _WORDS + 1 - index, 1, index % _WORDS
+        with self._lock:
+            state = self._twister.get_state(legacy=False)["state"]
+            index, spare = state["pos"], self._spare_normal
+            header = self._seed, _WORDS + 1 - index, 1, index % _WORDS
         packed = _STATE.pack(*header, *state["key"].tolist(), spare or 0.0, spare is not None)
         return tensor_from_host(
             np.frombuffer(bytearray(packed), np.uint8), packed_meta(dtypes.uint8, (_STATE.size,), CPU)
@@ -71,15 +79,23 @@ class Generator:
         seed, left, is_seeded, _, *words, spare, has_spare = _STATE.unpack(packed)
         if not (is_seeded and 0 < left <= _WORDS):
             raise RuntimeError("set_state: the bytes are not a state that get_state() gave")
-        self.manual_seed(seed)
         key = np.array(words, np.uint64).astype(np.uint32)
-        self._twister.set_state({"bit_generator": "MT19937", "state": {"key": key, "pos": _WORDS + 1 - left}})
-        self._spare_normal = spare if has_spare else None
+        with self._lock:
+            self.manual_seed(seed)
+            self._twister.set_state({"bit_generator": "MT19937", "state": {"key": key, "pos": _WORDS + 1 - left}})
+            self._spare_normal = spare if has_spare else None
         return self
 
     def clone_state(self) -> Generator:
         """An independent generator at the same position in the stream."""
         return Generator(self.device).set_state(self.get_state())
+
+    __copy__ = clone_state
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """Hold it while using `_twister` or `_spare_normal`."""
+        return _LOCKS.of(self)
 
     @property
     def _twister(self) -> np.random.RandomState:
@@ -90,7 +106,8 @@ class Generator:
 
     def _words(self, count: int, bits: int) -> Array:
         """The next unsigned words of 32 or 64 bits."""
-        return self._twister.randint(0, 1 << bits, count, np.uint32 if bits == 32 else np.uint64)
+        with self._lock:
+            return self._twister.randint(0, 1 << bits, count, np.uint32 if bits == 32 else np.uint64)
 
     def _permutation(self, count: int) -> Array:
         """The outcome of the Fisher-Yates shuffle, in which step `i` swaps place `i` with a later or the same one."""

@@ -6,14 +6,16 @@ with the indices, so `permute` and `unsqueeze` turn every form of indexing into 
 
 from __future__ import annotations
 
+import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 
 from evenflow.core import dtypes
-from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.meta import Meta, meta_like, meta_of, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import Strides
 from evenflow.engine.dispatch import plans
-from evenflow.engine.kernels import Operand, Spec, access, device_of, shape_of, skip, specs_of, traced
+from evenflow.engine.kernels import Operand, Spec, access, copy, device_of, shape_of, skip, specs_of, traced
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
@@ -22,6 +24,8 @@ from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Access, Launch
 
 Combine = Callable[[Expr, Expr], Expr]
+
+_SPARSE = 2  # a selection is sparse if the target has more than this many elements for each selected one
 
 _GATHERS: dict[Hashable, tuple[Launch, Meta]] = plans.new_cache()
 _SCATTERS: dict[Hashable, Launch] = plans.new_cache()
@@ -44,7 +48,7 @@ def gather(
     key = (source._meta, specs_of(indices), wrap, strides)
     launch, meta = _GATHERS.get(key) or plans.remember(_GATHERS, key, _plan_gather(op, *key))
     result = allocate(meta)
-    if launch(result, source, *indices, *_extents(source._meta, len(indices))):
+    if launch(result, source, *indices, *_extents(key[0], len(indices))):
         raise error(_out_of_bounds_message(op, source, indices, wrap))
     return result
 
@@ -68,12 +72,38 @@ def scatter(
     The indices and values must not overlap the target. A bad index is found before anything is written. For indices
     that an op has made itself, `error=None` saves that pass.
     """
+    if target._meta.dtype in dtypes.HALVES and combine in (operator.add, operator.mul):
+        return _scatter_in_float32(op, target, indices, values, combine, wrap, error)
     key = (target._meta, specs_of([values, *indices]), combine, wrap, error is not None)
     launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(op, *key))
     target._write_counter()[0] += 1
-    if launch(target, values, *indices, *_extents(target._meta, len(indices))):
+    if launch(target, values, *indices, *_extents(key[0], len(indices))):
         raise (error or IndexError)(_out_of_bounds_message(op, target, indices, wrap))
     return target
+
+
+def _scatter_in_float32(
+    op: str,
+    target: Tensor,
+    indices: Sequence[Tensor],
+    values: Operand,
+    combine: Combine,
+    wrap: bool,
+    error: type[Exception] | None,
+) -> Tensor:
+    """`scatter` that rounds each element of a half once. Rounded at each step, a bfloat16 count would stall at 256."""
+    meta, count = target._meta, len(indices)
+    wide = allocate(
+        meta_of(dtypes.float32, meta.shape, (meta if meta.repeats_elements else meta_like(meta)).strides, meta.device)
+    )
+    rest = meta.restrided(meta.shape[count:], meta.strides[count:])
+    if meta.numel <= _SPARSE * math.prod(shape_of(op, [rest, *specs_of(indices)])):
+        return copy(scatter(op, copy(target, out=wide), indices, values, combine, wrap=wrap, error=error), out=target)
+    # Few elements are selected, so only those are converted, and the others of `wide` are never touched.
+    old = gather(op, target, indices, wrap=wrap, error=error or IndexError)
+    scatter(op, wide, indices, old, wrap=wrap, error=None)
+    scatter(op, wide, indices, values, combine, wrap=wrap, error=None)
+    return scatter(op, target, indices, gather(op, wide, indices, wrap=wrap), wrap=wrap, error=None)
 
 
 def argsort(keys: Tensor, dim: int, descending: bool, count: int | None = None) -> Tensor:
@@ -91,7 +121,9 @@ def _plan_sort(order: Meta, keys: Meta, dim: int, descending: bool) -> Launch:
     if not order.numel:
         return skip
     shape, kept = keys.shape or (1,), order.shape or (1,)
-    return backend_of(keys.device).sort(shape, dim, kept[dim], descending, access(order, kept), access(keys, shape))
+    backend = backend_of(keys.device)
+    launch = backend.sort(shape, dim, kept[dim], descending, access(order, kept), access(keys, shape))
+    return backend.expecting(launch, (order, keys))
 
 
 def _extents(indexed: Meta, count: int) -> tuple[int, ...]:
@@ -124,7 +156,8 @@ def _plan_gather(
         return _always_out_of_bounds if result.numel else skip, result
     program = traced(lambda first, *rest: displaced(first, _offset(wrap, *rest)).to(source.dtype), specs)
     outputs, inputs = [access(result, result.shape)], [access(spec, result.shape) for spec in specs]
-    return backend_of(result.device).map(program, result.shape, outputs, inputs), result
+    backend = backend_of(result.device)
+    return backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, source, *specs[1:]]), result
 
 
 def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine, wrap: bool, checks: bool) -> Launch:
@@ -138,6 +171,7 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
     wide = dtypes.widened(dtype)
     merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(dtype), (dtype, dtype))
     write = backend.scatter(program, merge, shape, access(rest, shape), [access(spec, shape) for spec in specs])
+    write = backend.expecting(write, [target, *specs])
     if not checks:
         return write
 
@@ -148,6 +182,7 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
         probe, span, [Access(dtypes.int64, (0,) * len(span))], [access(spec, span) for spec in specs[1:]]
     )
     sink = packed_meta(dtypes.int64, (), target.device)
+    check = backend.expecting(check, [sink, *specs[1:]])
     return lambda out, values, *rest: check(allocate(sink), *rest) or write(out, values, *rest)
 
 

@@ -162,7 +162,8 @@ class Map(_Kernel):
         if 0 in shape:
             return _Plan(skip, results)
         outputs, inputs = ([access(spec, shape) for spec in group] for group in (results, specs))
-        return _Plan(backend_of(device).map(program, shape, outputs, inputs), results)
+        backend = backend_of(device)
+        return _Plan(backend.expecting(backend.map(program, shape, outputs, inputs), [*results, *specs]), results)
 
 
 class Reduction(_Kernel):
@@ -229,11 +230,13 @@ class Reduction(_Kernel):
             return _Plan(skip, results)
         if 0 in shape:
             empty = Program(lambda: self._empty_result(fold), ())
-            fill = backend.map(empty, kept, [access(meta, kept) for meta in written], [])
+            fill = backend.expecting(backend.map(empty, kept, [access(meta, kept) for meta in written], []), results)
             return _Plan(lambda *arguments: fill(*arguments[: len(written)]), results)
         if isinstance(dims, int) and shape:
-            return _Plan(backend.scan(fold, shape, dims, outputs, inputs), results)
-        return _Plan(backend.reduce(fold, shape, reduced, outputs, inputs), results)
+            launch = backend.scan(fold, shape, dims, outputs, inputs)
+        else:
+            launch = backend.reduce(fold, shape, reduced, outputs, inputs)
+        return _Plan(backend.expecting(launch, [*results, *specs]), results)
 
     def _fold(self, specs: Sequence[Spec], wanted: ResultTypes, options: dict[str, Any]) -> Fold:
         element = traced(functools.partial(self._element, **options), specs)

@@ -15,7 +15,7 @@ from evenflow.engine.autograd.graph import Edge, Hook, Leaf, Node
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.methods import TensorMethods
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Array
+from evenflow.runtime.interface import Array, rebound_error
 
 
 class Tensor(TensorMethods):
@@ -115,7 +115,7 @@ class Tensor(TensorMethods):
     @property
     def data(self) -> Tensor:
         """A tensor on the same memory that autograd does not track, even when it is written to."""
-        return raw_view(self, self._meta, self._offset)
+        return view_of_buffer(self._buffer, self._meta, self._offset)
 
     @data.setter
     def data(self, source: Tensor) -> None:
@@ -123,7 +123,7 @@ class Tensor(TensorMethods):
             raise TypeError(f"data: got {type(source).__name__}; it takes a tensor")
         if self.requires_grad and not source.dtype.is_floating_point:
             raise RuntimeError(f"data: got {source.dtype.name}; a tensor that requires grad needs a floating dtype")
-        self._buffer, self._meta, self._offset = source._buffer, source._meta, source._offset
+        rebind(self, source)
 
     def backward(
         self,
@@ -175,7 +175,8 @@ class Tensor(TensorMethods):
     def _write_counter(self) -> list[int]:
         owner = self if self._base is None else self._base
         if owner._writes is None:
-            owner._writes = [0]
+            new = [0]
+            owner._writes = owner._writes or new  # another thread may have made one meanwhile
         return owner._writes
 
     def _alias(self) -> Tensor:
@@ -196,6 +197,14 @@ def wrap_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:
     tensor._offset = offset
     tensor._tracked = False
     return tensor
+
+
+def rebind(tensor: Tensor, source: Tensor) -> None:
+    """Give `tensor` the buffer, meta and offset of `source`, in one step as other threads see it."""
+    # Python switches threads only at a call or a loop, and freeing a buffer may make a call, so that is put off.
+    old = tensor._buffer
+    tensor._buffer, tensor._meta, tensor._offset = source._buffer, source._meta, source._offset
+    del old
 
 
 @shape_cache
@@ -227,18 +236,27 @@ def tensor_from_host(elements: Array, meta: Meta) -> Tensor:
 
 
 def raw_view(source: Tensor, meta: Meta, offset: int) -> Tensor:
-    """A view of any part of `source`'s buffer. Autograd does not track it, so use it only inside a primitive."""
-    return view_of_buffer(source._buffer, meta, offset)
+    """A view of any part of `source`'s buffer. Autograd does not track it, so use it only inside a primitive.
+
+    It keeps the device and dtype, or goes between complex numbers and their parts. Any other `meta` must date from
+    before another thread converted `source`. To read the bytes as another dtype, use `view_of_buffer`.
+    """
+    buffer, own = source._buffer, source._meta
+    is_converted = own.dtype is not meta.dtype and own.dtype.is_complex == meta.dtype.is_complex
+    if is_converted or own.device is not meta.device:
+        raise rebound_error(meta)
+    return view_of_buffer(buffer, meta, offset)
 
 
 def restrided(source: Tensor, shape: Sequence[int], strides: Sequence[int], shift: int = 0) -> Tensor:
     """A `raw_view` that starts `shift` elements after `source`. Only a view for kernels may have negative strides."""
-    return view_of_buffer(source._buffer, source._meta.restrided(shape, strides), source._offset + shift)
+    buffer, meta, offset = source._buffer, source._meta, source._offset
+    return view_of_buffer(buffer, meta.restrided(shape, strides), offset + shift)
 
 
 def view_of(source: Tensor, meta: Meta, offset: int) -> Tensor:
     """A view that users may hold: writes to it count as writes to its base."""
-    view = view_of_buffer(source._buffer, meta, offset)
+    view = raw_view(source, meta, offset)
     view._tracked = True
     view._base = base = source if source._base is None else source._base
     if base._writes:

@@ -15,6 +15,7 @@ from evenflow.engine.dispatch import plans
 from evenflow.engine.tensor import Tensor, wrap_buffer
 from evenflow.fusion.schedule import Schedule, schedule_of
 from evenflow.fusion.tracing import trace
+from evenflow.runtime.interface import Strided, snapshot
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -29,10 +30,12 @@ def replayed(function: F) -> F:
 
     @functools.wraps(function)
     def call(*arguments: Any) -> Any:
-        key = tuple([each._meta if isinstance(each, Tensor) else each for each in arguments])
-        schedule = schedules.get(key) or plans.remember(schedules, key, schedule_of(trace(function, arguments)))
+        # The launches trust their operands, so they get snapshots, which no other thread can rebind.
+        slots: list[Any] = [snapshot(each) if isinstance(each, Tensor) else each for each in arguments]
+        key = tuple([each._meta if type(each) is Strided else each for each in slots])
+        schedule = schedules.get(key) or plans.remember(schedules, key, schedule_of(trace(function, slots)))
         initial_slots, steps, get_result = schedule
-        slots = [*arguments, *initial_slots]
+        slots += initial_slots
         for new_tensors, launch, get_operands, dead_slots in steps:
             for slot, meta, allocate, source, shift in new_tensors:
                 if allocate:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple, cast
 from evenflow.core.meta import Meta, meta_of
 from evenflow.engine.autograd.grad_mode import call_in_mode
 from evenflow.engine.dispatch.checked_mode import checked
-from evenflow.engine.tensor import Tensor, view_of_buffer
-from evenflow.runtime.interface import Launch
+from evenflow.engine.tensor import view_of_buffer
+from evenflow.runtime.interface import Launch, Strided
 from evenflow.runtime.shared.recording import TRACE, PlaceholderBuffer, TracingDevice, tracing_device
 
 
@@ -35,7 +35,7 @@ def trace(function: Callable[..., Any], arguments: Sequence[Any]) -> Trace:
 def _placeholder(argument: Any) -> Any:
     if isinstance(argument, Meta):
         return meta_of(argument.dtype, argument.shape, argument.strides, tracing_device(argument.device))
-    if not isinstance(argument, Tensor):
+    if not isinstance(argument, Strided):
         return argument
     # The buffer is the shortest that holds the tensor, so a view that is in bounds here is for any real argument.
     meta = argument._meta

@@ -6,6 +6,7 @@ import functools
 import importlib
 from typing import TYPE_CHECKING
 
+from evenflow.core.concurrency import once
 from evenflow.core.devices import GPU_TYPES, Device, DeviceLike, current_gpu
 from evenflow.runtime.interface import Backend
 from evenflow.runtime.shared.recording import Recorder, TracingDevice
@@ -34,7 +35,7 @@ def gpu_count(device_type: str) -> int:
         return 0
 
 
-@functools.cache
+@once
 def backend_of(device: Device) -> Backend:
     """The backend of a device that is `usable`."""
     if isinstance(device, TracingDevice):

@@ -42,6 +42,26 @@ def temporary(buffer: Buffer) -> Strided:
     return memory
 
 
+def snapshot(tensor: Strided, expected: Meta | None = None) -> Strided:
+    """The tensor's buffer, meta and offset at one moment, in an object that no other thread can rebind.
+
+    It raises if the meta is no longer the `expected` one, or if the elements do not lie inside the buffer.
+    """
+    copy = Strided()
+    copy._buffer, copy._meta, copy._offset = buffer, meta, offset = tensor._buffer, tensor._meta, tensor._offset
+    is_outside = meta.numel and offset * meta.dtype.itemsize + meta.nbytes > buffer.nbytes
+    if is_outside or (expected is not None and meta is not expected):
+        raise rebound_error(expected or meta)
+    return copy
+
+
+def rebound_error(expected: Meta) -> RuntimeError:
+    return RuntimeError(
+        f"a tensor of {expected} got another dtype, shape or device while an op was using it; "
+        "let other threads finish before you convert it, resize it or assign to its `data`"
+    )
+
+
 class Source(enum.Enum):
     MEMORY = enum.auto()  # the argument is a `Strided`
     SCALAR = enum.auto()  # the argument is a Python number
@@ -82,6 +102,22 @@ class Backend(abc.ABC):
     # Whether buffers are host memory, and a launch has run when it returns. Otherwise launches are queued, and one
     # that can fail waits for the queue.
     is_host = True
+
+    def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
+        """`launch`, made to raise unless each argument whose spec is a `Meta` still has that meta.
+
+        Another thread may rebind a tensor after its meta has chosen a plan, so the engine passes every launch through
+        here. A family's own launch trusts its arguments.
+        """
+        metas = [(position, spec) for position, spec in enumerate(specs) if isinstance(spec, Meta)]
+
+        def launch_on_snapshots(*arguments: Any) -> int:
+            snapshots = list(arguments)
+            for position, meta in metas:
+                snapshots[position] = snapshot(arguments[position], meta)
+            return launch(*snapshots)
+
+        return launch_on_snapshots
 
     @abc.abstractmethod
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:

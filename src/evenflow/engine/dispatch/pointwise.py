@@ -219,7 +219,8 @@ class Pointwise:
 
         inputs = [access(spec, result.shape) for spec in specs]
         program = Program(body, [each.dtype for each in inputs])
-        launch = backend_of(result.device).map(program, result.shape, [access(result, result.shape)], inputs)
+        backend, outputs = backend_of(result.device), [access(result, result.shape)]
+        launch = backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, *specs])
         bounded = [
             (position, types.operands[position])
             for position, name in enumerate(self.parameters)

@@ -10,7 +10,7 @@ from evenflow.core import dtypes
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.meta import packed_meta
 from evenflow.engine.dispatch.registry import METHOD, op
-from evenflow.engine.tensor import Tensor, raw_view
+from evenflow.engine.tensor import Tensor, view_of_buffer
 from evenflow.operators.creation.factories import empty
 from evenflow.operators.creation.interop import from_numpy, host_array
 from evenflow.runtime import backend_of
@@ -72,7 +72,8 @@ class UntypedStorage:
 @op(METHOD)
 def untyped_storage(input: Tensor) -> UntypedStorage:
     """The whole storage that the tensor is a view of."""
-    return UntypedStorage._holding(raw_view(input, packed_meta(dtypes.uint8, (input._buffer.nbytes,), input.device), 0))
+    buffer, device = input._buffer, input._meta.device
+    return UntypedStorage._holding(view_of_buffer(buffer, packed_meta(dtypes.uint8, (buffer.nbytes,), device), 0))
 
 
 @op(METHOD)

@@ -123,6 +123,7 @@ def _resampled_gradient(grad: Tensor, input_meta: Meta, dim: int, indices: Tenso
 @differentiable(input=_resampled_gradient)
 def resampled(input: Tensor, dim: int, indices: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
     """The weighted sums along `dim`, in the dtype of the weights. `input` may not be empty along it."""
+    input = input.data  # the kernel trusts its size, so no other thread may rebind it
     meta, (count, size) = input._meta, indices.shape
     result = allocate(packed_meta(weights.dtype, replaced(meta.shape, dim, size), meta.device, memory_format))
     first = restrided(input, replaced(meta.shape, dim, 1), meta.strides)

@@ -142,7 +142,8 @@ def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Ge
         raise RuntimeError(f"normal_: got std {std}; it must be >= 0")
     source, meta = generator_for("normal_", generator), input._meta
     fill = _normal_blocks if meta.numel >= _BLOCK and meta.is_contiguous else _normal_singles
-    return _filled("normal_", input, lambda: fill(input, source, float(mean), float(std)))
+    with source._lock:  # or two threads could take the same spare sample
+        return _filled("normal_", input, lambda: fill(input, source, float(mean), float(std)))
 
 
 @Map

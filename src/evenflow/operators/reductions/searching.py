@@ -32,6 +32,7 @@ def _bisect(value: Expr, first: Expr, length: Expr, stride: Expr, *, precedes: T
 
 def _count_preceding(sequences: Tensor, values: Tensor, precedes: Test, dtype: DType = dtypes.int64) -> Tensor:
     """For each value, how many leading entries of its sorted sequence satisfy `precedes(entry, value)`."""
+    sequences = sequences.data  # the kernel trusts its length, so no other thread may rebind it
     result = allocate(packed_meta(dtype, values._meta.shape, values.device))
     (*batch, length), (*steps, stride) = sequences._meta.shape, sequences._meta.strides
     if not sequences.numel():

@@ -15,7 +15,7 @@ from evenflow.engine import kernels
 from evenflow.engine.autograd import graph
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import BOTH, METHOD, Form, op, require_tensor
-from evenflow.engine.tensor import Tensor, allocate, raw_view
+from evenflow.engine.tensor import Tensor, allocate, raw_view, rebind, view_of_buffer
 from evenflow.operators.creation.storage import UntypedStorage
 from evenflow.operators.shape.reshaping import swapaxes
 from evenflow.operators.shape.striding import as_strided, strided_meta
@@ -30,7 +30,7 @@ def _declare_in_place(view: Callable[..., Tensor], forms: Form = METHOD, aliases
         if MODE.enabled and input.requires_grad:
             graph.require_writable(name, input)
         result = view(input, *args, **kwargs)
-        input._meta, input._offset = result._meta, result._offset
+        rebind(input, result)
         input._write_counter()[0] += 1
         if result._edge is not None:
             graph.replace_history(input, result._edge)
@@ -59,7 +59,7 @@ def _rebind(input: Tensor, source: Tensor) -> Tensor:
     """Give `input` the buffer, meta and offset of `source`. With a new buffer, it stops being a view of its base."""
     if source._buffer is not input._buffer and input._base is not None:
         input._writes, input._base = input._write_counter(), None
-    input._buffer, input._meta, input._offset = source._buffer, source._meta, source._offset
+    rebind(input, source)
     return input
 
 
@@ -76,7 +76,8 @@ def set_(
         raise RuntimeError("set_: autograd cannot follow it, and the tensor requires grad; do it under no_grad()")
     if isinstance(source, UntypedStorage):
         memory = source._bytes
-        source = raw_view(memory, packed_meta(input.dtype, (len(memory) // input.dtype.itemsize,), memory.device), 0)
+        whole = packed_meta(input.dtype, (len(memory) // input.dtype.itemsize,), memory.device)
+        source = view_of_buffer(memory._buffer, whole, 0)
     source = input.new_empty(0) if source is None else source
     require_tensor("set_", "source", source)
     if (source.dtype, source.device) != (input.dtype, input.device):

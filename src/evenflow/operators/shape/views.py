@@ -12,7 +12,7 @@ from evenflow.core.shapes import Dims, Shape, inferred, replaced, unpacked, wrap
 from evenflow.engine import kernels
 from evenflow.engine.autograd.derivatives import Rule, differentiable, viewing
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
-from evenflow.engine.tensor import Tensor, allocate, raw_view, view_of, wrap_buffer
+from evenflow.engine.tensor import Tensor, allocate, raw_view, view_of, view_of_buffer, wrap_buffer
 from evenflow.operators.arguments import both_given
 
 
@@ -26,7 +26,8 @@ def _view_primitive(name: str, rule: Rule) -> Callable[..., Tensor]:
     recorded = viewing(rule)(primitive)
 
     def call(input: Tensor, meta: Meta, order: Shape = ()) -> Tensor:
-        if input._tracked:
+        own = input._meta
+        if input._tracked or own.dtype is not meta.dtype or own.device is not meta.device:
             return recorded(input, meta, order)
         # This is `view_of`, inlined for an input that is not a view and has no history.
         result = wrap_buffer(input._buffer, meta, input._offset)
@@ -70,7 +71,7 @@ def _reinterpreted(input: Tensor, dtype: DType) -> Tensor:
                 f"and the last size, the other strides and the offset must each span a multiple of {new} bytes"
             )
         shape, steps = (*shape[:-1], shape[-1] * old // new), (*(step * old // new for step in steps[:-1]), 1)
-    result = raw_view(input, meta_of(dtype, shape, steps, meta.device), offset * old // new)
+    result = view_of_buffer(input._buffer, meta_of(dtype, shape, steps, meta.device), offset * old // new)
     result._writes = input._write_counter()
     return result
 

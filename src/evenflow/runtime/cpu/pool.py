@@ -10,10 +10,10 @@ from __future__ import annotations
 
 import ctypes
 import enum
-import functools
 from typing import NamedTuple
 
 from evenflow.core import system
+from evenflow.core.concurrency import once
 from evenflow.core.dtypes import bool_, int32, int64, uint8
 from evenflow.runtime.cpu.builder import (
     Pointer,
@@ -78,7 +78,7 @@ class _Worker(enum.IntEnum):
     WORDS = 16
 
 
-@functools.cache
+@once
 def state_address() -> int:
     """The address of the pool's memory, which lasts as long as the process."""
     state = (ctypes.c_int64 * (_State.WORKERS + _Worker.WORDS * threads.MAX_THREADS))()

@@ -14,7 +14,7 @@ from evenflow.runtime.gpu.map import plan_map
 from evenflow.runtime.gpu.reduce import plan_reduce, plan_scan
 from evenflow.runtime.gpu.scatter import plan_scatter
 from evenflow.runtime.gpu.sort import plan_sort
-from evenflow.runtime.interface import Array, Backend, Launch, Strided
+from evenflow.runtime.interface import Array, Backend, Launch, Strided, snapshot
 from evenflow.runtime.shared.host import numpy_dtype
 
 
@@ -38,6 +38,7 @@ class GpuBackend(Backend):
         return self.driver.uploaded(memory)
 
     def to_host(self, tensor: Strided) -> Array:
+        tensor = snapshot(tensor)
         meta = tensor._meta
         dtype = numpy_dtype(meta.dtype)
         if not meta.numel:

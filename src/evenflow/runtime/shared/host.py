@@ -12,7 +12,7 @@ import numpy as np
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Shape, replaced
-from evenflow.runtime.interface import Access, Array, Backend, Buffer, Launch, Strided
+from evenflow.runtime.interface import Access, Array, Backend, Buffer, Launch, Strided, snapshot
 from evenflow.runtime.shared import allocator
 from evenflow.runtime.shared.host_sort import first_in_order
 
@@ -47,10 +47,10 @@ class HostBackend(Backend):
         return memory.view(_Borrowed)
 
     def to_host(self, tensor: Strided) -> Array:
-        meta = tensor._meta
+        buffer, meta, offset = tensor._buffer, tensor._meta, tensor._offset
         if meta.is_contiguous and meta.numel:  # the usual case, as in `item`, and NumPy finds these strides sooner
-            return np.ndarray(meta.shape, numpy_dtype(meta.dtype), tensor._buffer, tensor._offset * meta.dtype.itemsize)
-        return array_view(tensor, meta.shape, meta.strides)
+            return np.ndarray(meta.shape, numpy_dtype(meta.dtype), buffer, offset * meta.dtype.itemsize)
+        return array_view(snapshot(tensor, meta), meta.shape, meta.strides)
 
     def address(self, buffer: Buffer) -> int:
         return int(buffer.ctypes.data)

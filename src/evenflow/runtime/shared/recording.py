@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from evenflow.core.concurrency import once
 from evenflow.core.devices import Device
 from evenflow.runtime.interface import Backend, Launch
 
@@ -18,7 +19,7 @@ class TracingDevice(Device):
     real: Device
 
 
-@functools.cache
+@once
 def tracing_device(real: Device) -> TracingDevice:
     device = object.__new__(TracingDevice)
     device.type, device.index, device.real = real.type, real.index, real
@@ -55,6 +56,9 @@ def _recorded(family: str) -> Callable[..., Launch]:
 class Recorder(Backend):
     def __init__(self, real: Backend) -> None:
         self.real, self.is_host = real, real.is_host
+
+    def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
+        return launch  # a replay takes snapshots of its arguments before the first launch
 
     def allocator(self, nbytes: int) -> Callable[[], PlaceholderBuffer]:
         return functools.partial(PlaceholderBuffer, nbytes, self.real.allocator(nbytes))
