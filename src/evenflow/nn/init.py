@@ -191,3 +191,17 @@ def sparse_(tensor: Tensor, sparsity: float, std: float = 0.01, generator: Gener
     for column in tensor.normal_(0, std, generator=generator).t():
         column[ops.randperm(rows, device=tensor.device)[: math.ceil(sparsity * rows)]] = 0
     return tensor
+
+
+# The older names, from before in-place functions ended in an underscore.
+uniform, normal, constant, eye, dirac, orthogonal, sparse = (
+    uniform_,
+    normal_,
+    constant_,
+    eye_,
+    dirac_,
+    orthogonal_,
+    sparse_,
+)
+xavier_uniform, xavier_normal = xavier_uniform_, xavier_normal_
+kaiming_uniform, kaiming_normal = kaiming_uniform_, kaiming_normal_

@@ -13,8 +13,10 @@ from evenflow.core.strides import MemoryFormat
 from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules._calling import Calling
-from evenflow.nn.modules._state import Stateful
+from evenflow.nn.modules._state import _EXTRA, Stateful, _IncompatibleKeys as _IncompatibleKeys
 from evenflow.operators.creation.factories import empty_like
+
+_EXTRA_STATE_KEY_SUFFIX = _EXTRA  # transformers reads this, and Lightning imports `_IncompatibleKeys`
 
 
 def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:

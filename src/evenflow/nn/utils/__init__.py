@@ -13,4 +13,6 @@ from evenflow.nn.utils.convert_parameters import (
     vector_to_parameters as vector_to_parameters,
 )
 
-_serve_lazily(__name__)
+_serve_lazily(
+    __name__, fusion=["fuse_conv_bn_eval", "fuse_conv_bn_weights", "fuse_linear_bn_eval", "fuse_linear_bn_weights"]
+)
