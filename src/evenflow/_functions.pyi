@@ -2,7 +2,7 @@
 # mypy: disable-error-code="override, misc"
 import builtins
 import typing
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, Unpack
 
 from evenflow.core.devices import Device, DeviceLike
@@ -14,12 +14,24 @@ from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.factories import Options, Sizes
+from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.norms import Order
 from evenflow.operators.nn.sliding_windows import Ints
 from evenflow.operators.pointwise.float_parts import Frexp
 from evenflow.operators.reductions.counting import Histogram
 from evenflow.operators.reductions.extremes import Bounds, Selection
 from evenflow.runtime.interface import Array
+
+def _grouped_mm(
+    input: Tensor,
+    mat2: Tensor,
+    offs: Tensor | None = ...,
+    bias: Tensor | None = ...,
+    out_dtype: DType | None = ...,
+    *,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """`nn.functional.grouped_mm`."""
 
 def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
@@ -356,8 +368,20 @@ def celu(
 def celu_(input: Tensor, alpha: builtins.float = ..., inplace: builtins.bool = ...) -> Tensor:
     """`input` where it is positive, and `alpha * expm1(input / alpha)` elsewhere."""
 
+def chain_matmul(*matrices: Tensor, out: Tensor | None = ...) -> Tensor:
+    """`linalg.multi_dot` of one or more matrices."""
+
 def channel_shuffle(input: Tensor, groups: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """Interleave the channels of (N, C, ...), so that each run of `groups` channels has one from every group."""
+
+def cholesky(input: Tensor, upper: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.cholesky`."""
+
+def cholesky_inverse(input: Tensor, upper: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The inverse of the matrix whose Cholesky factor is `input`."""
+
+def cholesky_solve(input: Tensor, input2: Tensor, upper: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The solution of `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
 
 def chunk(input: Tensor, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
     """At most `chunks` views of one length, of which the last may be shorter."""
@@ -568,6 +592,9 @@ def deg2rad(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
 
 def deg2rad_(input: Tensor | Number) -> Tensor:
     """Degrees as radians."""
+
+def det(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.det`."""
 
 def detach(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A tensor that shares this one's memory and is outside the autograd graph."""
@@ -836,6 +863,9 @@ def gcd_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
 def ge(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`input >= other`."""
 
+def geqrf(input: Tensor) -> results.geqrf:
+    """The QR factorization with Q left as Householder reflections, which `orgqr` and `ormqr` take."""
+
 def ger(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of the products of two vectors' elements."""
 
@@ -994,6 +1024,9 @@ def index_select(input: Tensor, dim: builtins.int, index: Tensor, *, out: Tensor
 def inner(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """Sum products over the last dimension of both. With a 0-dim tensor, just multiply."""
 
+def inverse(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.inv`."""
+
 def is_complex(input: Tensor) -> builtins.bool:
     """False: there are no complex dtypes."""
 
@@ -1114,6 +1147,24 @@ def linspace(
 ) -> Tensor:
     """A vector of `steps` evenly spaced numbers, from `start` to `end` inclusive."""
 
+def lobpcg(
+    A: Tensor,
+    k: builtins.int | None = ...,
+    B: Tensor | None = ...,
+    X: Tensor | None = ...,
+    n: builtins.int | None = ...,
+    iK: Tensor | None = ...,
+    niter: builtins.int | None = ...,
+    tol: builtins.float | None = ...,
+    largest: builtins.bool | None = ...,
+    method: builtins.str | None = ...,
+    tracker: Callable[..., None] | None = ...,
+    ortho_iparams: builtins.dict[builtins.str, builtins.int] | None = ...,
+    ortho_fparams: builtins.dict[builtins.str, builtins.float] | None = ...,
+    ortho_bparams: builtins.dict[builtins.str, builtins.bool] | None = ...,
+) -> builtins.tuple[Tensor, Tensor]:
+    """The `k` largest, or smallest, eigenvalues of the symmetric problem `A @ x = value * B @ x`, and their vectors."""
+
 def log(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The natural logarithm."""
 
@@ -1150,6 +1201,9 @@ def logaddexp2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | 
 def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """`log(cumsum(exp(input)))`, without overflow."""
 
+def logdet(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The logarithm of each determinant: NaN where a real one is negative."""
+
 def logical_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """Whether both are nonzero."""
 
@@ -1185,6 +1239,17 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ..., *, out: Te
 def lt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`input < other`."""
 
+def lu(A: Tensor, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
+    """The results of `linalg.lu_factor_ex`, without `info` unless `get_infos`."""
+
+def lu_solve(input: Tensor, LU_data: Tensor, LU_pivots: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.lu_solve`, with the right-hand side first."""
+
+def lu_unpack(
+    LU_data: Tensor, LU_pivots: Tensor, unpack_data: builtins.bool = ..., unpack_pivots: builtins.bool = ...
+) -> results.linalg_lu:
+    """The results of `linalg.lu` from those of `linalg.lu_factor`. What is not unpacked is empty."""
+
 def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
     """A contiguous copy with `value` where the mask holds."""
 
@@ -1197,8 +1262,11 @@ def masked_select(input: Tensor, mask: Tensor, *, out: Tensor | None = ...) -> T
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
 
+def matrix_exp(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The exponential of each square matrix: the sum of its powers over their factorials."""
+
 def matrix_power(input: Tensor, n: builtins.int, *, out: Tensor | None = ...) -> Tensor:
-    """The product of `n` copies of each square matrix, by repeated squaring."""
+    """The product of `n` copies of each square matrix, or of `-n` copies of its inverse, by repeated squaring."""
 
 def max(
     input: Tensor, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
@@ -1431,6 +1499,20 @@ def ones(
 def ones_like(input: Tensor, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
     """`ones`, with the shape, layout, dtype and device of `input`."""
 
+def orgqr(input: Tensor, input2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.householder_product`."""
+
+def ormqr(
+    input: Tensor,
+    input2: Tensor,
+    input3: Tensor,
+    left: builtins.bool = ...,
+    transpose: builtins.bool = ...,
+    *,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """`Q @ input3`, or if not `left` `input3 @ Q`, for the `Q` whose reflections `geqrf` returned."""
+
 def outer(input: Tensor, vec2: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of the products of two vectors' elements."""
 
@@ -1444,6 +1526,11 @@ def pairwise_distance(
     out: Tensor | None = ...,
 ) -> Tensor:
     """The `p`-norm of `x1 - x2 + eps` along the last dimension."""
+
+def pca_lowrank(
+    A: Tensor, q: builtins.int | None = ..., center: builtins.bool = ..., niter: builtins.int = ...
+) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    """`svd_lowrank` of the samples in the rows of `A`, less their mean. The columns of `V` are the principal axes."""
 
 def pdist(input: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
     """The upper triangle of `cdist(input, input)`, without the diagonal, as a vector."""
@@ -1463,6 +1550,9 @@ def permute_copy(
     out: Tensor | None = ...,
 ) -> Tensor:
     """`permute`, copied into contiguous memory."""
+
+def pinverse(input: Tensor, rcond: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
+    """`linalg.pinv`, with a far smaller default tolerance."""
 
 def pixel_shuffle(input: Tensor, upscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """Trade channels for resolution: (..., C * r * r, H, W) becomes (..., C, H * r, W * r)."""
@@ -1493,6 +1583,9 @@ def put(
     input: Tensor, index: Tensor, source: Tensor, accumulate: builtins.bool = ..., *, out: Tensor | None = ...
 ) -> Tensor:
     """The reverse of `take`: write or add values at these indices of the flattened tensor."""
+
+def qr(input: Tensor, some: builtins.bool = ...) -> results.linalg_qr:
+    """`linalg.qr`, reduced if `some` and else complete."""
 
 def quantile(
     input: Tensor,
@@ -1789,6 +1882,9 @@ def slice_scatter(
 ) -> Tensor:
     """A copy with `src` in place of a slice of one dimension."""
 
+def slogdet(input: Tensor) -> results.linalg_slogdet:
+    """`linalg.slogdet`."""
+
 def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor:
     """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
 
@@ -1882,6 +1978,14 @@ def sum(
     out: Tensor | None = ...,
 ) -> Tensor:
     """The sum over some dimensions, or over all."""
+
+def svd(input: Tensor, some: builtins.bool = ..., compute_uv: builtins.bool = ...) -> results.svd:
+    """`linalg.svd` with `V` in place of `Vh`, reduced if `some`. Without `compute_uv`, `U` and `V` are zeros."""
+
+def svd_lowrank(
+    A: Tensor, q: builtins.int | None = ..., niter: builtins.int | None = ..., M: Tensor | None = ...
+) -> builtins.tuple[Tensor, Tensor, Tensor]:
+    """`U`, `S` and `V` of about the `q` largest singular values of `A - M`."""
 
 def swapaxes(input: Tensor, axis0: builtins.int, axis1: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """`transpose`, under NumPy's name."""
@@ -1995,6 +2099,15 @@ def trapz(
 ) -> Tensor:
     """The integral by the trapezoidal rule, of samples taken at `x`, or `dx` apart."""
 
+def triangular_solve(
+    input: Tensor,
+    A: Tensor,
+    upper: builtins.bool = ...,
+    transpose: builtins.bool = ...,
+    unitriangular: builtins.bool = ...,
+) -> results.triangular_solve:
+    """The solution of `A @ X = input`, and a copy of `A`. This is the older form of `linalg.solve_triangular`."""
+
 def tril(input: Tensor, diagonal: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
     """A copy of each matrix with zeros above a diagonal. 0 is the main one, and 1 the one above it."""
 
@@ -2086,6 +2199,11 @@ def unsqueeze(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> 
 
 def unsqueeze_copy(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """`unsqueeze`, copied into contiguous memory."""
+
+def vander(
+    x: Tensor, N: builtins.int | None = ..., increasing: builtins.bool = ..., *, out: Tensor | None = ...
+) -> Tensor:
+    """The matrix whose `N` columns are the powers of a vector, down to 0 unless `increasing`."""
 
 def var(
     input: Tensor,

@@ -6,13 +6,82 @@ from collections.abc import Sequence
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Dims
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.linalg.factorizations import results
+from evenflow.operators.linalg.factorizations.svd import Tolerance
 from evenflow.operators.linalg.norms import Order
+
+def cholesky(input: Tensor, *, upper: builtins.bool = ...) -> Tensor:
+    """The lower triangle `L` for which `L @ L.mH` is `input`, or with `upper` its adjoint. It reads that triangle."""
+
+def cholesky_ex(
+    input: Tensor, *, upper: builtins.bool = ..., check_errors: builtins.bool = ...
+) -> results.linalg_cholesky_ex:
+    """The result of `cholesky`, and in place of an error the order of the first leading minor that has no factor."""
+
+def cond(input: Tensor, p: builtins.float | builtins.str | None = ...) -> Tensor:
+    """The condition number of each matrix: its norm of order `p`, by default 2, times that of its inverse."""
 
 def cross(input: Tensor, other: Tensor, *, dim: builtins.int = ...) -> Tensor:
     """The cross products of the 3-vectors along a dimension. The other dimensions broadcast."""
 
+def det(A: Tensor) -> Tensor:
+    """The determinant of each matrix."""
+
+def diagonal(A: Tensor, *, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
+    """`diagonal`, by default of the last two dimensions."""
+
+def eigh(input: Tensor, UPLO: builtins.str = ...) -> results.linalg_eig:
+    """The eigenvalues of each Hermitian matrix in ascending order, and its eigenvectors. It reads one triangle."""
+
+def eigvalsh(input: Tensor, UPLO: builtins.str = ...) -> Tensor:
+    """The eigenvalues of each Hermitian matrix in ascending order. It reads one triangle."""
+
+def householder_product(input: Tensor, tau: Tensor) -> Tensor:
+    """The leading columns of the product of the Householder reflections that `geqrf` returns."""
+
+def inv(A: Tensor) -> Tensor:
+    """The inverse of each matrix."""
+
+def inv_ex(A: Tensor, *, check_errors: builtins.bool = ...) -> results.linalg_inv_ex:
+    """The result of `inv`, and in place of an error the number of the first zero pivot, or 0."""
+
+def ldl_factor(input: Tensor, *, hermitian: builtins.bool = ...) -> results.linalg_ldl_factor:
+    """The factors of `L @ D @ L.mT`, or if `hermitian` of `L @ D @ L.mH`, as `ldl_solve` takes them."""
+
+def ldl_factor_ex(
+    input: Tensor, *, hermitian: builtins.bool = ..., check_errors: builtins.bool = ...
+) -> results.linalg_ldl_factor_ex:
+    """The results of `ldl_factor`, and in place of an error the number of the first zero pivot, or 0."""
+
+def ldl_solve(LD: Tensor, pivots: Tensor, B: Tensor, *, hermitian: builtins.bool = ...) -> Tensor:
+    """The solution of `A @ X = B`, from `ldl_factor(A)`."""
+
+def lstsq(
+    input: Tensor, b: Tensor, rcond: builtins.float | None = ..., *, driver: builtins.str | None = ...
+) -> results.linalg_lstsq:
+    """The `X` of least norm among those that minimise the norm of `input @ X - b`."""
+
+def lu(A: Tensor, *, pivot: builtins.bool = ...) -> results.linalg_lu:
+    """The permutation, unit lower triangle and upper triangle for which `P @ L @ U` is `A`."""
+
+def lu_factor(A: Tensor, *, pivot: builtins.bool = ...) -> results.linalg_lu_factor:
+    """The factors of `lu` in one matrix, and the row swaps, as `lu_solve` and `lu_unpack` take them."""
+
+def lu_factor_ex(
+    A: Tensor, *, pivot: builtins.bool = ..., check_errors: builtins.bool = ...
+) -> results.linalg_lu_factor_ex:
+    """The results of `lu_factor`, and in place of an error the number of the first zero pivot, or 0."""
+
+def lu_solve(
+    LU: Tensor, pivots: Tensor, B: Tensor, *, left: builtins.bool = ..., adjoint: builtins.bool = ...
+) -> Tensor:
+    """The solution of `A @ X = B`, or if not `left` of `X @ A = B`, from `lu_factor(A)`."""
+
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
+
+def matrix_exp(input: Tensor) -> Tensor:
+    """The exponential of each square matrix: the sum of its powers over their factorials."""
 
 def matrix_norm(
     input: Tensor,
@@ -22,10 +91,15 @@ def matrix_norm(
     *,
     dtype: DType | None = ...,
 ) -> Tensor:
-    """The Frobenius norm, or the largest (for a negative order, smallest) sum of a column (1) or a row (inf)."""
+    """The Frobenius or nuclear norm, or the largest singular value (2), sum of a column (1) or sum of a row (inf)."""
 
 def matrix_power(input: Tensor, n: builtins.int) -> Tensor:
-    """The product of `n` copies of each square matrix, by repeated squaring."""
+    """The product of `n` copies of each square matrix, or of `-n` copies of its inverse, by repeated squaring."""
+
+def matrix_rank(
+    input: Tensor, tol: Tolerance = ..., hermitian: builtins.bool = ..., *, atol: Tolerance = ..., rtol: Tolerance = ...
+) -> Tensor:
+    """How many singular values exceed both `atol`, and `rtol` times the largest. `tol` is the older name of `atol`."""
 
 def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     """The product of a chain of matrices, in the order that takes the least work. Either end may be a vector."""
@@ -34,6 +108,50 @@ def norm(
     input: Tensor, ord: Order = ..., dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...
 ) -> Tensor:
     """`vector_norm` over one dimension, and `matrix_norm` over two. By default, the 2-norm of all elements."""
+
+def pinv(
+    input: Tensor,
+    rcond: Tolerance = ...,
+    hermitian: builtins.bool = ...,
+    *,
+    atol: Tolerance = ...,
+    rtol: Tolerance = ...,
+) -> Tensor:
+    """The Moore-Penrose pseudoinverse, at the rank that `matrix_rank` finds. `rcond` is the older name of `rtol`."""
+
+def qr(A: Tensor, mode: builtins.str = ...) -> results.linalg_qr:
+    """Orthonormal columns `Q` and an upper triangle `R` whose product is `A`."""
+
+def slogdet(A: Tensor) -> results.linalg_slogdet:
+    """The sign of each determinant, and the logarithm of its magnitude."""
+
+def solve(A: Tensor, B: Tensor, *, left: builtins.bool = ...) -> Tensor:
+    """The solution of `A @ X = B`, or if not `left` of `X @ A = B`. `B` may be a vector for each matrix."""
+
+def solve_ex(
+    A: Tensor, B: Tensor, *, left: builtins.bool = ..., check_errors: builtins.bool = ...
+) -> results.linalg_solve_ex:
+    """The result of `solve`, and in place of an error the number of the first zero pivot, or 0."""
+
+def solve_triangular(
+    input: Tensor, B: Tensor, *, upper: builtins.bool, left: builtins.bool = ..., unitriangular: builtins.bool = ...
+) -> Tensor:
+    """The solution of `input @ X = B`, or if not `left` of `X @ input = B`. It reads one triangle of `input`."""
+
+def svd(A: Tensor, full_matrices: builtins.bool = ..., *, driver: builtins.str | None = ...) -> results.linalg_svd:
+    """Orthonormal `U` and `Vh`, and descending `S`, for which `U @ diag(S) @ Vh` is `A`."""
+
+def svdvals(A: Tensor, *, driver: builtins.str | None = ...) -> Tensor:
+    """The singular values of each matrix, in descending order."""
+
+def tensorinv(input: Tensor, ind: builtins.int = ...) -> Tensor:
+    """The inverse with respect to `tensordot` over `ind` dimensions."""
+
+def tensorsolve(input: Tensor, other: Tensor, dims: Sequence[builtins.int] | None = ...) -> Tensor:
+    """The `X` for which `tensordot(input, X, X.ndim)` is `other`, after `dims` of `input` are moved to the end."""
+
+def vander(x: Tensor, *, N: builtins.int | None = ...) -> Tensor:
+    """For each vector, the matrix whose `N` columns are its powers from 0 up. By default it is square."""
 
 def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = ...) -> Tensor:
     """The dot products along a dimension of two tensors that broadcast."""

@@ -16,6 +16,7 @@ from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.factories import Options, Sizes
 from evenflow.operators.creation.storage import UntypedStorage
+from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.norms import Order
 from evenflow.operators.pointwise.float_parts import Frexp
 from evenflow.operators.reductions.counting import Histogram
@@ -291,6 +292,12 @@ class TensorMethods(Strided):
         """The smallest whole number that is not below `input`."""
     def char(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int8."""
+    def cholesky(self, upper: builtins.bool = ...) -> Tensor:
+        """`linalg.cholesky`."""
+    def cholesky_inverse(self, upper: builtins.bool = ...) -> Tensor:
+        """The inverse of the matrix whose Cholesky factor is `input`."""
+    def cholesky_solve(self, input2: Tensor, upper: builtins.bool = ...) -> Tensor:
+        """The solution of `A @ X = input`, where `input2` is the Cholesky factor of `A`."""
     def chunk(self, chunks: builtins.int, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:
         """At most `chunks` views of one length, of which the last may be shorter."""
     def clamp(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
@@ -367,6 +374,8 @@ class TensorMethods(Strided):
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """Degrees as radians."""
+    def det(self) -> Tensor:
+        """`linalg.det`."""
     def detach(self) -> Tensor:
         """A tensor that shares this one's memory and is outside the autograd graph."""
     def detach_(self) -> Tensor:
@@ -505,6 +514,8 @@ class TensorMethods(Strided):
         """`input >= other`."""
     def ge_(self, other: Tensor | Number) -> Tensor:
         """`input >= other`."""
+    def geqrf(self) -> results.geqrf:
+        """The QR factorization with Q left as Householder reflections, which `orgqr` and `ormqr` take."""
     def ger(self, vec2: Tensor) -> Tensor:
         """The matrix of the products of two vectors' elements."""
     def get_device(self) -> builtins.int:
@@ -588,6 +599,8 @@ class TensorMethods(Strided):
         """Sum products over the last dimension of both. With a 0-dim tensor, just multiply."""
     def int(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int32."""
+    def inverse(self) -> Tensor:
+        """`linalg.inv`."""
     def is_complex(self) -> builtins.bool:
         """False: there are no complex dtypes."""
     def is_conj(self) -> builtins.bool:
@@ -720,6 +733,8 @@ class TensorMethods(Strided):
         """`logaddexp` in base 2."""
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
         """`log(cumsum(exp(input)))`, without overflow."""
+    def logdet(self) -> Tensor:
+        """The logarithm of each determinant: NaN where a real one is negative."""
     def logical_and(self, other: Tensor | Number) -> Tensor:
         """Whether both are nonzero."""
     def logical_and_(self, other: Tensor | Number) -> Tensor:
@@ -748,6 +763,10 @@ class TensorMethods(Strided):
         """`input < other`."""
     def lt_(self, other: Tensor | Number) -> Tensor:
         """`input < other`."""
+    def lu(self, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
+        """The results of `linalg.lu_factor_ex`, without `info` unless `get_infos`."""
+    def lu_solve(self, LU_data: Tensor, LU_pivots: Tensor) -> Tensor:
+        """`linalg.lu_solve`, with the right-hand side first."""
     @property
     def mH(self) -> Tensor:
         """A view with the last two dimensions swapped."""
@@ -766,8 +785,10 @@ class TensorMethods(Strided):
         """A vector of the elements where the mask is True. The input and the mask broadcast."""
     def matmul(self, other: Tensor) -> Tensor:
         """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
+    def matrix_exp(self) -> Tensor:
+        """The exponential of each square matrix: the sum of its powers over their factorials."""
     def matrix_power(self, n: builtins.int) -> Tensor:
-        """The product of `n` copies of each square matrix, by repeated squaring."""
+        """The product of `n` copies of each square matrix, or of `-n` copies of its inverse, by repeated squaring."""
     def max(
         self, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
     ) -> Any:
@@ -909,6 +930,12 @@ class TensorMethods(Strided):
         """The number of elements."""
     def numpy(self, *, force: builtins.bool = ...) -> Array:
         """A NumPy array that shares the tensor's memory. `force` first detaches it, and copies it off a GPU."""
+    def orgqr(self, input2: Tensor) -> Tensor:
+        """`linalg.householder_product`."""
+    def ormqr(
+        self, input2: Tensor, input3: Tensor, left: builtins.bool = ..., transpose: builtins.bool = ...
+    ) -> Tensor:
+        """`Q @ input3`, or if not `left` `input3 @ Q`, for the `Q` whose reflections `geqrf` returned."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of the products of two vectors' elements."""
     def permute(
@@ -917,6 +944,8 @@ class TensorMethods(Strided):
         """A view with the dimensions in another order."""
     def pin_memory(self) -> Tensor:
         """The tensor itself: memory is never pinned."""
+    def pinverse(self, rcond: builtins.float = ...) -> Tensor:
+        """`linalg.pinv`, with a far smaller default tolerance."""
     def positive(self) -> Tensor:
         """The tensor itself."""
     def pow(self, exponent: TensorOrNumber) -> Tensor:
@@ -933,6 +962,8 @@ class TensorMethods(Strided):
         """The reverse of `take`: write or add values at these indices of the flattened tensor."""
     def put_(self, index: Tensor, source: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         """`put`, in place."""
+    def qr(self, some: builtins.bool = ...) -> results.linalg_qr:
+        """`linalg.qr`, reduced if `some` and else complete."""
     def quantile(
         self,
         q: Tensor | builtins.float,
@@ -1101,6 +1132,8 @@ class TensorMethods(Strided):
         step: builtins.int = ...,
     ) -> Tensor:
         """A copy with `src` in place of a slice of one dimension."""
+    def slogdet(self) -> results.linalg_slogdet:
+        """`linalg.slogdet`."""
     def softmax(self, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
         """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
     def sort(
@@ -1160,6 +1193,8 @@ class TensorMethods(Strided):
         """The sum over some dimensions, or over all."""
     def sum_to_size(self, *size: builtins.int | Sequence[builtins.int]) -> Tensor:
         """Undo broadcasting: sum down to a shape that expands to this tensor's."""
+    def svd(self, some: builtins.bool = ..., compute_uv: builtins.bool = ...) -> results.svd:
+        """`linalg.svd` with `V` in place of `Vh`, reduced if `some`. Without `compute_uv`, `U` and `V` are zeros."""
     def swapaxes(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
         """`transpose`, under NumPy's name."""
     def swapaxes_(self, axis0: builtins.int, axis1: builtins.int) -> Tensor:
@@ -1217,6 +1252,10 @@ class TensorMethods(Strided):
         """A view with two dimensions swapped."""
     def transpose_(self, dim0: builtins.int, dim1: builtins.int) -> Tensor:
         """Apply `transpose` to the tensor in place."""
+    def triangular_solve(
+        self, A: Tensor, upper: builtins.bool = ..., transpose: builtins.bool = ..., unitriangular: builtins.bool = ...
+    ) -> results.triangular_solve:
+        """The solution of `A @ X = input`, and a copy of `A`. This is the older form of `linalg.solve_triangular`."""
     def tril(self, diagonal: builtins.int = ...) -> Tensor:
         """A copy of each matrix with zeros above a diagonal. 0 is the main one, and 1 the one above it."""
     def tril_(self, diagonal: builtins.int = ...) -> Tensor:

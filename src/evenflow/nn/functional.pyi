@@ -312,6 +312,11 @@ def group_norm(
 ) -> Tensor:
     """Bring each sample's groups of channels to mean 0 and variance 1, then scale and shift each channel."""
 
+def grouped_mm(
+    mat_a: Tensor, mat_b: Tensor, *, offs: Tensor | None = ..., bias: Tensor | None = ..., out_dtype: DType | None = ...
+) -> Tensor:
+    """One matrix product for each group. A 3-dim operand holds a matrix for each, and `offs` cuts a 2-dim one."""
+
 def gumbel_softmax(
     logits: Tensor,
     tau: builtins.float = ...,

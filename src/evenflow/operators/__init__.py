@@ -8,7 +8,11 @@ from evenflow.operators.lazy_names import LAZY_NAMES
 
 # The modules and packages that are imported when one of their names is first used. `make generate` lists the names.
 LAZY = (
+    "creation.host_calls",
     "linalg.distance_matrices",
+    "linalg.factorizations",
+    "linalg.grouped",
+    "linalg.vandermonde",
     "reductions.calculus",
 )
 _LAZY_PREFIXES = tuple(f"{__name__}.{each}." for each in LAZY)

@@ -5,6 +5,63 @@ LAZY_NAMES = {
         "FUNCTION": "cdist pdist",
         "FUNCTIONAL": "pdist",
     },
+    "evenflow.operators.linalg.factorizations.cholesky": {
+        "FUNCTION": "cholesky cholesky_inverse cholesky_solve",
+        "METHOD": "cholesky cholesky_inverse cholesky_solve",
+        "LINALG": "cholesky cholesky_ex",
+    },
+    "evenflow.operators.linalg.factorizations.determinants": {
+        "FUNCTION": "det logdet slogdet",
+        "METHOD": "det logdet slogdet",
+        "LINALG": "det slogdet",
+    },
+    "evenflow.operators.linalg.factorizations.eigen": {
+        "LINALG": "eigh eigvalsh",
+    },
+    "evenflow.operators.linalg.factorizations.exponential": {
+        "FUNCTION": "matrix_exp",
+        "METHOD": "matrix_exp",
+        "LINALG": "matrix_exp",
+    },
+    "evenflow.operators.linalg.factorizations.ldl": {
+        "LINALG": "ldl_factor ldl_factor_ex ldl_solve",
+    },
+    "evenflow.operators.linalg.factorizations.least_squares": {
+        "FUNCTION": "pinverse",
+        "METHOD": "pinverse",
+        "LINALG": "lstsq pinv",
+    },
+    "evenflow.operators.linalg.factorizations.low_rank": {
+        "FUNCTION": "lobpcg pca_lowrank svd_lowrank",
+    },
+    "evenflow.operators.linalg.factorizations.lu": {
+        "FUNCTION": "lu lu_solve lu_unpack",
+        "METHOD": "lu lu_solve",
+        "LINALG": "lu lu_factor lu_factor_ex lu_solve",
+    },
+    "evenflow.operators.linalg.factorizations.qr": {
+        "FUNCTION": "geqrf orgqr ormqr qr",
+        "METHOD": "geqrf orgqr ormqr qr",
+        "LINALG": "householder_product qr",
+    },
+    "evenflow.operators.linalg.factorizations.solving": {
+        "FUNCTION": "inverse triangular_solve",
+        "METHOD": "inverse triangular_solve",
+        "LINALG": "inv inv_ex solve solve_ex solve_triangular tensorinv tensorsolve",
+    },
+    "evenflow.operators.linalg.factorizations.svd": {
+        "FUNCTION": "svd",
+        "METHOD": "svd",
+        "LINALG": "cond matrix_rank svd svdvals",
+    },
+    "evenflow.operators.linalg.grouped": {
+        "FUNCTION": "_grouped_mm",
+        "FUNCTIONAL": "grouped_mm",
+    },
+    "evenflow.operators.linalg.vandermonde": {
+        "FUNCTION": "vander",
+        "LINALG": "vander",
+    },
     "evenflow.operators.reductions.calculus": {
         "FUNCTION": "cumulative_trapezoid diff gradient trapezoid trapz",
         "METHOD": "diff",

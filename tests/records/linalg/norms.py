@@ -20,6 +20,9 @@ def matrices(make):
         yield args(make(3, 0, grad=False), order, keepdim=True).refused_if(order == -1)
     yield from (refused(make(2, 3, 4), 3, (2, 0)), refused(make(3, 0), 3))
     yield refused(make(3))
+    for order in ("nuc", 2, -2) if make.dtype not in ("float16", "bfloat16") else ():
+        yield args(make(2, 3, 4), order, (2, 0), True)
+        yield args(make(3, 0, grad=False), order).refused_if(order == -2)
 
 
 def either(make, flattens):

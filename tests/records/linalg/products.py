@@ -29,6 +29,12 @@ def powers(make):
 
 
 RECORDS = [
+    Record(
+        "chain_matmul",
+        lambda make: [args(make(2, 3), make(3, 4), make(4, 2)), args(make(2, 2)), refused(make(2), make(2, 2))],
+        ["int64", "float64"],
+    ),
+    Record("linalg.diagonal", lambda make: [args(make(2, 3, 4)), args(make(2, 3, 4), offset=1, dim1=0)]),
     Record("tensordot", contractions, SOME, slack=4),
     Record("inner", shaped(([2, 3], [4, 5, 3]), ([], [3]), refused=[([2, 1], [3])]), SOME, slack=4),
     Record("linalg.vecdot", shaped(([3], [3]), ([2, 1], [3]), refused=[([2], [3])]), SOME, slack=4),

@@ -4,7 +4,7 @@ A rule is a function of public ops, so higher orders follow. Its parameters say 
 
 - `grad`: the gradient of the first result; `grads`: those of all results, with None for the unused
 - the name of one of the op's parameters: that argument; `<name>_meta`: only its shape, strides, dtype and device
-- `result`: the first result; `second_result`: the next, such as the indices of maxima
+- `result`: the first result; `second_result`: the next, such as the indices of maxima; `third_result`
 - `needs`: for a rule that serves several parameters, which of them need a gradient
 
 Only the rules of arguments that require grad are kept, so nothing else is saved.
@@ -36,7 +36,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 Rule = Callable[..., Any]
 Rules = Mapping[Any, Rule]  # by the name of a parameter, or a tuple of names
 
-_RESULTS = ("result", "second_result")
+_RESULTS = ("result", "second_result", "third_result")
 _BACKWARD_INPUTS = ("grad", "grads", "needs")
 _SEQUENCES = frozenset({list, tuple})
 

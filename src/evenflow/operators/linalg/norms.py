@@ -1,4 +1,4 @@
-"""Norms of vectors, and those of matrices that need no factorisation."""
+"""Norms of vectors and matrices."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import as_number
 from evenflow.core.shapes import Dims, Shape, reduced_dims, wrap_dim, wrap_dims
 from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.dispatch.publishing import published
 from evenflow.engine.dispatch.registry import BOTH, IN_PLACE, LINALG, op
 from evenflow.engine.kernels import Map, Reduction
 from evenflow.engine.tensor import Tensor
@@ -79,15 +80,20 @@ def vector_norm(
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
-    """The Frobenius norm, or the largest (for a negative order, smallest) sum of a column (1) or a row (inf)."""
+    """The Frobenius or nuclear norm, or the largest singular value (2), sum of a column (1) or sum of a row (inf).
+
+    A negative order takes the smallest. The singular values are computed on the host.
+    """
     if input.ndim < 2 or len(dims := wrap_dims("matrix_norm", dim, input.ndim)) != 2:
         raise RuntimeError(f"matrix_norm: got `dim` {dim} for shape {list(input.shape)}; it takes two dimensions")
     if ord == "fro":
         return vector_norm(input, 2, dims, keepdim, dtype=dtype)
     if ord in ("nuc", 2, -2):
-        raise NotImplementedError(f"matrix_norm: order {ord!r} needs singular values; 'fro', ±1 and ±inf are here")
+        values: Tensor = published(LINALG, "svdvals")(_in_dtype("matrix_norm", input, dtype).movedim(dims, (-2, -1)))
+        result = values.amin(-1) if ord == -2 else values.amax(-1) if ord == 2 and values.shape[-1] else values.sum(-1)
+        return restored(result, input.shape, dims) if keepdim else result
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
-        raise RuntimeError(f"matrix_norm: got order {ord!r}; it takes 'fro', ±1 or ±inf")
+        raise RuntimeError(f"matrix_norm: got order {ord!r}; it takes 'fro', 'nuc', ±1, ±2 or ±inf")
     summed, across = dims if abs(ord) == 1 else dims[::-1]
     sums = vector_norm(input, 1, summed, keepdim=True, dtype=dtype)
     if ord < 0:

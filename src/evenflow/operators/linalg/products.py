@@ -11,6 +11,7 @@ from evenflow.core.dtypes import FLOATS, NUMBERS
 from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Shape, broadcast, wrap_dim, wrap_dims
+from evenflow.engine.dispatch.publishing import published
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, FUNCTIONAL, IN_PLACE, LINALG, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.linalg.matmul import product, require_one_dtype, scaled
@@ -150,13 +151,29 @@ def multi_dot(tensors: Sequence[Tensor]) -> Tensor:
     return multiplied(0, len(chain))
 
 
+@op(FUNCTION, overflows=True)
+def chain_matmul(*matrices: Tensor) -> Tensor:
+    """`linalg.multi_dot` of one or more matrices."""
+    chain = listed_tensors("chain_matmul", matrices)
+    if any(each.ndim != 2 for each in chain):
+        raise RuntimeError(f"chain_matmul: got shapes {[list(each.shape) for each in chain]}; it takes matrices")
+    return chain[0].clone() if len(chain) == 1 else multi_dot(chain)
+
+
+@op(LINALG, name="diagonal")
+def linalg_diagonal(A: Tensor, *, offset: int = 0, dim1: int = -2, dim2: int = -1) -> Tensor:
+    """`diagonal`, by default of the last two dimensions."""
+    return A.diagonal(offset, dim1, dim2)
+
+
 @op(BOTH | LINALG, overflows=True)
 def matrix_power(input: Tensor, n: int) -> Tensor:
-    """The product of `n` copies of each square matrix, by repeated squaring."""
+    """The product of `n` copies of each square matrix, or of `-n` copies of its inverse, by repeated squaring."""
     if input.ndim < 2 or input.shape[-1] != input.shape[-2]:
         raise RuntimeError(f"matrix_power: got shape {list(input.shape)}; it takes square matrices")
     if operator.index(n) < 0:
-        raise NotImplementedError(f"matrix_power: n={n} needs an inverse; it takes n >= 0")
+        inverse: Tensor = published(LINALG, "inv")(input)
+        return inverse if n == -1 else matrix_power(inverse, -n)
     result = packed_copy(input)
     if n == 0:
         return result.copy_(eye(input.shape[-1], dtype=input.dtype, device=input.device))
