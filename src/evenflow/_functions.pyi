@@ -18,7 +18,7 @@ from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.norms import Order
 from evenflow.operators.nn.sliding_windows import Ints
 from evenflow.operators.pointwise.float_parts import Frexp
-from evenflow.operators.reductions.counting import Histogram
+from evenflow.operators.reductions.counting import Histogram, JointHistogram
 from evenflow.operators.reductions.extremes import Bounds, Selection
 from evenflow.runtime.interface import Array
 
@@ -483,6 +483,11 @@ def conv3d(
     out: Tensor | None = ...,
 ) -> Tensor:
     """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
+
+def conv_tbc(
+    input: Tensor, weight: Tensor, bias: Tensor, pad: builtins.int = ..., *, out: Tensor | None = ...
+) -> Tensor:
+    """`conv1d` for an input of [time, batch, channels] and a weight of [kernel, channels, out channels]."""
 
 def conv_transpose1d(
     input: Tensor,
@@ -970,6 +975,15 @@ def histogram(
     density: builtins.bool = ...,
 ) -> Histogram:
     """The count, weight or density in each bin, and the bins' edges. `bins` is a number of equal bins, or the edges."""
+
+def histogramdd(
+    input: Tensor,
+    bins: builtins.int | Sequence[builtins.int] | Sequence[Tensor],
+    range: Sequence[builtins.float] | None = ...,
+    weight: Tensor | None = ...,
+    density: builtins.bool = ...,
+) -> JointHistogram:
+    """The count, weight or density in each cell of a grid, and its edges. The last dimension holds the coordinates."""
 
 def hsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
     """`tensor_split` along the columns, or along a vector. Sections must be equal."""
@@ -1659,6 +1673,11 @@ def randperm(
 ) -> Tensor:
     """The integers below `n`, shuffled."""
 
+def range(
+    start: Number, end: Number, step: Number = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
+) -> Tensor:
+    """The deprecated form of `arange` that includes `end`, and is floating by default."""
+
 def ravel(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The elements as a contiguous vector, which is a view if it can be."""
 
@@ -1741,6 +1760,26 @@ def round_(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
 
 def row_stack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Join along the rows. A vector is one row."""
+
+def rrelu(
+    input: Tensor,
+    lower: builtins.float = ...,
+    upper: builtins.float = ...,
+    training: builtins.bool = ...,
+    generator: Generator | None = ...,
+    *,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """`nn.functional.rrelu`, with a generator."""
+
+def rrelu_(
+    input: Tensor,
+    lower: builtins.float = ...,
+    upper: builtins.float = ...,
+    training: builtins.bool = ...,
+    generator: Generator | None = ...,
+) -> Tensor:
+    """`rrelu`, in place."""
 
 def rsqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The reciprocal of the square root."""

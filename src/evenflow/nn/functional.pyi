@@ -7,7 +7,10 @@ from typing import Any
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims
+from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.nn.ctc import Lengths
+from evenflow.operators.nn.fractional_pooling import Ratios
 from evenflow.operators.nn.interpolation import Factors, Sizes
 from evenflow.operators.nn.sliding_windows import Ints
 
@@ -25,15 +28,30 @@ def adaptive_max_pool1d(
 ) -> Any:
     """Max pooling with the windows that give an output of this size."""
 
+def adaptive_max_pool1d_with_indices(
+    input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
+) -> Any:
+    """The values and the indices of adaptive max pooling, whatever `return_indices` says."""
+
 def adaptive_max_pool2d(
     input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
 ) -> Any:
     """Max pooling with the windows that give an output of this size."""
 
+def adaptive_max_pool2d_with_indices(
+    input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
+) -> Any:
+    """The values and the indices of adaptive max pooling, whatever `return_indices` says."""
+
 def adaptive_max_pool3d(
     input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
 ) -> Any:
     """Max pooling with the windows that give an output of this size."""
+
+def adaptive_max_pool3d_with_indices(
+    input: Tensor, output_size: builtins.int | Sequence[builtins.int | None], return_indices: builtins.bool = ...
+) -> Any:
+    """The values and the indices of adaptive max pooling, whatever `return_indices` says."""
 
 def affine_grid(theta: Tensor, size: Sequence[builtins.int], align_corners: builtins.bool | None = ...) -> Tensor:
     """The grid for `grid_sample` that applies a batch of affine maps, for a result of shape `size`."""
@@ -42,6 +60,11 @@ def alpha_dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
 ) -> Tensor:
     """Dropout that keeps a mean of 0 and a variance of 1, for use with SELU."""
+
+def assert_int_or_pair(
+    arg: builtins.int | Sequence[builtins.int], arg_name: builtins.str, message: builtins.str
+) -> None:
+    """Raise AssertionError unless `arg` is an integer or has two entries. `message` is formatted with `arg_name`."""
 
 def avg_pool1d(
     input: Tensor,
@@ -154,6 +177,9 @@ def conv3d(
 ) -> Tensor:
     """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
 
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: builtins.int = ...) -> Tensor:
+    """`conv1d` for an input of [time, batch, channels] and a weight of [kernel, channels, out channels]."""
+
 def conv_transpose1d(
     input: Tensor,
     weight: Tensor,
@@ -216,6 +242,17 @@ def cross_entropy(
 ) -> Tensor:
     """The cross-entropy of logits and a target, which holds class indices or, in the input's shape, probabilities."""
 
+def ctc_loss(
+    log_probs: Tensor,
+    targets: Tensor,
+    input_lengths: Lengths,
+    target_lengths: Lengths,
+    blank: builtins.int = ...,
+    reduction: builtins.str = ...,
+    zero_infinity: builtins.bool = ...,
+) -> Tensor:
+    """The negative log-likelihood of each target, given log-probabilities of [steps, batch, classes]."""
+
 def dropout(
     input: Tensor, p: builtins.float = ..., training: builtins.bool = ..., inplace: builtins.bool = ...
 ) -> Tensor:
@@ -277,6 +314,46 @@ def fold(
     input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = ..., padding: Ints = ..., stride: Ints = ...
 ) -> Tensor:
     """The transpose of `unfold`: the image that the columns add up to."""
+
+def fractional_max_pool2d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = ...,
+    output_ratio: Ratios | None = ...,
+    return_indices: builtins.bool = ...,
+    _random_samples: Tensor | None = ...,
+) -> Any:
+    """The largest element of each of the randomly spaced windows that give an output of this size or ratio."""
+
+def fractional_max_pool2d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = ...,
+    output_ratio: Ratios | None = ...,
+    return_indices: builtins.bool = ...,
+    _random_samples: Tensor | None = ...,
+) -> builtins.tuple[Tensor, Tensor]:
+    """The values and the indices of fractional max pooling, whatever `return_indices` says."""
+
+def fractional_max_pool3d(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = ...,
+    output_ratio: Ratios | None = ...,
+    return_indices: builtins.bool = ...,
+    _random_samples: Tensor | None = ...,
+) -> Any:
+    """The largest element of each of the randomly spaced windows that give an output of this size or ratio."""
+
+def fractional_max_pool3d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    output_size: Ints | None = ...,
+    output_ratio: Ratios | None = ...,
+    return_indices: builtins.bool = ...,
+    _random_samples: Tensor | None = ...,
+) -> builtins.tuple[Tensor, Tensor]:
+    """The values and the indices of fractional max pooling, whatever `return_indices` says."""
 
 def gaussian_nll_loss(
     input: Tensor,
@@ -501,6 +578,17 @@ def max_pool1d(
 ) -> Any:
     """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
+def max_pool1d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = ...,
+    padding: Ints = ...,
+    dilation: Ints = ...,
+    ceil_mode: builtins.bool = ...,
+    return_indices: builtins.bool = ...,
+) -> Any:
+    """The values and the indices of max pooling, whatever `return_indices` says."""
+
 def max_pool2d(
     input: Tensor,
     kernel_size: Ints,
@@ -512,6 +600,17 @@ def max_pool2d(
 ) -> Any:
     """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
+def max_pool2d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = ...,
+    padding: Ints = ...,
+    dilation: Ints = ...,
+    ceil_mode: builtins.bool = ...,
+    return_indices: builtins.bool = ...,
+) -> Any:
+    """The values and the indices of max pooling, whatever `return_indices` says."""
+
 def max_pool3d(
     input: Tensor,
     kernel_size: Ints,
@@ -522,6 +621,17 @@ def max_pool3d(
     return_indices: builtins.bool = ...,
 ) -> Any:
     """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
+
+def max_pool3d_with_indices(
+    input: Tensor,
+    kernel_size: Ints,
+    stride: Ints | None = ...,
+    padding: Ints = ...,
+    dilation: Ints = ...,
+    ceil_mode: builtins.bool = ...,
+    return_indices: builtins.bool = ...,
+) -> Any:
+    """The values and the indices of max pooling, whatever `return_indices` says."""
 
 def max_unpool1d(
     input: Tensor,
@@ -691,6 +801,24 @@ def rms_norm(
     eps: builtins.float | None = ...,
 ) -> Tensor:
     """Divide by the root mean square of the last dimensions, then scale each element."""
+
+def rrelu(
+    input: Tensor,
+    lower: builtins.float = ...,
+    upper: builtins.float = ...,
+    training: builtins.bool = ...,
+    inplace: builtins.bool = ...,
+) -> Tensor:
+    """`leaky_relu` whose slope is drawn from [lower, upper) for each element in training, and is their mean if not."""
+
+def rrelu_(
+    input: Tensor,
+    lower: builtins.float = ...,
+    upper: builtins.float = ...,
+    training: builtins.bool = ...,
+    generator: Generator | None = ...,
+) -> Tensor:
+    """`rrelu`, in place."""
 
 def scaled_dot_product_attention(
     query: Tensor,

@@ -13,7 +13,11 @@ LAZY = (
     "linalg.factorizations",
     "linalg.grouped",
     "linalg.vandermonde",
+    "nn.ctc",
+    "nn.fractional_pooling",
+    "nn.rrelu",
     "reductions.calculus",
+    "reductions.joint_histogram",
 )
 _LAZY_PREFIXES = tuple(f"{__name__}.{each}." for each in LAZY)
 _MODULES = [module.name for module in pkgutil.walk_packages(__path__, f"{__name__}.")]

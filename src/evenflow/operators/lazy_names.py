@@ -62,8 +62,22 @@ LAZY_NAMES = {
         "FUNCTION": "vander",
         "LINALG": "vander",
     },
+    "evenflow.operators.nn.ctc": {
+        "FUNCTIONAL": "ctc_loss",
+    },
+    "evenflow.operators.nn.fractional_pooling": {
+        "FUNCTIONAL": "fractional_max_pool2d fractional_max_pool2d_with_indices fractional_max_pool3d "
+        "fractional_max_pool3d_with_indices",
+    },
+    "evenflow.operators.nn.rrelu": {
+        "FUNCTION": "rrelu rrelu_",
+        "FUNCTIONAL": "rrelu rrelu_",
+    },
     "evenflow.operators.reductions.calculus": {
         "FUNCTION": "cumulative_trapezoid diff gradient trapezoid trapz",
         "METHOD": "diff",
+    },
+    "evenflow.operators.reductions.joint_histogram": {
+        "FUNCTION": "histogramdd",
     },
 }

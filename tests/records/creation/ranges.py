@@ -27,6 +27,7 @@ STEPS = calls(
 
 RECORDS = [
     Record("arange", lambda make: [*STEPS(make), args(1, 4, out=make(3, grad=False))]),
+    Record("range", calls((1, 4), (0, 11, 1.1), (9, 1, -3), (1, 4.5, 1.5), (2, 2), refused=[(4, 1)])),
     Record(
         "linspace",
         calls((0, 66, TAIL), (9, 1, 4), (0.5, 7.25, 3), (3, 5, 1), (0, 1, 0), refused=[(0, 1, -1), (0, 1, 2.0)]),

@@ -1,4 +1,4 @@
-from harness import FLOATS, Record, all_refused, args
+from harness import FLOATS, Record, all_refused, args, refused
 
 NUMBERS = ["int16", "int64", "float16", "bfloat16", "float32", "float64"]
 SMALL = {"low": -2, "high": 2}
@@ -42,7 +42,19 @@ def conv_transpose(rank):
     return samples
 
 
+def time_major(make):
+    yield from (args(make(7, 2, 3), make(3, 3, 4), make(4), pad) for pad in (0, 2))
+    yield refused(make(7, 2, 3), make(3, 2, 4), make(4))
+
+
+def pairs(make):
+    yield from (args(1, "size", "{}"), args((1, 2), "size", "{}"))
+    yield from all_refused([args((1, 2, 3), "size", "{}")], AssertionError)
+
+
 RECORDS = [
+    Record("conv_tbc", time_major, ["float32", "float64"], slack=30),
+    Record("nn.functional.assert_int_or_pair", pairs, ["int64"]),
     *(Record(f"conv{rank}d", conv(rank), NUMBERS, slack=30) for rank in (1, 2, 3)),
     *(
         Record(f"conv_transpose{rank}d", conv_transpose(rank), ["int64", *FLOATS], slack=30, widen_halves=True)

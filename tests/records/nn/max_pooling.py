@@ -31,6 +31,11 @@ def max_unpool(rank):
 
 
 RECORDS = [
+    *(Record(f"nn.functional.max_pool{rank}d_with_indices", max_pool(rank), ["float32"]) for rank in (1, 2, 3)),
+    *(
+        Record(f"nn.functional.adaptive_max_pool{rank}d_with_indices", adaptive(rank), ["float32"])
+        for rank in (1, 2, 3)
+    ),
     Record("max_pool1d", max_pool(1), FLOATS),
     *(Record(f"max_pool{rank}d", max_pool(rank)) for rank in (2, 3)),
     *(Record(f"nn.functional.adaptive_max_pool{rank}d", adaptive(rank, return_indices=True)) for rank in (1, 2, 3)),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import warnings
 from typing import Unpack
 
 from evenflow.core import dtypes, scalars
@@ -52,6 +53,21 @@ def arange(
     in_integers = not dtype.is_floating_point or (is_integral and max(map(abs, numbers)) < 2**53)
     number_type, carrier = (int, dtypes.int64) if in_integers else (float, dtypes.float64)
     first, stride = (number_type(scalars.fitted("arange", each, carrier)) for each in (first, stride))
+    _stepped(Position(result._meta.shape, (1,)), first, stride, out=result.data)
+    return finished(result, options)
+
+
+@op(FUNCTION, name="range")
+def _closed_range(start: Number, end: Number, step: Number = 1, **options: Unpack[Options]) -> Tensor:
+    """The deprecated form of `arange` that includes `end`, and is floating by default."""
+    warnings.warn("range: it is deprecated; use arange, which leaves out the end", stacklevel=3)
+    dtype, device = resolved("range", options)
+    require_dtype("range", dtype, NUMBERS)
+    number_type = float if dtype.is_floating_point else int
+    first, last, stride = (number_type(number_from("range", each)) for each in (start, end, step))
+    if not (math.isfinite(first) and math.isfinite(last) and (last - first) * stride >= 0 and stride):
+        raise RuntimeError(f"range: steps of {stride} do not lead from {first} to {last}")
+    result = unfilled("range", [int((last - first) / stride + 1)], options, dtype, device)
     _stepped(Position(result._meta.shape, (1,)), first, stride, out=result.data)
     return finished(result, options)
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import NUMBERS
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat
-from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
+from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, PUBLISHED, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.nn.convolution_kernels import Geometry, correlate, spread_back
 from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_over
@@ -157,3 +157,17 @@ def _declare(rank: int) -> None:
 
 for _rank in (1, 2, 3):
     _declare(_rank)
+
+
+@op(FUNCTION | FUNCTIONAL, accepts=NUMBERS)
+def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
+    """`conv1d` for an input of [time, batch, channels] and a weight of [kernel, channels, out channels]."""
+    result: Tensor = PUBLISHED[FUNCTION]["conv1d"](input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)
+    return result.permute(2, 0, 1).clone(memory_format=MemoryFormat.contiguous_format)
+
+
+@op(FUNCTIONAL)
+def assert_int_or_pair(arg: int | Sequence[int], arg_name: str, message: str) -> None:
+    """Raise AssertionError unless `arg` is an integer or has two entries. `message` is formatted with `arg_name`."""
+    if not isinstance(arg, int) and len(arg) != 2:
+        raise AssertionError(message.format(arg_name))

@@ -10,20 +10,20 @@ from typing import Any
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, NUMBERS, DType
 from evenflow.core.meta import Meta, packed_meta, shape_cache
-from evenflow.core.shapes import Shape
+from evenflow.core.shapes import Shape, replaced
 from evenflow.core.strides import MemoryFormat, contiguous
 from evenflow.engine import indexed, kernels
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
-from evenflow.engine.kernels import Position, Reduction
+from evenflow.engine.kernels import Operand, Position, Reduction
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, where
-from evenflow.formula.primitives import is_nan, maximum
+from evenflow.formula.primitives import displaced, is_nan, maximum
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.nn.pooling import (
     adaptive_arguments,
-    adaptive_windows,
+    adaptive_taps,
     as_batch,
     as_given,
     pooling_slides,
@@ -45,6 +45,15 @@ _LARGEST_AND_INDEX = Reduction(
 )
 
 
+def _indexed_element(first: Expr, *by_dim: Expr) -> tuple[Expr, Expr]:
+    """The element at some indices, and its flat index. Each dimension gives an index, a stride and a flat stride."""
+    offsets, flat = ([by_dim[n] * by_dim[n + part] for n in range(0, len(by_dim), 3)] for part in (1, 2))
+    return displaced(first, sum(offsets[1:], offsets[0])), sum(flat[1:], flat[0])
+
+
+_LARGEST_INDEXED = Reduction("max_pool", _indexed_element, _better, [dtypes.lowest, dtypes.highest])
+
+
 def _plane_indices(input: Tensor) -> Tensor:
     """Each element's flat index, in a tensor of [1, 1, *sizes]. It is int32 if that is wide enough, else int64."""
     shape = (1, 1, *input.shape[2:])
@@ -52,12 +61,14 @@ def _plane_indices(input: Tensor) -> Tensor:
     return kernels.copy(Position(shape, contiguous(shape)), out=plane)
 
 
-def _reduced(reduction: Reduction, input: Tensor, types: Sequence[DType], *windows: Tensor) -> list[Tensor]:
-    """Images in the input's memory format, from reducing windows of [batch, channels, *positions, *taps]."""
-    rank, shape = input.ndim - 2, windows[0]._meta.shape[: input.ndim]
-    results = [allocate(packed_meta(dtype, shape, input.device, input._meta.memory_format)) for dtype in types]
+def _reduced(
+    reduction: Reduction, like: Meta, types: Sequence[DType], positions: Shape, *operands: Operand
+) -> list[Tensor]:
+    """Images in the memory format of `like`, from reducing operands of [batch, channels, *positions, *taps]."""
+    rank, shape = len(positions), like.shape[:2] + positions
+    results = [allocate(packed_meta(dtype, shape, like.device, like.memory_format)) for dtype in types]
     out = [restrided(each, shape + (1,) * rank, each._meta.strides + (0,) * rank) for each in results]
-    reduction.reduce(tuple(range(input.ndim, input.ndim + rank)), *windows, out=out)
+    reduction.reduce(tuple(range(2 + rank, 2 + 2 * rank)), *operands, out=out)
     return results
 
 
@@ -118,15 +129,28 @@ def _pool(input: Tensor, slides: Slides, index_dtype: DType) -> list[Tensor]:
         padded_for_windows(input, slides, dtypes.lowest(input.dtype)),
         padded_for_windows(plane, slides, dtypes.highest(plane.dtype)),
     )
-    return _reduced(
-        _LARGEST_AND_INDEX, input, (input.dtype, index_dtype), *(windows_of(each, slides) for each in padded_images)
-    )
+    windows = [windows_of(each, slides) for each in padded_images]
+    return _reduced(_LARGEST_AND_INDEX, input._meta, (input.dtype, index_dtype), _positions(slides), *windows)
+
+
+def _positions(slides: Slides) -> Shape:
+    return tuple([slide.positions for slide in slides])
 
 
 @differentiable(input=_gradient)
-def _pool_adaptively(input: Tensor, sizes: Shape) -> list[Tensor]:
-    windows = (adaptive_windows(each, sizes) for each in (input, _plane_indices(input)))
-    return _reduced(_LARGEST_AND_INDEX, input, (input.dtype, dtypes.int64), *windows)
+def largest_at(input: Tensor, tables: Sequence[Tensor], memory_format: MemoryFormat) -> list[Tensor]:
+    """The values and indices of max pooling over any windows.
+
+    Each dimension has a table of [batch, channels, position, tap], which broadcasts. Its indices are trusted.
+    """
+    rank, shape, strides = len(tables), input._meta.shape, input._meta.strides
+    operands: list[Operand] = [restrided(input, shape[:2] + (1,) * 2 * rank, strides[:2] + (0,) * 2 * rank)]
+    for dim, table in enumerate(tables):
+        positions, taps = (replaced((1,) * rank, dim, size) for size in table.shape[2:])
+        operands += table.view(*table.shape[:2], *positions, *taps), strides[2 + dim], math.prod(shape[3 + dim :])
+    like = packed_meta(input.dtype, shape, input.device, memory_format)
+    sizes = tuple(table.shape[2] for table in tables)
+    return _reduced(_LARGEST_INDEXED, like, (input.dtype, dtypes.int64), sizes, *operands)
 
 
 def _returned(input: Tensor, results: Sequence[Tensor], return_indices: bool) -> Any:
@@ -157,15 +181,35 @@ def _declare(rank: int) -> None:
                 indices = indices.where(indices < images.shape[2:].numel(), _first_taps(images, slides))
             return _returned(input, (values, indices), return_indices)
         windows = windows_of(padded_for_windows(images, slides, dtypes.lowest(input.dtype)), slides)
-        (result,) = _reduced(_LARGEST, images, [input.dtype], windows)
+        (result,) = _reduced(_LARGEST, images._meta, [input.dtype], _positions(slides), windows)
         return result if images is input else result.squeeze(0)
 
     @op(FUNCTIONAL, accepts=FLOATS, name=adaptive)
     def adaptive_max_pool(input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False) -> Any:
         """Max pooling with the windows that give an output of this size."""
-        return _returned(
-            input, _pool_adaptively(*adaptive_arguments(adaptive, input, rank, output_size)), return_indices
-        )
+        images, sizes = adaptive_arguments(adaptive, input, rank, output_size)
+        tables = [adaptive_taps(images, dim, size)[0][None, None] for dim, size in enumerate(sizes, 2)]
+        return _returned(input, largest_at(images, tables, images._meta.memory_format), return_indices)
+
+    @op(FUNCTIONAL, name=f"{pool}_with_indices")
+    def max_pool_with_indices(
+        input: Tensor,
+        kernel_size: Ints,
+        stride: Ints | None = None,
+        padding: Ints = 0,
+        dilation: Ints = 1,
+        ceil_mode: bool = False,
+        return_indices: bool = False,
+    ) -> Any:
+        """The values and the indices of max pooling, whatever `return_indices` says."""
+        return max_pool(input, kernel_size, stride, padding, dilation, ceil_mode, True)
+
+    @op(FUNCTIONAL, name=f"{adaptive}_with_indices")
+    def adaptive_max_pool_with_indices(
+        input: Tensor, output_size: int | Sequence[int | None], return_indices: bool = False
+    ) -> Any:
+        """The values and the indices of adaptive max pooling, whatever `return_indices` says."""
+        return adaptive_max_pool(input, output_size, True)
 
     @op(FUNCTIONAL, accepts=FLOATS, name=unpool)
     def max_unpool(

@@ -77,26 +77,19 @@ def adaptive_arguments(
 
 
 @Map
-def _adaptive_taps(position: Expr, tap: Expr, size: Expr, positions: Expr) -> tuple[Expr, Expr]:
+def _adaptive_tap(position: Expr, tap: Expr, size: Expr, positions: Expr) -> tuple[Expr, Expr]:
     """The input index of a window's tap, and whether the window has that tap. A missing tap repeats the last index."""
     size, positions = size.to(dtypes.int64), positions.to(dtypes.int64)
     first, last = floored_divmod(position * size, positions)[0], floored_divmod((position + 1) * size - 1, positions)[0]
     return minimum(first + tap, last), first + tap <= last
 
 
-def _taps(images: Tensor, dim: int, positions: int) -> Sequence[Tensor]:
+def adaptive_taps(images: Tensor, dim: int, positions: int) -> Sequence[Tensor]:
+    """The index of each tap of each window along `dim`, and whether the window has that tap."""
     size = images.shape[dim]
     shape = (positions, min(size, ceil_div(size, max(positions, 1)) + 1))
     out = [images.new_empty(shape, dtype=dtype) for dtype in (dtypes.int64, dtypes.bool_)]
-    return _adaptive_taps.several(Position.along(shape, 0), Position.along(shape, 1), size, positions, out=out)
-
-
-def adaptive_windows(images: Tensor, sizes: Shape) -> Tensor:
-    """The windows of adaptive pooling, copied into a tensor of [batch, channels, *positions, *taps]."""
-    for dim, positions in enumerate(sizes, 2):
-        indices = _taps(images, dim, positions)[0]
-        images = images.index_select(dim, indices.flatten()).unflatten(dim, indices.shape).movedim(dim + 1, -1)
-    return images
+    return _adaptive_tap.several(Position.along(shape, 0), Position.along(shape, 1), size, positions, out=out)
 
 
 @Map
@@ -136,7 +129,7 @@ def _average_adaptively(images: Tensor, sizes: Shape) -> Tensor:
         return images.mean(list(range(2, images.ndim)), keepdim=True)
     result = images.to(dtypes.widened(images.dtype))
     for dim, positions in enumerate(sizes, 2):
-        indices, present = _taps(result, dim, positions)
+        indices, present = adaptive_taps(result, dim, positions)
         windows = result.index_select(dim, indices.flatten()).unflatten(dim, indices.shape)
         present = present.view(present.shape + (1,) * (images.ndim - dim - 1))
         result = windows.masked_fill(~present, 0).sum(dim + 1) / present.sum(1)

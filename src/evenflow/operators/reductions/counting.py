@@ -107,7 +107,7 @@ def _span(name: str, input: Tensor, bins: int, given: Sequence[float] | None, ma
     return (low, high) if low < high else (low - margin, high + margin)
 
 
-def _bin_counts(bin_indices: Tensor, is_inside: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
+def bin_counts(bin_indices: Tensor, is_inside: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
     """The count or weight in each bin.
 
     The last bin includes its upper edge. Values outside the range go to an extra bin, which is dropped.
@@ -121,7 +121,7 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     values = input.detach().flatten()
     low, high = map(values.new_tensor, _span("histc", values, bins, None if min == max else (min, max), 1))
     bin_indices = ((values - low) * bins / (high - low)).to(dtypes.int64)
-    return _bin_counts(bin_indices, (values >= low) & (values <= high), bins).to(input.dtype)
+    return bin_counts(bin_indices, (values >= low) & (values <= high), bins).to(input.dtype)
 
 
 class Histogram(NamedTuple):
@@ -129,6 +129,36 @@ class Histogram(NamedTuple):
 
     hist: Tensor
     bin_edges: Tensor
+
+
+class JointHistogram(NamedTuple):
+    """The result of `histogramdd`."""
+
+    hist: Tensor
+    bin_edges: tuple[Tensor, ...]
+
+
+def bin_edges(name: str, values: Tensor, bins: int | Tensor, span: Sequence[float] | None) -> Tensor:
+    """The edges for a vector of values. `bins` is a number of equal bins, or the edges."""
+    if not isinstance(bins, Tensor):
+        return linspace(*_span(name, values, bins, span, 0.5), bins + 1, dtype=values.dtype, device=values.device)
+    if span is not None:
+        raise TypeError(f"{name}: `range` goes with a number of bins, not with their edges")
+    if bins.ndim != 1 or len(bins) < 2 or bins.dtype is not values.dtype:
+        raise RuntimeError(f"{name}: got edges of {bins._meta}; it takes a vector of at least 2 {values.dtype.name}")
+    return bins.detach().clone()
+
+
+def binned(values: Tensor, edges: Tensor) -> tuple[Tensor, Tensor]:
+    """The bin of each value, and whether the value lies within the edges."""
+    return bucketize(values, edges[1:-1], right=True), (values >= edges[0]) & (values <= edges[-1])
+
+
+def bin_weights(name: str, weight: Tensor | None, values: Tensor) -> Tensor | None:
+    """The weight of each value as a vector, in the dtype to add in."""
+    if weight is not None and (weight.dtype is not values.dtype or weight.numel() != len(values)):
+        raise RuntimeError(f"{name}: got weights of {weight._meta}; it takes {len(values)} of {values.dtype.name}")
+    return None if weight is None else weight.detach().flatten().to(dtypes.widened(values.dtype))
 
 
 @op(BOTH, accepts=FLOATS)
@@ -142,19 +172,6 @@ def histogram(
 ) -> Histogram:
     """The count, weight or density in each bin, and the bins' edges. `bins` is a number of equal bins, or the edges."""
     values = input.detach().flatten()
-    if not isinstance(bins, Tensor):
-        edges = linspace(
-            *_span("histogram", values, bins, range, 0.5), bins + 1, dtype=input.dtype, device=input.device
-        )
-    elif range is not None:
-        raise TypeError("histogram: `range` goes with a number of bins, not with their edges")
-    elif bins.ndim != 1 or len(bins) < 2 or bins.dtype is not input.dtype:
-        raise RuntimeError(f"histogram: got edges of {bins._meta}; it takes a vector of at least 2 {input.dtype.name}")
-    else:
-        edges = bins.detach().clone()
-    if weight is not None and (weight.dtype is not input.dtype or weight.numel() != input.numel()):
-        raise RuntimeError(f"histogram: got weights of {weight._meta}; they must be like the input, {input._meta}")
-    bin_indices, is_inside = bucketize(values, edges, right=True) - 1, (values >= edges[0]) & (values <= edges[-1])
-    weights = None if weight is None else weight.detach().flatten().to(dtypes.widened(input.dtype))
-    counts = _bin_counts(bin_indices, is_inside, len(edges) - 1, weights).to(input.dtype)
+    edges, weights = bin_edges("histogram", values, bins, range), bin_weights("histogram", weight, values)
+    counts = bin_counts(*binned(values, edges), len(edges) - 1, weights).to(input.dtype)
     return Histogram(counts / counts.sum() / edges.diff() if density else counts, edges)
