@@ -18,8 +18,11 @@ INTRODUCTION = """# Ops
 - **Forms**: `f` is `evenflow.name`, `m` a `Tensor` method or property, `m_` the in-place method, and `F`, `special`,
   `linalg` and `fft` are `nn.functional` and the namespaces of those names.
 - **Dtypes** are those of the first tensor, or for a pointwise op of its promoted operands. *integers* are uint8, int8,
-  int16, int32 and int64; *floats* are float16, bfloat16, float32 and float64. An argument can narrow them as it does
-  in PyTorch: `div` refuses bool with a rounding mode.
+  int16, int32 and int64; *floats* are float16, bfloat16, float32 and float64; *standard* is those and bool.
+  *unsigned* are uint16, uint32 and uint64, and *real* is all but the complex dtypes. An argument can narrow them as it
+  does in PyTorch: `div` refuses bool with a rounding mode.
+- *all* promises the standard dtypes. With any other, an op that must order complex numbers or reduce float8 raises
+  `NotImplementedError`.
 - An op marked † computes on the host: tensors on a GPU are copied there and back.
 """
 FORMS = {
@@ -33,9 +36,21 @@ FORMS = {
 }
 
 
+GROUPS = {
+    "all": dtypes.ALL,
+    "real": dtypes.REAL,
+    "standard": dtypes.STANDARD,
+    "integers": dtypes.INTEGERS,
+    "floats": dtypes.FLOATS,
+    "complex": dtypes.COMPLEX,
+    "unsigned": dtypes.WIDE_UNSIGNED,
+    "float8": dtypes.FLOAT8,
+}
+
+
 def described(accepts):
     left, words = set(accepts), []
-    for name, group in (("all", dtypes.ALL), ("integers", dtypes.INTEGERS), ("floats", dtypes.FLOATS)):
+    for name, group in GROUPS.items():
         if left >= set(group):
             left -= set(group)
             words.append(name)

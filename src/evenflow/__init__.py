@@ -119,6 +119,11 @@ float16 = half = _dtypes.float16
 bfloat16 = _dtypes.bfloat16
 float32 = float = _dtypes.float32
 float64 = double = _dtypes.float64
+complex32 = chalf = _dtypes.complex32
+complex64 = cfloat = _dtypes.complex64
+complex128 = cdouble = _dtypes.complex128
+uint16, uint32, uint64 = _dtypes.WIDE_UNSIGNED
+float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu = _dtypes.FLOAT8
 
 BoolTensor, ByteTensor, CharTensor, ShortTensor, IntTensor, LongTensor = map(_legacy_type, _dtypes.INTEGRAL)
 HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = map(_legacy_type, _dtypes.FLOATS)

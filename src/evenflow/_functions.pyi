@@ -7,7 +7,7 @@ from typing import Any, Literal, Unpack
 
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Number, Scalar
 from evenflow.core.shapes import Dims, Size
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
@@ -54,7 +54,7 @@ def acosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
 def acosh_(input: Tensor | Number) -> Tensor:
     """The inverse hyperbolic cosine."""
 
-def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., out: Tensor | None = ...) -> Tensor:
     """`input + alpha * other`."""
 
 def addbmm(
@@ -63,12 +63,12 @@ def addbmm(
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
 def addcdiv(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = ..., out: Tensor | None = ...
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`input + value * tensor1 / tensor2`."""
 
 def addcmul(
-    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = ..., out: Tensor | None = ...
+    input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
 
@@ -116,7 +116,7 @@ def aminmax(
     """The smallest and the largest value."""
 
 def angle(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """Pi for a negative number, NaN for NaN, and otherwise 0."""
+    """The angle from the positive real axis, in [-pi, pi]. For a real number it is 0, pi or NaN."""
 
 def any(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
     """Whether some element is not 0: a bool, or a uint8 for uint8."""
@@ -425,6 +425,9 @@ def combinations(
 ) -> Tensor:
     """A row for each choice of `r` elements of a vector, in lexicographic order of their indices."""
 
+def complex(real: Tensor, imag: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The complex numbers with these real and imaginary parts."""
+
 def concat(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tensor | None = ...) -> Tensor:
     """Join tensors along a dimension that they have."""
 
@@ -432,13 +435,13 @@ def concatenate(tensors: Sequence[Tensor], dim: builtins.int = ..., *, out: Tens
     """Join tensors along a dimension that they have."""
 
 def conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The tensor itself: a real number is its own conjugate."""
+    """The complex conjugate, as a new tensor. A real tensor gives itself."""
 
 def conj_physical(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The tensor itself: a real number is its own conjugate."""
+    """The complex conjugate, as a new tensor. A real tensor gives itself."""
 
 def conj_physical_(input: Tensor) -> Tensor:
-    """The tensor itself: a real number is its own conjugate."""
+    """Conjugate the tensor in place."""
 
 def constant_pad_nd(
     input: Tensor, pad: Sequence[builtins.int], value: Number = ..., *, out: Tensor | None = ...
@@ -771,10 +774,10 @@ def eye(
 ) -> Tensor:
     """A matrix with ones on its diagonal and zeros elsewhere."""
 
-def fill(input: Tensor, value: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def fill(input: Tensor, value: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """A copy with every element set to one value."""
 
-def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+def fill_(input: Tensor, value: Tensor | Scalar) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
 
 def fix(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
@@ -798,7 +801,7 @@ def flipud(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A copy with the rows in reverse order."""
 
 def float_power(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
-    """`input ** exponent` in float64."""
+    """`input ** exponent` in float64, or in complex128 if either is complex."""
 
 def floor(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The largest whole number that is not above `input`."""
@@ -847,11 +850,11 @@ def frombuffer(
     """A vector that shares a Python buffer's bytes from `offset` on. A read-only buffer is copied, with a warning."""
 
 def full(
-    size: Sequence[builtins.int], fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]
+    size: Sequence[builtins.int], fill_value: Scalar, *, out: Tensor | None = ..., **options: Unpack[Options]
 ) -> Tensor:
     """A tensor filled with one value. By default, the value's type decides the dtype."""
 
-def full_like(input: Tensor, fill_value: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: Scalar, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, layout, dtype and device of `input`."""
 
 def gather(
@@ -994,6 +997,9 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
 def hypot(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
 
+def imag(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A view of the imaginary parts."""
+
 def index_add(
     input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ..., out: Tensor | None = ...
 ) -> Tensor:
@@ -1042,7 +1048,7 @@ def inverse(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """`linalg.inv`."""
 
 def is_complex(input: Tensor) -> builtins.bool:
-    """False: there are no complex dtypes."""
+    """Whether the dtype is a complex one."""
 
 def is_conj(input: Tensor) -> builtins.bool:
     """False: no tensor has a conjugation or a sign change pending."""
@@ -1105,7 +1111,7 @@ def isposinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is plus infinity."""
 
 def isreal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
-    """True for each element, as no dtype here is complex."""
+    """Whether each element's imaginary part is 0."""
 
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The Kronecker product: a block `element * other` for each element of `input`."""
@@ -1152,8 +1158,8 @@ def lgamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
 
 def linspace(
-    start: Tensor | Number,
-    end: Tensor | Number,
+    start: Tensor | Scalar,
+    end: Tensor | Scalar,
     steps: builtins.int,
     *,
     out: Tensor | None = ...,
@@ -1237,8 +1243,8 @@ def logit_(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
     """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
 
 def logspace(
-    start: Tensor | Number,
-    end: Tensor | Number,
+    start: Tensor | Scalar,
+    end: Tensor | Scalar,
     steps: builtins.int,
     base: builtins.float = ...,
     *,
@@ -1574,6 +1580,9 @@ def pixel_shuffle(input: Tensor, upscale_factor: builtins.int, *, out: Tensor | 
 def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """Trade resolution for channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
 
+def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The complex numbers `abs * exp(1j * angle)`."""
+
 def positive(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The tensor itself."""
 
@@ -1682,7 +1691,7 @@ def ravel(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The elements as a contiguous vector, which is a view if it can be."""
 
 def real(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The tensor itself."""
+    """A view of the real parts. For a real tensor, it is the tensor itself."""
 
 def reciprocal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`1 / input`."""
@@ -1726,10 +1735,10 @@ def resize_as_(input: Tensor, the_template: Tensor, *, memory_format: MemoryForm
     """`resize_` to the shape of another tensor."""
 
 def resolve_conj(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The tensor itself: a real number is its own conjugate."""
+    """The tensor itself, as nothing is ever pending."""
 
 def resolve_neg(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The tensor itself: a real number is its own conjugate."""
+    """The tensor itself, as nothing is ever pending."""
 
 def result_type(tensor: TensorOrNumber, other: TensorOrNumber) -> DType:
     """The dtype that arithmetic on the two operands gives."""
@@ -1787,10 +1796,10 @@ def rsqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
 def rsqrt_(input: Tensor | Number) -> Tensor:
     """The reciprocal of the square root."""
 
-def rsub(input: Tensor, other: TensorOrNumber, alpha: Number = ..., *, out: Tensor | None = ...) -> Tensor:
+def rsub(input: Tensor, other: TensorOrNumber, alpha: Scalar = ..., *, out: Tensor | None = ...) -> Tensor:
     """`other - alpha * input`."""
 
-def scalar_tensor(s: Number, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
+def scalar_tensor(s: Scalar, *, out: Tensor | None = ..., **options: Unpack[Options]) -> Tensor:
     """A 0-dim tensor of one value, in the default floating dtype unless another is named."""
 
 def scatter(
@@ -1867,6 +1876,9 @@ def set_printoptions(
     sci_mode: builtins.bool | None = ...,
 ) -> None:
     """Change how tensors print. Above `threshold` elements, only `edgeitems` entries at each end are shown."""
+
+def sgn(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
 
 def sigmoid(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""
@@ -2002,10 +2014,10 @@ def std_mean(
 ) -> builtins.tuple[Tensor, Tensor]:
     """`std` and `mean`."""
 
-def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., out: Tensor | None = ...) -> Tensor:
     """`input - alpha * other`."""
 
-def subtract(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = ..., out: Tensor | None = ...) -> Tensor:
+def subtract(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., out: Tensor | None = ...) -> Tensor:
     """`input - alpha * other`."""
 
 def sum(
@@ -2267,6 +2279,18 @@ def var_mean(
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The same as `dot`, because every dtype is real."""
+
+def view_as_complex(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A complex view of a tensor whose last dimension holds the real and the imaginary part."""
+
+def view_as_complex_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`view_as_complex`, copied into contiguous memory."""
+
+def view_as_real(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """A real view with a new last dimension, which holds the real and the imaginary part."""
+
+def view_as_real_copy(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`view_as_real`, copied into contiguous memory."""
 
 def view_copy(
     input: Tensor,

@@ -9,7 +9,7 @@ import numpy as np
 
 from evenflow.core import dtypes
 from evenflow.core.promotion import promote_types
-from evenflow.core.scalars import CARRIERS, as_number
+from evenflow.core.scalars import CARRIERS, as_scalar
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.from_data import tensor
 
@@ -75,7 +75,7 @@ def _keys(value: object) -> Sequence[Any] | None:
 
 
 def _as_tensors(actual: Any, expected: Any, allow_subclasses: bool) -> tuple[Tensor, Tensor]:
-    first, second = as_number(actual), as_number(expected)
+    first, second = as_scalar(actual), as_scalar(expected)
     if first is not None and second is not None:
         return tensor(first, dtype=CARRIERS[type(first)]), tensor(second, dtype=CARRIERS[type(second)])
     if type(actual) is type(expected) or allow_subclasses:
@@ -100,14 +100,15 @@ def _other_attribute(actual: Tensor, expected: Tensor, names: Sequence[str]) -> 
 def _other_values(
     actual: Tensor, expected: Tensor, tolerances: tuple[float, float] | None, equal_nan: bool
 ) -> str | None:
-    defaults = (TOLERANCES.get(each.dtype, (0.0, 0.0)) for each in (actual, expected))
+    defaults = (TOLERANCES.get(each.dtype.to_real(), (0.0, 0.0)) for each in (actual, expected))
     rtol, atol = tolerances or map(max, *defaults)
     dtype = promote_types(actual.dtype, expected.dtype)
     actual, expected = actual.to("cpu", dtype), expected.to("cpu", dtype)
     apart = ~actual.isclose(expected, rtol, atol, equal_nan)
     if not apart.any():
         return None
-    errors = (actual.double() - expected.double()).abs().where(apart, -1)
+    wide = dtypes.complex128 if dtype.is_complex else dtypes.float64
+    errors = (actual.to(wide) - expected.to(wide)).abs().where(apart, -1)
     index = tuple(int(each) for each in np.unravel_index(int(errors.argmax()), errors.shape))
     return (
         f"{int(apart.sum())} of {apart.numel()} elements are not close (rtol={rtol}, atol={atol}); "

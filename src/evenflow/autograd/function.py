@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from evenflow.core.containers import as_tuple
+from evenflow.core.dtypes import DIFFERENTIABLE
 from evenflow.core.meta import Meta
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE, GradMode
@@ -161,7 +162,7 @@ class _FunctionNode(Node):
 
     def _recorded(self, output: Tensor, number: int, args: Sequence[Any]) -> Tensor:
         ctx, name = self._ctx, self._function.__name__
-        if not output.dtype.is_floating_point or _is_among(output, ctx._constant):
+        if output.dtype not in DIFFERENTIABLE or _is_among(output, ctx._constant):
             constant: Tensor = _unrecorded(output, ctx)
             return constant
         if _is_among(output, ctx._dirty):

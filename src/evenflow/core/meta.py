@@ -111,6 +111,12 @@ def meta_like(
     return meta_of(dtype, shape, source.strides if source.is_dense else _strides_like(shape, [source]), device)
 
 
+@shape_cache
+def meta_of_parts(meta: Meta) -> Meta:
+    """The meta of a complex tensor's memory as real numbers, with a last dimension for the two parts."""
+    return meta_of(meta.dtype.to_real(), (*meta.shape, 2), (*(2 * step for step in meta.strides), 1), meta.device)
+
+
 def pointwise_meta(op: str, dtype: DType, operands: Sequence[Meta], device: Device) -> Meta:
     """The meta of a result that has an element for each position of the broadcast operands."""
     shape = broadcast(op, *(operand.shape for operand in operands))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import functools
 from collections.abc import Iterable
 
 from evenflow.core import dtypes
@@ -13,12 +14,18 @@ from evenflow.core.scalars import natural_dtype
 
 def promote_types(type1: DType, type2: DType) -> DType:
     """The smallest dtype that holds the values of both, where any float counts as holding any integer."""
+    if type1 is type2:
+        return type1
+    pair = (type1, type2)
+    has_float = type1.is_floating_point or type2.is_floating_point
+    if any(each in dtypes.FLOAT8 or (each in dtypes.WIDE_UNSIGNED and not has_float) for each in pair):
+        raise RuntimeError(f"{type1.name} and {type2.name} have no common dtype; convert one of them with to()")
+    if type1.is_complex or type2.is_complex:
+        return promote_types(type1.to_real(), type2.to_real()).to_complex()
     if type1.category != type2.category:
         return type1 if type1.category > type2.category else type2
     if type1.itemsize != type2.itemsize:
         return type1 if type1.itemsize > type2.itemsize else type2
-    if type1 is type2:
-        return type1
     return dtypes.float32 if type1.is_floating_point else dtypes.int16
 
 
@@ -41,7 +48,13 @@ def common_dtype(operands: Iterable[Meta | type]) -> DType:
     for operand in operands:
         rank, dtype = (0 if operand.shape else 1) if isinstance(operand, Meta) else 2, dtype_of(operand)
         by_rank[rank] = promote_types(by_rank.get(rank, dtype), dtype)
-    return max((by_rank[rank] for rank in sorted(by_rank)), key=lambda dtype: dtype.category)
+    return functools.reduce(_outranking, (by_rank[rank] for rank in sorted(by_rank)))
+
+
+def _outranking(higher: DType, lower: DType) -> DType:
+    if lower.is_complex and higher.is_floating_point:
+        return higher.to_complex()
+    return lower if lower.category > higher.category else higher
 
 
 class Promotion(enum.Enum):
@@ -50,12 +63,16 @@ class Promotion(enum.Enum):
     COMMON = enum.auto()
     TO_FLOAT = enum.auto()  # integers and bools become the default float
     COMPARISON = enum.auto()  # compared in the common dtype, with a bool result
+    MAGNITUDE = enum.auto()  # like COMMON, but a complex operand gives a real result
+    PHASE = enum.auto()  # like TO_FLOAT, but a complex operand gives a real result
     LOGICAL = enum.auto()  # each operand is read as a bool
 
     def operand_dtype(self, common: DType) -> DType:
-        if self is Promotion.TO_FLOAT and not common.is_floating_point:
+        if self in (Promotion.TO_FLOAT, Promotion.PHASE) and common not in dtypes.DIFFERENTIABLE:
             return dtypes.defaults.dtype
         return dtypes.bool_ if self is Promotion.LOGICAL else common
 
     def result_dtype(self, common: DType) -> DType:
+        if self in (Promotion.MAGNITUDE, Promotion.PHASE):
+            return self.operand_dtype(common).to_real()
         return dtypes.bool_ if self is Promotion.COMPARISON else self.operand_dtype(common)

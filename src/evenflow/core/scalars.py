@@ -12,9 +12,10 @@ from evenflow.core.checking import CHECKING, CheckError, remedy
 from evenflow.core.dtypes import DType
 
 Number = bool | int | float
+Scalar = Number | complex
 
 # The dtype in which each Python scalar type is passed to a kernel.
-CARRIERS: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64}
+CARRIERS: dict[type, DType] = {bool: dtypes.bool_, int: dtypes.int64, float: dtypes.float64, complex: dtypes.complex128}
 
 
 def as_number(value: object) -> Number | None:
@@ -28,8 +29,15 @@ def as_number(value: object) -> Number | None:
     return None
 
 
+def as_scalar(value: object) -> Scalar | None:
+    """`as_number`, for a complex scalar too."""
+    return complex(value) if isinstance(value, (complex, np.complexfloating)) else as_number(value)
+
+
 def natural_dtype(scalar_type: type) -> DType:
     """The dtype of a tensor made from a Python scalar of this type."""
+    if scalar_type is complex:
+        return dtypes.defaults.dtype.to_complex()
     return dtypes.defaults.dtype if scalar_type is float else CARRIERS[scalar_type]
 
 
@@ -45,21 +53,21 @@ def carried(op: str, value: Number, dtype: DType) -> Number:
         return value
     if not 0 <= value < 2**64:
         raise OverflowError(f"{op}: the integer {value} needs more than 64 bits; pass it as a float")
-    return float(value) if dtype.is_floating_point else wrapped(value, dtypes.int64)
+    return float(value) if dtype in dtypes.DIFFERENTIABLE else wrapped(value, dtypes.int64)
 
 
 @functools.cache
 def limits(dtype: DType) -> tuple[float, float]:
     """The lowest and the highest finite number that converts to `dtype` without wrapping or overflowing."""
-    if dtype is dtypes.bool_:
+    if dtype is dtypes.bool_ or dtype in dtypes.FLOAT8:  # PyTorch lets any number convert to these
         return -math.inf, math.inf
-    info = dtypes.finfo(dtype) if dtype.is_floating_point else dtypes.iinfo(dtype)
+    info = dtypes.finfo(dtype) if dtype in dtypes.DIFFERENTIABLE else dtypes.iinfo(dtype)
     return info.min, info.max
 
 
 def fits(value: Number, dtype: DType) -> bool:
     low, high = limits(dtype)
-    return low <= value <= high or not (dtype in dtypes.INTEGERS or math.isfinite(value))
+    return low <= value <= high or not (dtype.category is dtypes.Category.INTEGER or math.isfinite(value))
 
 
 def require_fit(op: str, value: Number, dtype: DType) -> None:
@@ -82,3 +90,16 @@ def fitted(op: str, value: Number, dtype: DType) -> Number:
     if CHECKING.enabled:
         require_fit(op, value, dtype)
     return result
+
+
+def fitted_scalar(op: str, value: Scalar, dtype: DType) -> Scalar:
+    """`fitted`, for a complex number too. It fits a real dtype other than bool only if its imaginary part is 0."""
+    if not isinstance(value, complex):
+        return fitted(op, value, dtype)
+    if dtype is dtypes.bool_:
+        return bool(value)
+    if dtype.is_complex:
+        return complex(fitted(op, value.real, dtype), fitted(op, value.imag, dtype))
+    if value.imag:
+        raise RuntimeError(f"{op}: {value} cannot be converted to {dtype.name} without overflow; use a complex dtype")
+    return fitted(op, value.real, dtype)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Hashable
 
 from evenflow.core import dtypes
-from evenflow.core.meta import Meta, meta_like
+from evenflow.core.meta import Meta, meta_like, meta_of_parts, packed_meta
 from evenflow.engine.dispatch import plans
-from evenflow.engine.kernels import Reduction, copy, device_of
-from evenflow.engine.tensor import Tensor, allocate, raw_view
-from evenflow.formula.expr import Expr
+from evenflow.engine.kernels import Map, Reduction, copy, device_of
+from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided
+from evenflow.formula.expr import Expr, complex_from
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Axis, Contraction
 
@@ -48,6 +49,8 @@ def _plan(
         raise RuntimeError(
             f"contract: got {dtypes.listed((out.dtype, left.dtype, right.dtype))}; they must be one dtype"
         )
+    if out.dtype in dtypes.FLOAT8 + dtypes.WIDE_UNSIGNED:
+        raise NotImplementedError(f"contract: products of {out.dtype.name} are not supported; convert it with to()")
     axes = _axes((out, out_labels), (left, left_labels), (right, right_labels))
     depth = tuple(axis for label, axis in axes.items() if label not in tuple(out_labels))
     kept = [axis for label, axis in axes.items() if label in tuple(out_labels)]
@@ -68,16 +71,44 @@ def _plan(
         return lambda o, x, y: _dot.reduce(
             summed, raw_view(x, a, x._offset), raw_view(y, b, y._offset), out=[raw_view(o, target, o._offset)]
         )
-    if out.dtype in dtypes.HALVES:
+    if (dtype := dtypes.widened(out.dtype)) is not out.dtype:
 
         def widened(o: Tensor, x: Tensor, y: Tensor) -> None:
-            wide = allocate(meta_like(out, dtypes.float32))
-            x, y = copy(x, dtype=dtypes.float32), copy(y, dtype=dtypes.float32)
+            wide = allocate(meta_like(out, dtype))
+            x, y = copy(x, dtype=dtype), copy(y, dtype=dtype)
             copy(contract(wide, out_labels, x, left_labels, y, right_labels), out=o)
 
         return widened
+    if dtype.is_complex:
+        return functools.partial(_contract_parts, tuple(out_labels), tuple(left_labels), tuple(right_labels))
     backend = backend_of(device)
     return backend.expecting(backend.contract(Contraction(out.dtype, batch, rows, columns, depth)), (out, left, right))
+
+
+_rotations = Map(lambda z: (z, complex_from(-z.imag, z.real)))
+
+
+def _contract_parts(
+    out_labels: Labels, left_labels: Labels, right_labels: Labels, out: Tensor, left: Tensor, right: Tensor
+) -> None:
+    """A complex product as one real one: `left * right` is `left.real * right + left.imag * (1j * right)`."""
+    meta = right._meta
+    span = meta.last - meta.first + 1
+    # The whole stretch of memory is rotated, because overlapping windows have far more elements than it has.
+    both = allocate(packed_meta(meta.dtype, (2, span), meta.device))
+    rows = [restrided(both, [span], [1], shift) for shift in (0, span)]
+    _rotations.several(restrided(right, [span], [1], meta.first), out=rows)
+    stacked = restrided(both, [2, *meta.shape], [span, *meta.strides], -meta.first)
+    operands = [raw_view(each, meta_of_parts(each._meta), 2 * each._offset) for each in (out, left, stacked)]
+    summed, kept = ("part of", "left"), ("part of", "out")
+    contract(
+        operands[0],
+        (*out_labels, kept),
+        operands[1],
+        (*left_labels, summed),
+        operands[2],
+        (summed, *right_labels, kept),
+    )
 
 
 def _axes(*operands: tuple[Meta, Labels]) -> dict[Hashable, Axis]:

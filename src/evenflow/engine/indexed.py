@@ -15,7 +15,18 @@ from evenflow.core.meta import Meta, meta_like, meta_of, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import Strides
 from evenflow.engine.dispatch import plans
-from evenflow.engine.kernels import Operand, Spec, access, copy, device_of, shape_of, skip, specs_of, traced
+from evenflow.engine.kernels import (
+    Operand,
+    Spec,
+    access,
+    copy,
+    device_of,
+    families_for,
+    shape_of,
+    skip,
+    specs_of,
+    traced,
+)
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
@@ -118,6 +129,8 @@ def argsort(keys: Tensor, dim: int, descending: bool, count: int | None = None) 
 
 
 def _plan_sort(order: Meta, keys: Meta, dim: int, descending: bool) -> Launch:
+    if keys.dtype.is_complex:
+        raise NotImplementedError(f"sort: got {keys.dtype.name}; complex numbers have no order")
     if not order.numel:
         return skip
     shape, kept = keys.shape or (1,), order.shape or (1,)
@@ -156,7 +169,7 @@ def _plan_gather(
         return _always_out_of_bounds if result.numel else skip, result
     program = traced(lambda first, *rest: displaced(first, _offset(wrap, *rest)).to(source.dtype), specs)
     outputs, inputs = [access(result, result.shape)], [access(spec, result.shape) for spec in specs]
-    backend = backend_of(result.device)
+    backend = families_for(result.device, program)
     return backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, source, *specs[1:]]), result
 
 
@@ -164,12 +177,15 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
     count, dtype = len(given) - 1, target.dtype
     rest = target.restrided(target.shape[count:], target.strides[count:])
     specs = [*given, *[int] * (2 * count)]
-    shape, backend = shape_of(op, [rest, *specs]), backend_of(device_of(op, [rest, *specs]))
+    shape, device = shape_of(op, [rest, *specs]), device_of(op, [rest, *specs])
+    if combine is not replace and (dtype in dtypes.FLOAT8 or (dtype.is_complex and combine is not operator.add)):
+        raise NotImplementedError(f"{op}: this reduction is not supported for {dtype.name}")
     if 0 in shape or not target.numel:
         return skip if 0 in shape else _always_out_of_bounds
-    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.to(dtype)), specs)
-    wide = dtypes.widened(dtype)
-    merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(dtype), (dtype, dtype))
+    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.cast(dtype)), specs)
+    part, backend = dtype.to_real(), families_for(device, program)
+    wide = dtypes.widened(part)
+    merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(part), (part, part))
     write = backend.scatter(program, merge, shape, access(rest, shape), [access(spec, shape) for spec in specs])
     write = backend.expecting(write, [target, *specs])
     if not checks:

@@ -7,16 +7,17 @@ another kernel: pass sizes and coefficients as operands.
 
 from __future__ import annotations
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.containers import as_tuple
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType, DTypes
 from evenflow.core.meta import Meta, packed_meta, pointwise_meta
-from evenflow.core.scalars import CARRIERS, Number
+from evenflow.core.scalars import CARRIERS, Number, Scalar
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import Strides, broadcast_strides
 from evenflow.engine.dispatch import plans
@@ -24,7 +25,10 @@ from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr, Fault, constant
 from evenflow.formula.program import Fold, Formula, Program
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Access, Launch, Source
+from evenflow.runtime.interface import Access, Backend, Launch, Source
+
+if TYPE_CHECKING:
+    from evenflow.engine.complex_parts import ComplexFamilies
 
 
 class Position(NamedTuple):
@@ -40,7 +44,7 @@ class Position(NamedTuple):
         return cls(tuple(size if hit else 1 for size, hit in zip(shape, chosen, strict=True)), tuple(map(int, chosen)))
 
 
-Operand = Tensor | Number | Position
+Operand = Tensor | Scalar | Position
 Spec = Meta | type | Position  # all that a plan knows of an operand: a tensor's meta, a number's type, or a position
 ResultTypes = DType | DTypes | None
 
@@ -70,6 +74,24 @@ def device_of(op: str, specs: Sequence[Spec]) -> Device:
     return devices[0]
 
 
+def families_for(device: Device, *programs: Program) -> Backend | ComplexFamilies:
+    """What plans kernels of these programs: the device's backend, behind an adapter if they have complex values."""
+    if not any(program.has_complex for program in programs):
+        return backend_of(device)
+    from evenflow.engine.complex_parts import ComplexFamilies
+
+    return ComplexFamilies(backend_of(device))
+
+
+@contextlib.contextmanager
+def naming_refusals(op: str) -> Iterator[None]:
+    """Put the op's name on the error of a formula that does not support a dtype. Formulas do not know their op."""
+    try:
+        yield
+    except NotImplementedError as error:
+        raise NotImplementedError(f"{op}: {error}") from None
+
+
 def raise_fault(op: str, faults: int) -> None:
     if faults & Fault.ZERO_DIVISOR:
         raise RuntimeError("ZeroDivisionError")
@@ -91,9 +113,7 @@ def traced(
     def body(*inputs: Expr) -> Sequence[Expr]:
         for value, spec in zip(inputs, specs, strict=True):
             value.weak = isinstance(spec, type)
-        return results(
-            as_tuple(formula(*(x.to(dtypes.float32) if x.dtype in dtypes.HALVES else x for x in inputs)), Expr)
-        )
+        return results(as_tuple(formula(*(x if x.weak else x.to(dtypes.widened(x.dtype)) for x in inputs)), Expr))
 
     return Program(body, [access(spec, getattr(spec, "shape", ())).dtype for spec in specs])
 
@@ -104,7 +124,7 @@ def _stored(values: Sequence[Expr], wanted: ResultTypes, specs: Sequence[Spec]) 
         first = next((spec.dtype for spec in specs if isinstance(spec, Meta)), dtypes.float32)
         wanted = tuple(first if value.dtype is dtypes.widened(first) else value.dtype for value in values)
     types = (wanted,) * len(values) if isinstance(wanted, DType) else wanted
-    return [value.to(dtype) for value, dtype in zip(values, types, strict=True)]
+    return [value.cast(dtype) for value, dtype in zip(values, types, strict=True)]
 
 
 class _Plan(NamedTuple):
@@ -121,7 +141,10 @@ class _Kernel:
         self, planner: Callable[..., _Plan], operands: Sequence[Operand], out: Sequence[Tensor], *settings: Hashable
     ) -> Sequence[Tensor]:
         key = (specs_of(operands), specs_of(out) if out else (), *settings)
-        launch, results = self._plans.get(key) or plans.remember(self._plans, key, planner(*key))
+        if (plan := self._plans.get(key)) is None:
+            with naming_refusals(self.name):
+                plan = plans.remember(self._plans, key, planner(*key))
+        launch, results = plan
         for target in out:
             target._write_counter()[0] += 1
         out = out or list(map(allocate, results))
@@ -162,7 +185,7 @@ class Map(_Kernel):
         if 0 in shape:
             return _Plan(skip, results)
         outputs, inputs = ([access(spec, shape) for spec in group] for group in (results, specs))
-        backend = backend_of(device)
+        backend = families_for(device, program)
         return _Plan(backend.expecting(backend.map(program, shape, outputs, inputs), [*results, *specs]), results)
 
 
@@ -200,7 +223,8 @@ class Reduction(_Kernel):
         self, dims: Shape, *specs: Spec, keepdim: bool, dtype: ResultTypes, **options: Hashable
     ) -> tuple[Launch, Sequence[Meta]]:
         """The launch of `reduce` and the metas of its results, for a hot op that caches them itself."""
-        return self._plan(specs, (), dims, keepdim, dtype, *options.items())
+        with naming_refusals(self.name):
+            return self._plan(specs, (), dims, keepdim, dtype, *options.items())
 
     def scan(self, dim: int, *operands: Operand, dtype: ResultTypes = None, **options: Hashable) -> Sequence[Tensor]:
         """Reduce each prefix along `dim`."""
@@ -216,6 +240,8 @@ class Reduction(_Kernel):
         *options: tuple[str, Any],
     ) -> _Plan:
         shape, device = shape_of(self.name, specs), device_of(self.name, [*out, *specs])
+        if narrow := [spec.dtype.name for spec in specs if isinstance(spec, Meta) and spec.dtype in dtypes.FLOAT8]:
+            raise NotImplementedError(f"{narrow[0]} is not supported; convert it with float()")
         fold = self._fold(specs, tuple(meta.dtype for meta in out) or dtype, dict(options))
         reduced = () if isinstance(dims, int) else dims
         kept = tuple(1 if dim in reduced else size for dim, size in enumerate(shape))
@@ -225,7 +251,7 @@ class Reduction(_Kernel):
         squeezed = tuple(size for dim, size in enumerate(shape) if dim not in reduced)
         results = written if keepdim else [packed_meta(meta.dtype, squeezed, device) for meta in written]
         outputs, inputs = ([access(spec, shape) for spec in group] for group in (written, specs))
-        backend = backend_of(device)
+        backend = families_for(device, fold.element, fold.finish)
         if 0 in kept:
             return _Plan(skip, results)
         if 0 in shape:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Unpack
 
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Number, Scalar
 from evenflow.core.shapes import Dims, Size
 from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
@@ -26,7 +26,7 @@ from evenflow.runtime.interface import Array, Strided
 class TensorMethods(Strided):
     @property
     def H(self) -> Tensor:
-        """The conjugate transpose of a matrix, which for real numbers is the transpose."""
+        """The conjugate transpose of a matrix."""
     @property
     def T(self) -> Tensor:
         """A view with the dimensions in reverse order."""
@@ -38,6 +38,7 @@ class TensorMethods(Strided):
         self, array: Array, context: builtins.object = ..., return_scalar: builtins.bool = ...
     ) -> Tensor: ...
     def __bool__(self) -> builtins.bool: ...
+    def __complex__(self) -> builtins.complex: ...
     def __contains__(self, element: Tensor | Number) -> builtins.bool: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: builtins.dict[Any, Any]) -> Tensor: ...
@@ -110,6 +111,10 @@ class TensorMethods(Strided):
     def __xor__(self, other: Tensor | Number) -> Tensor: ...
     def _make_subclass(self, data: Tensor, require_grad: builtins.bool = ...) -> Tensor:
         """A leaf of class `cls` on the memory of `data`."""
+    def _view_as_complex(self) -> Tensor:
+        """A complex view of a tensor whose last dimension holds the real and the imaginary part."""
+    def _view_as_real(self) -> Tensor:
+        """A real view with a new last dimension, which holds the real and the imaginary part."""
     def abs(self) -> Tensor:
         """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
     def abs_(self) -> Tensor:
@@ -126,21 +131,21 @@ class TensorMethods(Strided):
         """The inverse hyperbolic cosine."""
     def acosh_(self) -> Tensor:
         """The inverse hyperbolic cosine."""
-    def add(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def add(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input + alpha * other`."""
-    def add_(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def add_(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input + alpha * other`."""
     def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
-    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = ...) -> Tensor:
+    def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
-    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = ...) -> Tensor:
+    def addcdiv_(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
-    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = ...) -> Tensor:
+    def addcmul(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
-    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Number = ...) -> Tensor:
+    def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
     def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
         """`beta * input + alpha * mm(mat1, mat2)`."""
@@ -171,7 +176,7 @@ class TensorMethods(Strided):
     ) -> Bounds:
         """The smallest and the largest value."""
     def angle(self) -> Tensor:
-        """Pi for a negative number, NaN for NaN, and otherwise 0."""
+        """The angle from the positive real axis, in [-pi, pi]. For a real number it is 0, pi or NaN."""
     def any(self, dim: Dims | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         """Whether some element is not 0: a bool, or a uint8 for uint8."""
     def arccos(self) -> Tensor:
@@ -286,10 +291,16 @@ class TensorMethods(Strided):
         """`expand`, under NumPy's name."""
     def byte(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as uint8."""
+    def cdouble(self, *, memory_format: MemoryFormat = ...) -> Tensor:
+        """The tensor as complex128."""
     def ceil(self) -> Tensor:
         """The smallest whole number that is not below `input`."""
     def ceil_(self) -> Tensor:
         """The smallest whole number that is not below `input`."""
+    def cfloat(self, *, memory_format: MemoryFormat = ...) -> Tensor:
+        """The tensor as complex64."""
+    def chalf(self, *, memory_format: MemoryFormat = ...) -> Tensor:
+        """The tensor as complex32."""
     def char(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int8."""
     def cholesky(self, upper: builtins.bool = ...) -> Tensor:
@@ -319,14 +330,14 @@ class TensorMethods(Strided):
     def clone(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """A copy, through which gradients flow."""
     def conj(self) -> Tensor:
-        """The tensor itself: a real number is its own conjugate."""
+        """The complex conjugate, as a new tensor. A real tensor gives itself."""
     def conj_physical(self) -> Tensor:
-        """The tensor itself: a real number is its own conjugate."""
+        """The complex conjugate, as a new tensor. A real tensor gives itself."""
     def conj_physical_(self) -> Tensor:
-        """The tensor itself: a real number is its own conjugate."""
+        """Conjugate the tensor in place."""
     def contiguous(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
-    def copy_(self, src: Tensor | Number, non_blocking: builtins.bool = ...) -> Tensor:
+    def copy_(self, src: Tensor | Scalar, non_blocking: builtins.bool = ...) -> Tensor:
         """Overwrite the tensor with `src`, broadcast and converted."""
     def copysign(self, other: Tensor | Number) -> Tensor:
         """The magnitude of `input` with the sign of `other`."""
@@ -458,7 +469,7 @@ class TensorMethods(Strided):
         """`exp(input) - 1`, precise near 0."""
     def exponential_(self, lambd: builtins.float = ..., *, generator: Generator | None = ...) -> Tensor:
         """Fill with exponentially distributed samples, whose mean is `1 / lambd`."""
-    def fill_(self, value: Tensor | Number) -> Tensor:
+    def fill_(self, value: Tensor | Scalar) -> Tensor:
         """Set every element to a number, or to the value of a 0-dim tensor."""
     def fill_diagonal_(self, fill_value: Number, wrap: builtins.bool = ...) -> Tensor:
         """Fill the main diagonal. With `wrap`, a tall matrix's diagonal skips one row and then starts again."""
@@ -477,9 +488,9 @@ class TensorMethods(Strided):
     def float(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as float32."""
     def float_power(self, exponent: TensorOrNumber) -> Tensor:
-        """`input ** exponent` in float64."""
+        """`input ** exponent` in float64, or in complex128 if either is complex."""
     def float_power_(self, exponent: TensorOrNumber) -> Tensor:
-        """`pow_`, for a float64 tensor."""
+        """`pow_`, for a float64 or complex128 tensor."""
     def floor(self) -> Tensor:
         """The largest whole number that is not above `input`."""
     def floor_(self) -> Tensor:
@@ -557,6 +568,9 @@ class TensorMethods(Strided):
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
     def hypot_(self, other: Tensor | Number) -> Tensor:
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
+    @property
+    def imag(self) -> Tensor:
+        """A view of the imaginary parts."""
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
         """Add `alpha` times each slice of `source` to the slice that its index names."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
@@ -602,7 +616,7 @@ class TensorMethods(Strided):
     def inverse(self) -> Tensor:
         """`linalg.inv`."""
     def is_complex(self) -> builtins.bool:
-        """False: there are no complex dtypes."""
+        """Whether the dtype is a complex one."""
     def is_conj(self) -> builtins.bool:
         """False: no tensor has a conjugation or a sign change pending."""
     def is_contiguous(self, memory_format: MemoryFormat = ...) -> builtins.bool:
@@ -668,7 +682,7 @@ class TensorMethods(Strided):
     def isposinf(self) -> Tensor:
         """Whether each element is plus infinity."""
     def isreal(self) -> Tensor:
-        """True for each element, as no dtype here is complex."""
+        """Whether each element's imaginary part is 0."""
     def item(self) -> Any:
         """The one element, as a Python number."""
     @property
@@ -769,7 +783,7 @@ class TensorMethods(Strided):
         """`linalg.lu_solve`, with the right-hand side first."""
     @property
     def mH(self) -> Tensor:
-        """A view with the last two dimensions swapped."""
+        """The conjugate of `mT`. For a complex tensor it is a copy."""
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
@@ -887,7 +901,7 @@ class TensorMethods(Strided):
         self, size: Sequence[builtins.int], stride: Sequence[builtins.int], **options: Unpack[Options]
     ) -> Tensor:
         """`empty_strided`, with this tensor's dtype and device."""
-    def new_full(self, size: Sequence[builtins.int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
+    def new_full(self, size: Sequence[builtins.int], fill_value: Scalar, **options: Unpack[Options]) -> Tensor:
         """`full`, with this tensor's dtype and device."""
     def new_ones(self, *sizes: Sizes, size: Sequence[builtins.int] | None = ..., **options: Unpack[Options]) -> Tensor:
         """`ones`, with this tensor's dtype and device."""
@@ -921,7 +935,7 @@ class TensorMethods(Strided):
     def normal_(
         self, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Generator | None = ...
     ) -> Tensor:
-        """Fill with normally distributed samples."""
+        """Fill with normally distributed samples. Each part of a complex number gets half of the variance."""
     def not_equal(self, other: Tensor | Number) -> Tensor:
         """`input != other`."""
     def not_equal_(self, other: Tensor | Number) -> Tensor:
@@ -989,7 +1003,7 @@ class TensorMethods(Strided):
         """The elements as a contiguous vector, which is a view if it can be."""
     @property
     def real(self) -> Tensor:
-        """The tensor itself."""
+        """A view of the real parts. For a real tensor, it is the tensor itself."""
     def reciprocal(self) -> Tensor:
         """`1 / input`."""
     def reciprocal_(self) -> Tensor:
@@ -1032,9 +1046,9 @@ class TensorMethods(Strided):
     def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = ...) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
-        """The tensor itself: a real number is its own conjugate."""
+        """The tensor itself, as nothing is ever pending."""
     def resolve_neg(self) -> Tensor:
-        """The tensor itself: a real number is its own conjugate."""
+        """The tensor itself, as nothing is ever pending."""
     def roll(self, shifts: Dims, dims: Dims | None = ...) -> Tensor:
         """A copy with the entries shifted along `dims`, wrapping around. Without `dims`, it rolls the flattened tensor."""
     def rot90(self, k: builtins.int = ..., dims: Sequence[builtins.int] = ...) -> Tensor:
@@ -1091,6 +1105,10 @@ class TensorMethods(Strided):
         stride: Sequence[builtins.int] | None = ...,
     ) -> Tensor:
         """Make the tensor use the memory of `source`, with the layout of `source` or the given offset, size and strides."""
+    def sgn(self) -> Tensor:
+        """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
+    def sgn_(self) -> Tensor:
+        """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
     def share_memory_(self) -> Tensor:
         """Move the tensor and its base to memory that forked processes share. Other views keep the old memory."""
     def short(self, *, memory_format: MemoryFormat = ...) -> Tensor:
@@ -1181,13 +1199,13 @@ class TensorMethods(Strided):
     @typing.overload
     def stride(self, dim: builtins.int) -> builtins.int:
         """The step in elements along each dimension, or along one."""
-    def sub(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def sub(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input - alpha * other`."""
-    def sub_(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def sub_(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input - alpha * other`."""
-    def subtract(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def subtract(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input - alpha * other`."""
-    def subtract_(self, other: TensorOrNumber, *, alpha: Number = ...) -> Tensor:
+    def subtract_(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input - alpha * other`."""
     def sum(self, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...) -> Tensor:
         """The sum over some dimensions, or over all."""
@@ -1285,7 +1303,7 @@ class TensorMethods(Strided):
     def uniform_(
         self, from_: builtins.float = ..., to: builtins.float = ..., *, generator: Generator | None = ...
     ) -> Tensor:
-        """Fill with samples that are uniform in [from_, to)."""
+        """Fill with samples that are uniform in [from_, to). The two parts of a complex number are drawn apart."""
     def unique(
         self,
         sorted: builtins.bool = ...,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Self
 
 from evenflow.core.devices import META, Device
-from evenflow.core.dtypes import DType
+from evenflow.core.dtypes import DIFFERENTIABLE, DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Size
 from evenflow.engine.autograd import backward, graph
@@ -75,8 +75,8 @@ class Tensor(TensorMethods):
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
         """Ask for gradients of this leaf, or stop asking."""
-        if requires_grad and not self.dtype.is_floating_point:
-            raise RuntimeError(f"requires_grad: got {self.dtype.name}; only floating dtypes can require gradients")
+        if requires_grad and self.dtype not in DIFFERENTIABLE:
+            raise RuntimeError(f"requires_grad: got {self.dtype.name}; only floating and complex dtypes can")
         if self.is_leaf:
             self._wants_grad = bool(requires_grad)
             self._tracked = self._wants_grad or self._base is not None
@@ -121,7 +121,7 @@ class Tensor(TensorMethods):
     def data(self, source: Tensor) -> None:
         if not isinstance(source, Tensor):
             raise TypeError(f"data: got {type(source).__name__}; it takes a tensor")
-        if self.requires_grad and not source.dtype.is_floating_point:
+        if self.requires_grad and source.dtype not in DIFFERENTIABLE:
             raise RuntimeError(f"data: got {source.dtype.name}; a tensor that requires grad needs a floating dtype")
         rebind(self, source)
 

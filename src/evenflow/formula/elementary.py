@@ -22,7 +22,7 @@ from evenflow.formula.floats import (
     power_of_two,
     scaled,
 )
-from evenflow.formula.primitives import copysign, libm, multiply_add, repeat
+from evenflow.formula.primitives import also_complex, copysign, libm, multiply_add, repeat
 
 _LN2 = math.log(2)
 _NEGLIGIBLE = 40  # 1 + exp(-40) rounds to 1
@@ -50,11 +50,13 @@ def _clamped_for_exp(x: Expr, log_of_two: float) -> Expr:
     return at_most(at_least(x, -limit), limit)
 
 
+@also_complex
 def exp(x: Expr) -> Expr:
     rest, exponent = _range_reduced(_clamped_for_exp(x, _LN2))
     return scaled(_exp_near_zero(rest), exponent)
 
 
+@also_complex
 def exp2(x: Expr) -> Expr:
     x = _clamped_for_exp(x, 1)
     whole, exponent = nearest_whole(x, 1)
@@ -68,6 +70,7 @@ def _moderate_expm1(x: Expr) -> Expr:
     return multiply_add(_expm1_near_zero(rest), power, power - 1)
 
 
+@also_complex
 def expm1(x: Expr) -> Expr:
     rest, exponent = _range_reduced(at_most(at_least(x, -_NEGLIGIBLE), (bias(x.dtype) + 1.25) * _LN2))
     # Work on half the result: the whole power may overflow where the result does not.
@@ -80,6 +83,7 @@ def sigmoid(x: Expr) -> Expr:
     return 1 / (1 + exp(-x))
 
 
+@also_complex
 def tanh(x: Expr) -> Expr:
     grown = _moderate_expm1(at_most(2 * abs(x), _NEGLIGIBLE))
     return copysign(grown / (grown + 2), x)
@@ -90,12 +94,14 @@ def _half_exp(magnitude: Expr) -> Expr:
     return scaled(_exp_near_zero(rest), exponent - 1)
 
 
+@also_complex
 def sinh(x: Expr) -> Expr:
     magnitude = abs(x)
     grown = _moderate_expm1(magnitude)
     return copysign(where(magnitude < _NEGLIGIBLE, 0.5 * (grown + grown / (grown + 1)), _half_exp(magnitude)), x)
 
 
+@also_complex
 def cosh(x: Expr) -> Expr:
     half = _half_exp(abs(x))
     return half + 0.25 / half
@@ -119,20 +125,24 @@ def _log_or_limit(x: Expr, logarithm: Expr) -> Expr:
     return where(x == 0, -math.inf, where(x < 0, math.nan, where(x < math.inf, logarithm, x)))
 
 
+@also_complex
 def log(x: Expr) -> Expr:
     return _log_or_limit(x, _plus_exponent(*_log_parts(x), LN2))
 
 
+@also_complex
 def log2(x: Expr) -> Expr:
     rest, exponent = _log_parts(x)
     return _log_or_limit(x, multiply_add(rest, 1 / _LN2, exponent))
 
 
+@also_complex
 def log10(x: Expr) -> Expr:
     rest, exponent = _log_parts(x)
     return _log_or_limit(x, _plus_exponent(rest * math.log10(math.e), exponent, LOG10_2))
 
 
+@also_complex
 def log1p(x: Expr) -> Expr:
     total = 1 + x
     rest, exponent = _log_parts(total)
@@ -162,14 +172,17 @@ def _unless_huge(x: Expr, value: Expr, name: str) -> Expr:
     )[0]
 
 
+@also_complex
 def sin(x: Expr) -> Expr:
     return _unless_huge(x, _sine_and_cosine(x)[0], "sin")
 
 
+@also_complex
 def cos(x: Expr) -> Expr:
     return _unless_huge(x, _sine_and_cosine(x)[1], "cos")
 
 
+@also_complex
 def tan(x: Expr) -> Expr:
     sine, cosine = _sine_and_cosine(x)
     return _unless_huge(x, sine / cosine, "tan")

@@ -7,7 +7,7 @@ from typing import Any
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number, wrapped
+from evenflow.core.scalars import Scalar, wrapped
 
 
 class Fault(enum.IntFlag):
@@ -22,7 +22,8 @@ class Expr:
     """One node: `opcode` applied to `operands`. `Evaluator` lists the opcodes.
 
     Both sides of an operator have one dtype. A Python number takes the other side's, and so does a `weak` node,
-    which is a scalar argument of the kernel or arithmetic on such. Integers wrap. Halves are only stored and cast.
+    which is a scalar argument of the kernel or arithmetic on such. Integers wrap. Floats narrower than float32 are
+    only stored and cast. A real value may meet a complex one of its precision.
     """
 
     __slots__ = ("detail", "dtype", "opcode", "operands", "weak")
@@ -34,13 +35,39 @@ class Expr:
         """The value in another dtype, as PyTorch converts it on x86-64."""
         if dtype is self.dtype:
             return Expr("convert", dtype, self) if self.weak else self
-        if dtypes.float32 not in (self.dtype, dtype) and (self.dtype in dtypes.HALVES or dtype in dtypes.HALVES):
+        if dtype.is_complex:
+            return Expr("convert", dtype, self) if self.dtype.is_complex else complex_from(self.to(dtype.to_real()), 0)
+        if self.dtype.is_complex and dtype is not dtypes.bool_:
+            raise NotImplementedError(f"{self.dtype.name} is not supported; pass the real part or the magnitude")
+        if dtype in dtypes.FLOAT8 and self.opcode == "convert" and self.operands[0].dtype is dtype:
+            return self.operands[0]  # a copy keeps its bits
+        if dtypes.float32 not in (self.dtype, dtype) and (self.dtype in _NARROW or dtype in _NARROW):
             return self.to(dtypes.float32).to(dtype)
         if dtype is dtypes.bool_:
             return Expr("ne", dtype, self, constant(0, self.dtype))
         if self.dtype.is_floating_point and not dtype.is_floating_point:
             return _float_to_integer(self, dtype)
         return Expr("convert", dtype, self)
+
+    def cast(self, dtype: DType) -> Expr:
+        """`to`, except that a complex value may lose its imaginary part. `to` refuses that, as it is seldom meant."""
+        return (self if dtype.is_complex or dtype is dtypes.bool_ else self.real).to(dtype)
+
+    @property
+    def real(self) -> Expr:
+        """The real part."""
+        return Expr("real", self.dtype.to_real(), self) if self.dtype.is_complex else self
+
+    @property
+    def imag(self) -> Expr:
+        """The imaginary part, which is 0 for a real value."""
+        if self.dtype.is_complex:
+            return Expr("imag", self.dtype.to_real(), self)
+        return constant(0, self.dtype if self.dtype in (dtypes.float32, dtypes.float64) else dtypes.float32)
+
+    def conj(self) -> Expr:
+        """The complex conjugate."""
+        return complex_from(self.real, -self.imag) if self.dtype.is_complex else self
 
     def bitcast(self, dtype: DType) -> Expr:
         """The same bits, read as another dtype of the same size."""
@@ -88,13 +115,15 @@ class Expr:
         return _binary("shr", self, count)
 
     def __neg__(self) -> Expr:
-        return Expr("neg", self.dtype, self, weak=self.weak) if self.dtype.is_floating_point else 0 - self
+        return Expr("neg", self.dtype, self, weak=self.weak) if self.dtype in dtypes.DIFFERENTIABLE else 0 - self
 
     def __invert__(self) -> Expr:
         return self ^ (True if self.dtype is dtypes.bool_ else -1)
 
     def __abs__(self) -> Expr:
-        return Expr("abs", self.dtype, self) if self.dtype.is_floating_point else where(self < 0, -self, self)
+        if self.dtype in dtypes.DIFFERENTIABLE:
+            return Expr("abs", self.dtype.to_real(), self)
+        return where(self < 0, -self, self)
 
     def __eq__(self, other: Term) -> Expr:  # type: ignore[override]
         return _comparison("eq", self, other)
@@ -120,11 +149,23 @@ class Expr:
         raise TypeError("a formula cannot branch on a value; use where()")
 
 
-Term = Expr | Number
+Term = Expr | Scalar
+
+_NARROW = (*dtypes.HALVES, *dtypes.FLOAT8)
 
 
-def constant(value: Number, dtype: DType) -> Expr:
-    if dtype in dtypes.HALVES:
+def complex_from(real: Term, imag: Term) -> Expr:
+    """The complex value with these two parts."""
+    parts = unified(real, imag)
+    return Expr("complex", parts[0].dtype.to_complex(), *parts)
+
+
+def constant(value: Scalar, dtype: DType) -> Expr:
+    if dtype.is_complex:
+        return complex_from(constant(value.real, dtype.to_real()), value.imag)
+    if isinstance(value, complex):
+        raise TypeError(f"{value} is no {dtype.name}")
+    if dtype in _NARROW:
         return constant(value, dtypes.float32).to(dtype)
     if dtype.is_floating_point:
         return Expr("constant", dtype, detail=float(value))
@@ -137,10 +178,13 @@ def unified(*terms: Term) -> list[Expr]:
     """The terms in their one dtype."""
     nodes = [term for term in terms if isinstance(term, Expr)]
     firm = {node.dtype for node in nodes if not node.weak}
+    is_complex = any(node.dtype.is_complex for node in nodes) or complex in map(type, terms)
+    if is_complex:
+        firm = {dtype.to_complex() for dtype in firm} or {dtypes.complex128}
     if len(firm) > 1:
         raise TypeError(f"a formula mixes {dtypes.listed(tuple(firm))}; cast with .to()")
     dtype = firm.pop() if firm else max((node.dtype for node in nodes), key=lambda dtype: dtype.category)
-    if all(node.weak for node in nodes) and any(isinstance(term, float) for term in terms):
+    if not is_complex and all(node.weak for node in nodes) and any(isinstance(term, float) for term in terms):
         dtype = dtypes.float64
     return [
         constant(term, dtype) if not isinstance(term, Expr) else term if term.dtype is dtype else term.to(dtype)
@@ -165,9 +209,9 @@ _ON_BOOLS = {"add": "or", "mul": "and", "sub": "xor"}
 def _binary(opcode: str, left: Term, right: Term) -> Expr:
     a, b = unified(left, right)
     weak = all(term.weak for term in (left, right) if isinstance(term, Expr))
-    if opcode == "div" and weak:
+    if opcode == "div" and weak and not a.dtype.is_complex:
         a, b = a.to(dtypes.float64), b.to(dtypes.float64)
-    if a.dtype in dtypes.HALVES or (opcode == "div" and not a.dtype.is_floating_point):
+    if dtypes.widened(a.dtype) is not a.dtype or (opcode == "div" and a.dtype not in dtypes.DIFFERENTIABLE):
         raise TypeError(f"a formula cannot {opcode} in {a.dtype.name}")
     return Expr(_ON_BOOLS.get(opcode, opcode) if a.dtype is dtypes.bool_ else opcode, a.dtype, a, b, weak=weak)
 
@@ -178,6 +222,10 @@ def _comparison(opcode: str, left: Term, right: Term) -> Expr:
 
 def _float_to_integer(value: Expr, dtype: DType) -> Expr:
     # Processors disagree on values that do not fit. x86-64 converts to 32 or 64 bits and gives MIN for them.
-    wide = dtypes.int64 if dtype in (dtypes.int64, dtypes.uint8) else dtypes.int32
+    if dtype is dtypes.uint64:
+        is_high = value >= 2.0**63
+        low = _float_to_integer(where(is_high, value - 2.0**63, value), dtypes.int64)
+        return where(is_high, low ^ (1 << 63), low).to(dtype)
+    wide = dtypes.int64 if dtype in (dtypes.int64, dtypes.uint8, dtypes.uint32) else dtypes.int32
     limit = float(1 << (wide.bits - 1))
     return Expr("convert", wide, where(abs(value) < limit, value, -limit)).to(dtype)

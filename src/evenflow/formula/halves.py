@@ -25,14 +25,15 @@ def narrow(value: Expr, half: DType) -> Expr:
     """The int16 bits of the half nearest to a float32, ties to even."""
     word = value.bitcast(int32)
     if half is bfloat16:
-        return where(is_nan(value), 0x7FC0, _round_off(word, 16)).to(int16)
+        return where(is_nan(value), 0x7FC0, round_off(word, 16)).to(int16)
     size = abs(value)
     # Floats in [0.5, 1) are 2**-24 apart, as float16's subnormals are, so the addition does the rounding.
     subnormal = (size + 0.5).bitcast(int32) - 0x3F000000
-    finite = where(size < 2.0**-14, subnormal, _round_off(size.bitcast(int32) - _REBIAS, 13))
+    finite = where(size < 2.0**-14, subnormal, round_off(size.bitcast(int32) - _REBIAS, 13))
     magnitude = where(is_nan(value), 0x7E00, where(size >= 65520.0, 0x7C00, finite))
     return (magnitude | ((word >> 16) & 0x8000)).to(int16)
 
 
-def _round_off(word: Expr, count: int) -> Expr:
+def round_off(word: Expr, count: int) -> Expr:
+    """`word` without its `count` low bits, rounded to nearest with ties to even."""
     return (word + ((1 << (count - 1)) - 1) + ((word >> count) & 1)) >> count

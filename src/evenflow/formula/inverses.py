@@ -9,7 +9,7 @@ from evenflow.formula.coefficients import ATAN
 from evenflow.formula.elementary import erf, exp, log, log1p, scaled_upper_tail
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.floats import bits_of, polynomial
-from evenflow.formula.primitives import copysign, multiply_add, repeat, sqrt
+from evenflow.formula.primitives import also_complex, copysign, multiply_add, repeat, sqrt
 
 _HALF_ROOT_PI = math.sqrt(math.pi) / 2
 
@@ -24,14 +24,17 @@ def atan2(y: Expr, x: Expr) -> Expr:
     return copysign(where(bits_of(x) < 0, math.pi - angle, angle), y)
 
 
+@also_complex
 def atan(x: Expr) -> Expr:
     return atan2(x, constant(1, x.dtype))
 
 
+@also_complex
 def asin(x: Expr) -> Expr:
     return atan2(x, sqrt((1 - x) * (1 + x)))
 
 
+@also_complex
 def acos(x: Expr) -> Expr:
     return atan2(sqrt((1 - x) * (1 + x)), x)
 
@@ -42,15 +45,18 @@ def _log1p_without_overflow(magnitude: Expr, excess: Expr) -> Expr:
     return log1p(where(is_large, magnitude, excess)) + is_large.to(magnitude.dtype) * math.log(2)
 
 
+@also_complex
 def asinh(x: Expr) -> Expr:
     magnitude = abs(x)
     return copysign(_log1p_without_overflow(magnitude, magnitude + x * x / (1 + sqrt(multiply_add(x, x, 1)))), x)
 
 
+@also_complex
 def acosh(x: Expr) -> Expr:
     return where(x < 1, math.nan, _log1p_without_overflow(x, (x - 1) + sqrt((x - 1) * (x + 1))))
 
 
+@also_complex
 def atanh(x: Expr) -> Expr:
     magnitude = abs(x)
     return copysign(0.5 * log1p(2 * magnitude / (1 - magnitude)), x)

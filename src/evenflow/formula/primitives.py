@@ -2,12 +2,30 @@
 
 from __future__ import annotations
 
+import functools
+import importlib
 from collections.abc import Callable, Sequence
+from typing import Any, TypeVar, cast
 
 from evenflow.core import dtypes
 from evenflow.formula.expr import Expr, Fault, Term, guarded, unified, where
 
+F = TypeVar("F", bound=Callable[..., Expr])
 
+
+def also_complex(function: F) -> F:
+    """Extend a real function: a complex argument goes to its namesake in `complex_functions`, loaded on first use."""
+
+    @functools.wraps(function)
+    def either(x: Expr, *others: Expr) -> Any:
+        if not x.dtype.is_complex:
+            return function(x, *others)
+        return getattr(importlib.import_module("evenflow.formula.complex_functions"), function.__name__)(x, *others)
+
+    return cast(F, either)
+
+
+@also_complex
 def sqrt(x: Expr) -> Expr:
     return Expr("sqrt", x.dtype, x)
 

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from evenflow.core.containers import as_tuple
-from evenflow.core.dtypes import DType, DTypes
+from evenflow.core.dtypes import FLOAT8, DType, DTypes
 from evenflow.core.scalars import Number
+from evenflow.formula import float8
 from evenflow.formula.expr import Expr
 
 Formula = Callable[..., Expr | Sequence[Expr]]
@@ -37,6 +38,11 @@ class Program:
             for operand in node.operands:
                 self._number(operand)
             self.nodes[node] = len(self.nodes)
+
+    @property
+    def has_complex(self) -> bool:
+        """Whether it must be split into real parts before a backend can take it."""
+        return any(dtype.is_complex for dtype in (*self.inputs, *(node.dtype for node in self.nodes)))
 
     def __repr__(self) -> str:
         return self._text
@@ -88,6 +94,8 @@ class Evaluator(abc.ABC, Generic[V]):
                 lambda state: within(state, node.operands[:1])[0],
                 lambda state: within(state, following),
             )
+        if node.opcode == "convert" and (node.dtype in FLOAT8) != (node.operands[0].dtype in FLOAT8):
+            return self.value(float8.converted(node.operands[0], node.dtype))
         operands: list[Any] = [self.value(operand) for operand in node.operands]
         return operands[0][node.detail] if node.opcode == "loop_result" else self.apply(node, *operands)
 

@@ -37,11 +37,11 @@ def replayed(function: F) -> F:
         initial_slots, steps, get_result = schedule
         slots += initial_slots
         for new_tensors, launch, get_operands, dead_slots in steps:
-            for slot, meta, allocate, source, shift in new_tensors:
+            for slot, meta, allocate, source, scale, shift in new_tensors:
                 if allocate:
                     slots[slot] = wrap_buffer(allocate(), meta, 0)
                 else:
-                    slots[slot] = wrap_buffer(slots[source]._buffer, meta, slots[source]._offset + shift)
+                    slots[slot] = wrap_buffer(slots[source]._buffer, meta, scale * slots[source]._offset + shift)
             if launch(*get_operands(slots)):
                 return call_in_mode(False, function, *arguments)
             for slot in dead_slots:

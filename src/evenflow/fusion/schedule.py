@@ -17,12 +17,13 @@ from evenflow.runtime.interface import Launch
 
 
 class NewTensor(NamedTuple):
-    """A tensor to put in a slot. It gets a new buffer, or else starts `shift` elements after the slot `source`."""
+    """A tensor to put in a slot. It gets a new buffer, or else views the slot `source` at `scale * offset + shift`."""
 
     slot: int
     meta: Meta
     allocate: Callable[[], object] | None
     source: int
+    scale: int  # 2 for a part of a complex source
     shift: int
 
 
@@ -83,19 +84,20 @@ class _Scheduler:
         if buffer not in self._aliases:
             start = view_of_buffer(buffer, meta.restrided((0,), (1,)), 0) if operand._offset else operand
             self._aliases[buffer] = [self._new_slot(start)]
-            self._pending.append(NewTensor(self._aliases[buffer][0], real_meta(start._meta), buffer.allocate, 0, 0))
+            self._pending.append(NewTensor(self._aliases[buffer][0], real_meta(start._meta), buffer.allocate, 0, 0, 0))
         source, *_ = aliases = self._aliases[buffer]
-        assert self._slots[source]._meta.dtype is meta.dtype, "offsets count elements of one dtype"
+        scale = self._slots[source]._meta.dtype.itemsize // meta.dtype.itemsize
+        assert scale or buffer.allocate, "an argument's offset need not be a whole number of wider elements"
         # A launch has its own shape and strides, so any tensor that starts at the same place can serve as its operand.
         for slot in aliases:
             known = self._slots[slot]
-            if known._offset == operand._offset and (
+            if (known._offset, known._meta.dtype) == (operand._offset, meta.dtype) and (
                 not is_result or (known._meta is meta and slot >= self._argument_count)
             ):
                 return slot
         aliases.append(slot := self._new_slot(operand))
         self._pending.append(
-            NewTensor(slot, real_meta(meta), None, source, operand._offset - self._slots[source]._offset)
+            NewTensor(slot, real_meta(meta), None, source, scale, operand._offset - scale * self._slots[source]._offset)
         )
         return slot
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from evenflow.core import scalars
-from evenflow.core.dtypes import DType, bool_
+from evenflow.core.dtypes import DIFFERENTIABLE, DType, bool_
 from evenflow.core.meta import Meta
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Number, Scalar
 from evenflow.engine.tensor import Tensor
 
 T = TypeVar("T")
@@ -34,10 +34,24 @@ def number_from(name: str, value: object) -> Number:
     return number
 
 
+def scalar_from(name: str, value: object) -> Scalar:
+    """`number_from`, for an argument that may be complex."""
+    scalar = scalars.as_scalar(value.item() if isinstance(value, Tensor) else value)
+    return number_from(name, value) if scalar is None else scalar
+
+
+def scalar_in(op: str, value: object, dtype: DType) -> Scalar:
+    """`number_in`, for an argument that may be complex."""
+    scalar = scalar_from(op, value)
+    if isinstance(scalar, complex):
+        scalar = scalars.fitted_scalar(op, scalar, dtype)
+    return scalar if isinstance(scalar, complex) else number_in(op, scalar, dtype)
+
+
 def number_in(op: str, value: object, dtype: DType) -> Number:
     """A number that fits `dtype` and does not promote it: for an integer dtype, a float loses its fraction."""
     number = scalars.fitted(op, number_from(op, value), dtype)
-    return number if dtype.is_floating_point else bool(number) if dtype is bool_ else int(number)
+    return number if dtype in DIFFERENTIABLE else bool(number) if dtype is bool_ else int(number)
 
 
 def both_given(op: str, first: str, second: str) -> TypeError:

@@ -75,12 +75,15 @@ class _Pickler(pickle._Pickler):
             if state:
                 return _vocabulary.rebuild_parameter_with_state, (obj.data, obj.requires_grad, hooks, state)
             return _vocabulary.rebuild_parameter, (obj.data, obj.requires_grad, hooks)
-        storage = TypedStorage(obj.untyped_storage(), obj.dtype)
-        arguments = storage, obj.storage_offset(), tuple(obj.shape), obj.stride(), obj.requires_grad, hooks
+        layout = obj.storage_offset(), tuple(obj.shape), obj.stride(), obj.requires_grad, hooks
+        rebuild: object = _vocabulary.rebuild_tensor
+        arguments: tuple[object, ...] = (TypedStorage(obj.untyped_storage(), obj.dtype), *layout)
+        if obj.dtype not in _vocabulary.STORAGE_TYPES:
+            rebuild, arguments = _vocabulary.rebuild_tensor_of_dtype, (obj.untyped_storage(), *layout, obj.dtype)
         cls = Tensor if type(obj) is nn.Buffer else type(obj)  # in PyTorch, a buffer is a tensor with attributes
         if cls is Tensor and not state:
-            return _vocabulary.rebuild_tensor, arguments
-        return _vocabulary.rebuild_subclass, (_vocabulary.rebuild_tensor, cls, arguments, state)
+            return rebuild, arguments
+        return _vocabulary.rebuild_subclass, (rebuild, cls, arguments, state)
 
     def persistent_id(self, obj: object) -> tuple[object, ...] | None:
         if not isinstance(obj, TypedStorage | UntypedStorage):

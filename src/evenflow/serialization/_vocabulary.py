@@ -59,12 +59,31 @@ def rebuild_tensor(
         raise ValueError("a tensor is not described by a storage, a shape and strides")
     if len(shape) != len(strides) or any(type(n) is not int or not 0 <= n < 2**63 for n in (offset, *shape, *strides)):
         raise ValueError("a tensor's offset, shape and strides are not matching counts of elements")
-    if flags:
-        raise ValueError("a tensor is a lazily negated view; save it after resolve_neg()")
+    if flags and (type(flags) is not dict or not flags.keys() <= {"conj", "neg"}):
+        raise ValueError("a tensor has unknown flags")
     memory = storage.untyped._bytes
     tensor = view_of_buffer(memory._buffer, meta_of(storage.dtype, tuple(shape), tuple(strides), memory.device), offset)
     tensor._writes = memory._write_counter()
+    if flags:  # PyTorch saved a view whose conjugation or sign change was still pending
+        tensor = tensor.conj() if flags.get("conj") else tensor
+        tensor = -tensor if flags.get("neg") else tensor
     return tensor.requires_grad_(requires_grad)
+
+
+def rebuild_tensor_of_dtype(
+    storage: UntypedStorage,
+    offset: int,
+    shape: tuple[int, ...],
+    strides: tuple[int, ...],
+    requires_grad: bool,
+    hooks: object,
+    dtype: DType,
+    flags: dict[str, bool] | None = None,
+) -> Tensor:
+    """`rebuild_tensor`, for the newer dtypes, which have no storage class of their own."""
+    if not (isinstance(storage, UntypedStorage) and isinstance(dtype, DType)):
+        raise ValueError("a tensor is not described by an untyped storage and a dtype")
+    return rebuild_tensor(TypedStorage(storage, dtype), offset, shape, strides, requires_grad, hooks, flags)
 
 
 def rebuild_parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
@@ -75,10 +94,14 @@ def rebuild_parameter_with_state(data: Tensor, requires_grad: bool, hooks: objec
     return _with_attributes(nn.Parameter(data, requires_grad), state)
 
 
-def rebuild_subclass(rebuild: object, cls: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
-    if rebuild is not rebuild_tensor or not issubclass(cls, Tensor) or type(arguments) is not tuple:
+def rebuild_subclass(rebuild: Any, cls: type, arguments: tuple[Any, ...], state: dict[str, Any] | None) -> Tensor:
+    if (
+        rebuild not in (rebuild_tensor, rebuild_tensor_of_dtype)
+        or not issubclass(cls, Tensor)
+        or type(arguments) is not tuple
+    ):
         raise ValueError("a tensor with attributes is not a dense tensor")
-    return _with_attributes(with_class(rebuild_tensor(*arguments), cls), state or {})
+    return _with_attributes(with_class(rebuild(*arguments), cls), state or {})
 
 
 def _with_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
@@ -90,11 +113,12 @@ def _with_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
 REBUILDERS = {
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
+    "torch._utils._rebuild_tensor_v3": rebuild_tensor_of_dtype,
     "torch._utils._rebuild_parameter": rebuild_parameter,
     "torch._utils._rebuild_parameter_with_state": rebuild_parameter_with_state,
     "torch._tensor._rebuild_from_type_v2": rebuild_subclass,
 }
-STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in dtypes.ALL}
+STORAGE_TYPES = {dtype: StorageType(dtype) for dtype in (*dtypes.STANDARD, dtypes.complex64, dtypes.complex128)}
 MEANINGS: dict[str, object] = {
     **REBUILDERS,
     **{str(dtype): dtype for dtype in dtypes.ALL},

@@ -11,7 +11,6 @@ import evenflow as _evenflow
 from evenflow.compat.placeholders import add_placeholders as _add_placeholders
 
 _add_placeholders(__name__, "Event PyTorchFileReader ScriptModule Stream SymBool SymFloat SymInt")
-_add_placeholders(__name__, "complex64 complex128 uint16 uint32 uint64")
 
 
 torch = _evenflow

@@ -243,5 +243,5 @@ def _reduced_to(grad: Tensor, meta: Meta) -> Tensor:
     if grad._meta.shape != meta.shape:
         grad = grad.sum_to_size(meta.shape)
     if grad._meta.dtype is not meta.dtype or grad._meta.device is not meta.device:
-        grad = grad.to(meta.device, meta.dtype)
+        grad = (grad if meta.dtype.is_complex else grad.real).to(meta.device, meta.dtype)
     return grad

@@ -18,7 +18,7 @@ from collections.abc import Callable, Mapping, Sequence
 from types import CodeType
 from typing import Any, NamedTuple, TypeVar, cast
 
-from evenflow.core.dtypes import FLOATS
+from evenflow.core.dtypes import DIFFERENTIABLE
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.autograd.graph import (
     Edge,
@@ -87,10 +87,14 @@ def _bound(rule: Rule, names: str | Sequence[str], parameters: Sequence[str]) ->
 
 
 class Derivative:
-    """The rules of one op. It makes the graph node for each recorded call."""
+    """The rules of one op. It makes the graph node for each recorded call.
 
-    def __init__(self, op: str, parameters: Sequence[str], rules: Rules) -> None:
-        self.op = op.strip("_")
+    PyTorch's gradient of a complex op is `grad` times the conjugate of its derivative. The rules of a `holomorphic` op
+    are written as for real numbers, and are conjugated here when its result is complex. Other rules do that themselves.
+    """
+
+    def __init__(self, op: str, parameters: Sequence[str], rules: Rules, holomorphic: bool = False) -> None:
+        self.op, self._holomorphic = op.strip("_"), holomorphic
         self.label = f"{self.op.title().replace('_', '')}Backward0"
         self._parameters, self._given = parameters, rules
 
@@ -121,7 +125,7 @@ class Derivative:
                     saved[index] = _mapped(_meta_or_none, arguments[position])
                 calls.append((rule, slice(len(edges), len(edges) + len(own)), saved))
                 edges += own
-        return RuleNode(self.label, edges, calls) if calls else None
+        return RuleNode(self.label, edges, calls, self._holomorphic) if calls else None
 
 
 class _SavedSequence(tuple[Any, ...]):
@@ -156,23 +160,43 @@ def _mapped(function: Callable[[Any], Any], argument: Any) -> Any:
 _Call = tuple[_BoundRule, slice, list[Any]]  # a rule, its part of the node's edges, and its arguments so far
 
 
+def _conjugated(rule: _BoundRule) -> _BoundRule:
+    """The rule that gives `conj(rule(conj(grad)))`. One that saves no value has real coefficients, and stays."""
+    if not (rule.arguments or rule.results):
+        return rule
+
+    def conjugate(value: Any) -> Any:
+        if type(value) in _SEQUENCES:
+            return [conjugate(each) for each in value]
+        return value.conj() if isinstance(value, Tensor) else value
+
+    def function(*given: Any) -> Any:
+        gradients = {index for index, _ in rule.backward_inputs}
+        return conjugate(rule.function(*(conjugate(each) if n in gradients else each for n, each in enumerate(given))))
+
+    return rule._replace(function=function)
+
+
 class RuleNode(Node):
     """The graph node of an op whose derivative is given by rules."""
 
-    def __init__(self, label: str, edges: Sequence[Edge | None], calls: list[_Call]) -> None:
+    def __init__(self, label: str, edges: Sequence[Edge | None], calls: list[_Call], holomorphic: bool) -> None:
         Node.__init__(self, label, edges)
         self._calls: list[_Call] | None = calls
+        self._holomorphic = holomorphic
 
     def finish(self, results: Sequence[Tensor], overwritten: bool = False) -> None:
         """Make this node the history of the op's results."""
         for rule, _, saved in self._calls or ():
             for index, output in rule.results:
-                saved[index] = Saved(results[output], output if results[output]._meta.dtype in FLOATS else None)
+                saved[index] = Saved(results[output], output if results[output]._meta.dtype in DIFFERENTIABLE else None)
         self.metas = metas = []
         for output, result in enumerate(results):
             metas.append(result._meta)
-            if result._meta.dtype in FLOATS:
+            if result._meta.dtype in DIFFERENTIABLE:
                 (rewrite_history if overwritten else set_history)(result, (self, output))
+        if metas and metas[0].dtype.is_complex and self._holomorphic and self._calls:
+            self._calls = [(_conjugated(rule), edges, saved) for rule, edges, saved in self._calls]
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         if self._calls is None:
@@ -206,19 +230,21 @@ def _unrecorded(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         MODE.enabled = enabled
 
 
-def _derivative(function: Callable[..., Any], joint: Rules | None, rules: Mapping[str, Rule]) -> Derivative:
-    return Derivative(function.__name__, parameter_names(function), {**(joint or {}), **rules})
+def _derivative(
+    function: Callable[..., Any], joint: Rules | None, rules: Mapping[str, Rule], holomorphic: bool = False
+) -> Derivative:
+    return Derivative(function.__name__, parameter_names(function), {**(joint or {}), **rules}, holomorphic)
 
 
-def differentiable(joint: Rules | None = None, /, **rules: Rule) -> Callable[[F], F]:
+def differentiable(joint: Rules | None = None, /, *, holomorphic: bool = False, **rules: Rule) -> Callable[[F], F]:
     """Make a primitive: a function of positional arguments that returns new tensors, recorded as one node.
 
     Each keyword is a parameter and its rule. `joint` maps a tuple of parameters to one rule that returns a tuple.
-    A parameter may hold a list of tensors, and its rule then returns a list.
+    A parameter may hold a list of tensors, and its rule then returns a list. `Derivative` explains `holomorphic`.
     """
 
     def decorate(function: F) -> F:
-        derivative = _derivative(function, joint, rules)
+        derivative = _derivative(function, joint, rules, holomorphic)
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:

@@ -8,7 +8,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from evenflow.core.meta import Meta, meta_like
+from evenflow.core.meta import Meta, meta_like, meta_of_parts
 from evenflow.core.strides import equivalent
 from evenflow.engine.autograd.grad_mode import MODE, GradMode
 from evenflow.runtime import backend_of
@@ -156,11 +156,20 @@ def history(tensor: Tensor) -> Edge | None:
     ):
         _require_unrestricted(tensor, "its base was changed in place")
         with GradMode(True):
-            edge = base.as_strided(tensor._meta.shape, tensor._meta.strides, tensor._offset)._edge
+            edge = _region(base, tensor._meta, tensor._offset * tensor._meta.dtype.itemsize)._edge
         assert edge is not None
         replace_history(tensor, edge)
         tensor._base_edge = base._edge
     return tensor._edge
+
+
+def _region(whole: Tensor, meta: Meta, start: int) -> Tensor:
+    """The view with this meta, `start` bytes into the storage. Either of the two may be the other's complex form."""
+    if whole.dtype.is_complex == meta.dtype.is_complex:
+        return whole.as_strided(meta.shape, meta.strides, start // meta.dtype.itemsize)
+    if whole.dtype.is_complex:
+        return _region(whole._view_as_real(), meta, start)
+    return _region(whole, meta_of_parts(meta), start)._view_as_complex()
 
 
 def _predates_leaf(view: Tensor, base: Tensor) -> bool:
@@ -211,13 +220,13 @@ class _ViewWrite(Node):
 
     def __init__(self, base: Tensor, view: Tensor, value: Edge) -> None:
         super().__init__("CopySlices", (edge_of(base), value), (base._meta,))
-        self._region = (view._meta.shape, view._meta.strides, view._offset - base._offset)
+        self._region = (view._meta, view._offset * view.dtype.itemsize - base._offset * base.dtype.itemsize)
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         (grad,), (base,) = grads, self.metas
         assert grad is not None
         outside = grad.new_empty_strided(base.shape, base.strides).copy_(grad)
-        inside = outside.as_strided(*self._region).clone()
+        inside = _region(outside, *self._region).clone()
         if needs[0]:
-            outside.as_strided(*self._region).zero_()
+            _region(outside, *self._region).zero_()
         return outside, inside

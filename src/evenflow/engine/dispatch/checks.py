@@ -89,7 +89,7 @@ def _preview(tensor: Tensor) -> str:
 
 def conversion(value: Callable[..., Expr], source: DType, target: DType, *, exactly: bool = False) -> Loss | None:
     """The check for converting `value(*operands)`, or None if that is always safe. `exactly` forbids rounding."""
-    if dtypes.bool_ in (source, target):
+    if dtypes.bool_ in (source, target) or source.is_complex or target.is_complex or source in dtypes.FLOAT8:
         return None
     exactly = exactly and source in INTEGERS and target.is_floating_point
     whole = 2 ** (target.fraction_bits + 1)

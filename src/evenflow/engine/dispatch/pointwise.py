@@ -10,14 +10,23 @@ from evenflow.core.checking import CHECKING
 from evenflow.core.devices import CPU
 from evenflow.core.meta import Meta, meta_like, pointwise_meta
 from evenflow.core.promotion import Promotion
-from evenflow.core.scalars import Number, as_number, carried, fitted
+from evenflow.core.scalars import Scalar, as_scalar, carried, fitted, fitted_scalar
 from evenflow.engine.autograd.derivatives import Derivative, Rule, Rules, flat
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch import plans
 from evenflow.engine.dispatch.pointwise_checks import PointwiseCheck
 from evenflow.engine.dispatch.pointwise_typing import Typing
 from evenflow.engine.dispatch.registry import prepare_out, require_castable
-from evenflow.engine.kernels import access, device_of, raise_fault, shape_of, skip, specs_of
+from evenflow.engine.kernels import (
+    access,
+    device_of,
+    families_for,
+    naming_refusals,
+    raise_fault,
+    shape_of,
+    skip,
+    specs_of,
+)
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, wrap_buffer
 from evenflow.formula.expr import Expr
@@ -25,7 +34,7 @@ from evenflow.formula.program import Program
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Buffer, Launch
 
-TensorOrNumber = Tensor | Number
+TensorOrNumber = Tensor | Scalar
 
 
 # The launch, the result's meta and its allocator. Python unpacks a plain tuple faster than a named one.
@@ -55,11 +64,12 @@ class Pointwise:
         typing: Typing,
         derivative: Rule | Rules | None,
         check: PointwiseCheck | None,
+        holomorphic: bool = True,
     ) -> None:
         self.name, self.parameters = typing.op, typing.parameters
         self.formula, self.typing, self._check = formula, typing, check
         rules = {self.parameters[0]: derivative} if callable(derivative) else derivative
-        self.derivative = rules and Derivative(self.name, self.parameters, rules)
+        self.derivative = rules and Derivative(self.name, self.parameters, rules, holomorphic)
         # PyTorch leaves the history of a tensor as it is when a logical op overwrites it.
         self._when_overwriting = None if typing.promote is Promotion.LOGICAL else _CONSTANT
         self._in_place_name = f"{self.name}_"
@@ -176,7 +186,7 @@ class Pointwise:
 
     def _normalised(self, given: Sequence[Any]) -> tuple[Any, ...]:
         """The operands as kernels take them: tensors on one device, and plain numbers of at most 64 bits."""
-        operands = [each if isinstance(each, Tensor) else as_number(each) for each in given]
+        operands = [each if isinstance(each, Tensor) else as_scalar(each) for each in given]
         for name, operand, original in zip(self.parameters, operands, given, strict=True):
             if operand is None:
                 raise TypeError(f"{self.name}: `{name}` must be a tensor or a number, not {type(original).__name__}")
@@ -218,9 +228,10 @@ class Pointwise:
             return self.formula(*types.converted(values)).to(types.result).to(result.dtype)
 
         inputs = [access(spec, result.shape) for spec in specs]
-        program = Program(body, [each.dtype for each in inputs])
-        backend, outputs = backend_of(result.device), [access(result, result.shape)]
-        launch = backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, *specs])
+        with naming_refusals(self.name):
+            program = Program(body, [each.dtype for each in inputs])
+            backend, outputs = families_for(result.device, program), [access(result, result.shape)]
+            launch = backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, *specs])
         bounded = [
             (position, types.operands[position])
             for position, name in enumerate(self.parameters)
@@ -229,7 +240,7 @@ class Pointwise:
 
         def launch_if_fitting(result: Tensor, *operands: Any) -> int:
             for position, dtype in bounded:
-                fitted(self.name, operands[position], dtype)
+                fitted_scalar(self.name, operands[position], dtype)
             return launch(result, *operands)
 
         return launch_if_fitting if bounded else launch

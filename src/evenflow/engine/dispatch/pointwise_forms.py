@@ -12,7 +12,7 @@ import numpy as np
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DTypes
 from evenflow.core.promotion import Promotion
-from evenflow.core.scalars import as_number
+from evenflow.core.scalars import as_scalar
 from evenflow.engine.autograd.derivatives import Rule, Rules, parameter_names
 from evenflow.engine.dispatch import interception
 from evenflow.engine.dispatch.pointwise import Call, Pointwise
@@ -35,16 +35,17 @@ from evenflow.formula.expr import Expr
 Run = Callable[..., Tensor]
 
 USUAL: Form = BOTH | IN_PLACE
-_OPERAND_TYPES = (Tensor, int, float)
+_OPERAND_TYPES = (Tensor, int, float, complex)
 
 
 def pointwise(
     forms: Form = USUAL,
     *,
     promote: Promotion = Promotion.COMMON,
-    accepts: DTypes = dtypes.ALL,
+    accepts: DTypes = dtypes.STANDARD,
     refusal: type[Exception] = NotImplementedError,
     derivative: Rule | Rules | None = None,
+    holomorphic: bool = True,
     operator: str | None = None,
     scalars: Sequence[str] = (),
     masks: Sequence[str] = (),
@@ -64,7 +65,7 @@ def pointwise(
 
     `derivative` is a rule for each parameter, or the one rule of a unary op. `scalars` are the parameters that users
     may pass a number for; an operator takes one on either side. Checked mode tests an op that `overflows`, and skips
-    one with `checked=False`. `Typing` explains the rest.
+    one with `checked=False`. `Derivative` explains `holomorphic`, and `Typing` the rest.
     """
 
     def decorate(formula: Callable[..., Expr]) -> Pointwise:
@@ -82,7 +83,9 @@ def pointwise(
             needs_tensor,
             requires,
         )
-        op = Pointwise(formula, typing, derivative, PointwiseCheck(formula, typing, overflows) if checked else None)
+        op = Pointwise(
+            formula, typing, derivative, PointwiseCheck(formula, typing, overflows) if checked else None, holomorphic
+        )
         is_unary = len(op.parameters) == 1
         if operator and is_unary:
             publish(METHOD, f"__{operator}__", op.run)
@@ -103,7 +106,7 @@ def pointwise(
 def choice(
     forms: Form = USUAL,
     *,
-    accepts: DTypes = dtypes.ALL,
+    accepts: DTypes = dtypes.STANDARD,
     operator: str | None = None,
     aliases: Sequence[str] = (),
     name: str | None = None,
@@ -192,6 +195,6 @@ def _as_operator(run: Run) -> Run:
             return run(tensor, other)
         if isinstance(other, np.ndarray):
             return run(tensor, tensor.new_tensor(other, dtype=dtypes.BY_NAME.get(other.dtype.name)))
-        return NotImplemented if (number := as_number(other)) is None else run(tensor, number)
+        return NotImplemented if (number := as_scalar(other)) is None else run(tensor, number)
 
     return operate

@@ -50,8 +50,9 @@ class Typing:
             self.requires(*specs)
         named = list(zip(self.parameters, specs, strict=True))
         common = common_dtype(spec for name, spec in named if name not in (*self.masks, *self.coefficients))
-        require_dtype(self.op, common, self.accepts, self.refusal)
         promoted = self.promote.operand_dtype(common)
+        # A wide unsigned integer that is read as a float needs no support of its own.
+        require_dtype(self.op, promoted if common in dtypes.WIDE_UNSIGNED else common, self.accepts, self.refusal)
         operands = tuple(self._operand_dtype(name, spec, promoted) for name, spec in named)
         return Types(operands, promoted, self.promote.result_dtype(common))
 
@@ -62,6 +63,8 @@ class Typing:
                 raise RuntimeError(f"{self.op}: `{name}` is {dtype.name}; it must be bool")
             return dtype
         if name in self.coefficients:
+            if dtype.is_complex and not promoted.is_complex:
+                raise RuntimeError(f"{self.op}: `{name}` is complex, but the operands are {promoted.name}; pass a real")
             if dtype.is_floating_point and not can_cast(dtype, promoted):
                 raise RuntimeError(f"{self.op}: `{name}` is a float, but the operands are {promoted.name}; pass an int")
             return dtypes.widened(promoted)

@@ -79,6 +79,7 @@ class Declaration:
 
 DECLARATIONS: dict[str, Declaration] = {}
 PUBLISHED: dict[Form, dict[str, Function]] = {form: {} for form in _NAMESPACES}
+SETTERS: dict[str, Function] = {}  # for the few properties that can be assigned to
 LAZY_MODULES: dict[Form, dict[str, str]] = {form: {} for form in _NAMESPACES}  # the module that will publish a name
 
 
@@ -103,7 +104,7 @@ def publish(form: Form, name: str, function: Function) -> None:
 
 
 def bind_to_tensor(form: Form, name: str, function: Function) -> None:
-    setattr(TensorMethods, name, property(function) if form is PROPERTY else function)
+    setattr(TensorMethods, name, property(function, SETTERS.get(name)) if form is PROPERTY else function)
 
 
 def op(
@@ -138,6 +139,8 @@ def op(
 
 def require_dtype(op: str, dtype: DType, accepts: DTypes, refusal: type[Exception] = NotImplementedError) -> None:
     if dtype not in accepts:
+        if refusal is RuntimeError and dtype not in dtypes.STANDARD:
+            refusal = NotImplementedError  # which is a RuntimeError too
         raise refusal(f"{op}: got {dtype.name}; it takes {dtypes.listed(accepts)}")
 
 

@@ -98,8 +98,8 @@ def is_floating_point(input: Tensor) -> bool:
 
 @op(BOTH)
 def is_complex(input: Tensor) -> bool:
-    """False: there are no complex dtypes."""
-    return False
+    """Whether the dtype is a complex one."""
+    return input.dtype.is_complex
 
 
 @op(BOTH)

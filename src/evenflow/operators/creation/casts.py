@@ -11,7 +11,7 @@ from evenflow.engine.dispatch.registry import METHOD, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.copying import to
 
-# In lower case these are the names of methods. With "Tensor" appended, they are the names of the legacy types.
+# With "Tensor" appended, these are the names of the legacy types.
 LEGACY_NAMES = {
     dtypes.bool_: "Bool",
     dtypes.uint8: "Byte",
@@ -23,6 +23,11 @@ LEGACY_NAMES = {
     dtypes.bfloat16: "BFloat16",
     dtypes.float32: "Float",
     dtypes.float64: "Double",
+    dtypes.complex32: "ComplexHalf",
+    dtypes.complex64: "ComplexFloat",
+    dtypes.complex128: "ComplexDouble",
+    **{dtype: f"UInt{dtype.bits}" for dtype in dtypes.WIDE_UNSIGNED},
+    **{dtype: dtype.name.capitalize() for dtype in dtypes.FLOAT8},
 }
 _TYPE_NAMES = {dtype: f"torch.{name}Tensor" for dtype, name in LEGACY_NAMES.items()}
 _ON_CUDA = "torch.cuda."
@@ -35,11 +40,11 @@ def _declare_cast(dtype: DType) -> None:
             return input
         return to(input, dtype=dtype, memory_format=memory_format)
 
-    cast.__name__, cast.__doc__ = LEGACY_NAMES[dtype].lower(), f"The tensor as {dtype.name}."
+    cast.__name__, cast.__doc__ = LEGACY_NAMES[dtype].lower().replace("complex", "c"), f"The tensor as {dtype.name}."
     op(METHOD)(cast)
 
 
-for _dtype in dtypes.ALL:
+for _dtype in dtypes.STANDARD + dtypes.COMPLEX:
     _declare_cast(_dtype)
 
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import Any
 
 from evenflow.core import scalars
 from evenflow.core.checking import CHECKING
 from evenflow.core.devices import META, Device, DeviceLike
-from evenflow.core.dtypes import DType, dtype_from
+from evenflow.core.dtypes import DIFFERENTIABLE, DType, bool_, dtype_from
 from evenflow.core.meta import Meta, meta_like, packed_meta
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import broadcast
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
@@ -18,7 +19,7 @@ from evenflow.engine.dispatch.checks import require_castable_values
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, op
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, allocate, restrided, tensor_from_host
-from evenflow.operators.arguments import number_from
+from evenflow.operators.arguments import scalar_from
 from evenflow.runtime import backend_of, usable
 
 
@@ -39,6 +40,11 @@ def _copied(input: Tensor, meta: Meta) -> Tensor:
     result = allocate(meta)
     kernels.copy(input, out=result.data)
     return result
+
+
+def _warn_if_discarding(op: str, target: DType) -> None:
+    if not target.is_complex and target is not bool_:
+        warnings.warn(f"{op}: converting complex values to {target.name} discards the imaginary part", stacklevel=3)
 
 
 @differentiable(input=lambda grad: grad)
@@ -94,7 +100,9 @@ def to(
     result = meta_like(meta, dtype, place, memory_format)
     if CHECKING.enabled:
         require_castable_values("to", input, result.dtype)
-    return _to_copy(input if result.dtype.is_floating_point else input._alias(), result)
+    if meta.dtype.is_complex:
+        _warn_if_discarding("to", result.dtype)
+    return _to_copy(input if result.dtype in DIFFERENTIABLE else input._alias(), result)
 
 
 @op(METHOD)
@@ -131,7 +139,7 @@ def _copy(input: Tensor, src: Tensor) -> Tensor:
 
 
 @op(METHOD)
-def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Tensor:
+def copy_(input: Tensor, src: Tensor | Scalar, non_blocking: bool = False) -> Tensor:
     """Overwrite the tensor with `src`, broadcast and converted."""
     if not isinstance(src, Tensor):
         return fill_(input, src)
@@ -141,21 +149,23 @@ def copy_(input: Tensor, src: Tensor | Number, non_blocking: bool = False) -> Te
         raise RuntimeError(f"copy_: a source of shape {list(src.shape)} does not fit {list(input.shape)}")
     if CHECKING.enabled:
         require_castable_values("copy_", src, input.dtype)
-    return _copy(input, src if input.dtype.is_floating_point else src._alias())
+    if src._meta.dtype.is_complex:
+        _warn_if_discarding("copy_", input.dtype)
+    return _copy(input, src if input.dtype in DIFFERENTIABLE else src._alias())
 
 
 @mutating(input=flat)
-def _fill(input: Tensor, value: Number) -> Tensor:
+def _fill(input: Tensor, value: Scalar) -> Tensor:
     return kernels.copy(value, out=input)
 
 
-def fill_value(name: str, value: object, dtype: DType) -> Number:
+def fill_value(name: str, value: object, dtype: DType) -> Scalar:
     """A user's number, checked to fit `dtype`."""
-    return scalars.fitted(name, number_from(name, value), dtype)
+    return scalars.fitted_scalar(name, scalar_from(name, value), dtype)
 
 
 @op(BOTH)
-def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
+def fill_(input: Tensor, value: Tensor | Scalar) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
     if not isinstance(value, Tensor):
         return _fill(input, fill_value("fill_", value, input.dtype))
@@ -165,7 +175,7 @@ def fill_(input: Tensor, value: Tensor | Number) -> Tensor:
 
 
 @op(FUNCTION)
-def fill(input: Tensor, value: Tensor | Number) -> Tensor:
+def fill(input: Tensor, value: Tensor | Scalar) -> Tensor:
     """A copy with every element set to one value."""
     return fill_(clone(input), value)
 

@@ -9,12 +9,12 @@ from evenflow.core import devices, dtypes, scalars
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_like, meta_of, packed_meta
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import unpacked
 from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate
-from evenflow.operators.arguments import listed_or_named, number_from
+from evenflow.operators.arguments import listed_or_named, scalar_from
 from evenflow.operators.creation.copying import fill_
 from evenflow.runtime import usable
 
@@ -65,7 +65,7 @@ def unfilled_like(name: str, input: Tensor, options: Options) -> Tensor:
     return allocate(meta_like(input._meta, dtype, device, options.get("memory_format") or MemoryFormat.preserve_format))
 
 
-def finished(tensor: Tensor, options: Options, fill: Number | None = None) -> Tensor:
+def finished(tensor: Tensor, options: Options, fill: Scalar | None = None) -> Tensor:
     if fill is not None:
         fill_(tensor.data, fill)
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
@@ -93,16 +93,16 @@ def ones(*sizes: Sizes, size: Sequence[int] | None = None, **options: Unpack[Opt
 
 
 @op(FUNCTION)
-def full(size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
+def full(size: Sequence[int], fill_value: Scalar, **options: Unpack[Options]) -> Tensor:
     """A tensor filled with one value. By default, the value's type decides the dtype."""
-    number = number_from("full", fill_value)
+    number = scalar_from("full", fill_value)
     return finished(unfilled("full", [size], options, scalars.natural_dtype(type(number))), options, number)
 
 
 @op(FUNCTION)
-def scalar_tensor(s: Number, **options: Unpack[Options]) -> Tensor:
+def scalar_tensor(s: Scalar, **options: Unpack[Options]) -> Tensor:
     """A 0-dim tensor of one value, in the default floating dtype unless another is named."""
-    return finished(unfilled("scalar_tensor", [()], options), options, number_from("scalar_tensor", s))
+    return finished(unfilled("scalar_tensor", [()], options), options, scalar_from("scalar_tensor", s))
 
 
 @op(FUNCTION)
@@ -124,9 +124,9 @@ def ones_like(input: Tensor, **options: Unpack[Options]) -> Tensor:
 
 
 @op(FUNCTION)
-def full_like(input: Tensor, fill_value: Number, **options: Unpack[Options]) -> Tensor:
+def full_like(input: Tensor, fill_value: Scalar, **options: Unpack[Options]) -> Tensor:
     """`full`, with the shape, layout, dtype and device of `input`."""
-    return finished(unfilled_like("full_like", input, options), options, number_from("full_like", fill_value))
+    return finished(unfilled_like("full_like", input, options), options, scalar_from("full_like", fill_value))
 
 
 @op(METHOD)
@@ -151,10 +151,10 @@ def new_ones(input: Tensor, *sizes: Sizes, size: Sequence[int] | None = None, **
 
 
 @op(METHOD)
-def new_full(input: Tensor, size: Sequence[int], fill_value: Number, **options: Unpack[Options]) -> Tensor:
+def new_full(input: Tensor, size: Sequence[int], fill_value: Scalar, **options: Unpack[Options]) -> Tensor:
     """`full`, with this tensor's dtype and device."""
     result = unfilled("new_full", [size], options, input.dtype, input.device)
-    return finished(result, options, number_from("new_full", fill_value))
+    return finished(result, options, scalar_from("new_full", fill_value))
 
 
 @op(FUNCTION)

@@ -24,7 +24,7 @@ from evenflow.operators.creation.python_numbers import only_element
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
 
-_PYTHON_NUMBERS = frozenset({bool, int, float})
+_PYTHON_NUMBERS = frozenset({bool, int, float, complex})
 
 
 def _is_sequence(cls: type) -> bool:
@@ -60,12 +60,10 @@ def _number(item: Any, found: set[DType] | None) -> Any:
     """An item as a Python number. Its dtype is added to `found`, if the dtype is to be inferred."""
     if isinstance(item, Tensor):
         dtype, number = item.dtype, only_element(item)
-    elif isinstance(item, (np.ndarray, np.generic)) and not item.ndim and item.dtype.kind in "biufV":
+    elif isinstance(item, (np.ndarray, np.generic)) and not item.ndim and item.dtype.kind in "biufcV":
         dtype, number = dtypes.float64 if found is None else dtype_of(item.dtype), item.item()
-    elif (number := scalars.as_number(item)) is not None:
+    elif (number := scalars.as_scalar(item)) is not None:
         dtype = scalars.natural_dtype(type(number))
-    elif isinstance(item, complex):
-        raise NotImplementedError("tensor: got a complex number; there are only real dtypes")
     else:
         refusal = TypeError if found is None or _is_sequence(type(item)) else RuntimeError
         raise refusal(f"tensor: got {type(item).__name__} where a number should be")
@@ -76,7 +74,7 @@ def _number(item: Any, found: set[DType] | None) -> Any:
 
 def _integers(numbers: Sequence[Any], dtype: DType) -> Array:
     try:
-        array = np.fromiter(numbers, np.int64, len(numbers))
+        array = np.fromiter(numbers, np.uint64 if dtype is dtypes.uint64 else np.int64, len(numbers))
     except OverflowError:
         raise ValueError("tensor: an integer does not fit in 64 bits; use a floating dtype") from None
     for extreme in (array.min(), array.max()) if dtype is not dtypes.int64 else ():
@@ -101,23 +99,20 @@ def _from_python(data: object, dtype: DType | None) -> Tensor:
         number_types = set(map(type, numbers))
     dtype = dtype or functools.reduce(promote_types, found)
     result = allocate(packed_meta(dtype, shape, CPU))
-    if dtype in dtypes.INTEGERS:
+    if complex in number_types and not (dtype.is_complex or dtype is dtypes.bool_):
+        raise TypeError(f"tensor: got a complex number for {dtype.name}; pass a complex dtype, or the real part")
+    if dtype is dtypes.complex32 or dtype in dtypes.FLOAT8:  # NumPy would not round to these as PyTorch does
+        return _from_python(numbers, dtypes.widened(dtype)).to(dtype).view(shape).detach()
+    if dtype.category is dtypes.Category.INTEGER:
         if float in number_types:
             numbers = [int(scalars.fitted("tensor", each, dtype)) if type(each) is float else each for each in numbers]
         host_array(result).reshape(-1)[:] = _integers(numbers, dtype)
     else:
-        for number in numbers if CHECKING.enabled else ():
+        for number in numbers if CHECKING.enabled and complex not in number_types else ():
             scalars.require_fit("tensor", number, dtype)
         with np.errstate(over="ignore"):
             host_array(result).reshape(-1)[:] = np.fromiter(numbers, numpy_dtype(dtypes.widened(dtype)), len(numbers))
     return result
-
-
-def _convertible(array: Array, dtype: DType | None) -> Array:
-    """`array`, with an unsigned dtype that tensors lack converted to one they have if the caller gave a `dtype`."""
-    if dtype is None or array.dtype.kind != "u" or array.itemsize == 1:
-        return array
-    return array.astype(np.float64 if dtype.is_floating_point else np.int64)
 
 
 @op(FUNCTION)
@@ -134,7 +129,7 @@ def tensor(
     if isinstance(data, Tensor):
         result = data._alias().to(device, dtype, copy=True)
     elif isinstance(data, np.ndarray):
-        result = borrowed("tensor", _convertible(data, dtype)).to(placement(device), dtype, copy=True)
+        result = borrowed("tensor", data).to(placement(device), dtype, copy=True)
     else:
         result = _from_python(data, dtype).to(placement(device))
     return result.requires_grad_() if requires_grad else result
@@ -146,8 +141,7 @@ def as_tensor(data: Any, dtype: DType | None = None, device: DeviceLike | None =
     if isinstance(data, Tensor):
         return data.to(device, dtype)
     if isinstance(data, np.ndarray):
-        dtype = None if dtype is None else dtypes.dtype_from("as_tensor", dtype)
-        return shared("as_tensor", _convertible(data, dtype)).to(placement(device), dtype)
+        return shared("as_tensor", data).to(placement(device), dtype)
     return tensor(data, dtype=dtype, device=device)
 
 

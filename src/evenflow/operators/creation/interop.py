@@ -21,6 +21,7 @@ from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
 
+_NOT_IN_NUMPY = (dtypes.bfloat16, dtypes.complex32, *dtypes.FLOAT8)
 _DLPACK_HOST = (1, 0)  # DLPack's device type and index for host memory
 _DLPACK_GPUS = {"cuda": 2, "opencl": 4}
 
@@ -28,6 +29,14 @@ _DLPACK_GPUS = {"cuda": 2, "opencl": 4}
 def host_array(input: Tensor) -> Array:
     """The elements as a NumPy array, shared where the device allows."""
     return backend_of(input.device).to_host(input)
+
+
+def widened_array(input: Tensor) -> Array:
+    """The elements in a dtype that NumPy can compute with."""
+    array = host_array(input)
+    if input.dtype is dtypes.complex32:
+        return np.stack([array["real"], array["imag"]], -1).astype(np.float32).view(np.complex64)[..., 0]
+    return array.astype(numpy_dtype(dtypes.widened(input.dtype)), copy=False)
 
 
 @functools.cache  # NumPy computes a dtype's name on each access, which takes microseconds
@@ -47,7 +56,7 @@ def borrowed(name: str, array: Array) -> Tensor:
     if span.flags.c_contiguous:
         span = span.reshape(-1)
     else:
-        span = as_strided(span.view(f"u{dtype.itemsize}"), (meta.last + 1,), (dtype.itemsize,))
+        span = as_strided(span.view(f"V{dtype.itemsize}"), (meta.last + 1,), (dtype.itemsize,))
     return view_of_buffer(backend_of(CPU).from_host(span.view(np.uint8)), meta, 0)
 
 
@@ -130,8 +139,9 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
         raise RuntimeError("numpy: the tensor requires grad; use tensor.detach().numpy()")
     if not (force or backend_of(input.device).is_host):
         raise TypeError(f"numpy: the tensor is on {input.device}; use tensor.cpu().numpy()")
-    if input.dtype is dtypes.bfloat16:
-        raise TypeError("numpy: NumPy has no bfloat16; use tensor.float().numpy()")
+    if input.dtype in _NOT_IN_NUMPY:
+        wider = dtypes.widened(input.dtype)
+        raise TypeError(f"numpy: NumPy has no {input.dtype.name}; use tensor.to({wider}).numpy()")
     return host_array(input)
 
 

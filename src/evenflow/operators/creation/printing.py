@@ -12,7 +12,7 @@ import numpy as np
 from evenflow.core import devices, dtypes
 from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.creation.interop import host_array
+from evenflow.operators.creation.interop import widened_array
 from evenflow.runtime.interface import Array
 
 
@@ -62,11 +62,29 @@ def _float_style(values: Array) -> tuple[Callable[[float], str], Array]:
     return f"{{:.{_OPTIONS.precision}{'e' if scientific else 'f'}}}".format, significant
 
 
+def _real_style(values: Array) -> tuple[Callable[[Any], str], int]:
+    """A function that formats any of the values, padded to the width of a column, and that width."""
+    style, significant = _float_style(values.astype(np.float64)) if values.dtype.kind == "f" else (str, values)
+    width = max((len(style(each)) for each in significant.ravel().tolist()), default=1)
+    return lambda value: style(value).rjust(width), width
+
+
+def _complex_style(values: Array) -> tuple[Callable[[Any], str], int]:
+    """`_real_style` for complex values. Each part has its own notation, and only the real one is padded."""
+    (real, real_width), (imag, imag_width) = _real_style(values.real), _real_style(values.imag)
+
+    def style(value: complex) -> str:
+        second = imag(value.imag).lstrip()
+        return f"{real(value.real)}{'' if second[0] == '-' else '+'}{second}j"
+
+    return style, real_width + imag_width + 1
+
+
 class _Formatter:
     """Formats the elements that are shown, in nested brackets and columns of equal width."""
 
     def __init__(self, tensor: Tensor) -> None:
-        values, self._edge = host_array(tensor), _OPTIONS.edgeitems
+        values, self._edge = widened_array(tensor), _OPTIONS.edgeitems
         is_summary = tensor.numel() > _OPTIONS.threshold
         self._cut = [is_summary and size > 2 * self._edge for size in tensor.shape]
         if any(self._cut):
@@ -75,20 +93,15 @@ class _Formatter:
                 np.roll(ends, self._edge) if cut else range(n) for cut, n in zip(self._cut, tensor.shape, strict=True)
             ]
             values = values[np.ix_(*kept)]
-        self._style: Callable[[Any], str] = str
-        significant = values
-        if tensor.dtype.is_floating_point:
-            values = values.astype(np.float64)
-            self._style, significant = _float_style(values)
+        self._style, self._width = _complex_style(values) if tensor.dtype.is_complex else _real_style(values)
         self._values = values.tolist()
-        self._width = max((len(self._style(each)) for each in significant.ravel().tolist()), default=1)
 
     def text(self, indent: int) -> str:
         return self._block(self._values, self._cut, indent)
 
     def _block(self, values: Any, cut: Sequence[bool], indent: int) -> str:
         if not cut:
-            return self._style(values).rjust(self._width)
+            return self._style(values)
         entries = [self._block(each, cut[1:], indent + 1) for each in values]
         if cut[0]:
             entries.insert(self._edge, " ..." if len(cut) == 1 and entries else "...")
@@ -105,9 +118,9 @@ def _suffixes(tensor: Tensor) -> list[str]:
         suffixes.append(f"device='{tensor.device}'")
     if tensor.is_meta or ((tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems):
         suffixes.append(f"size={tensor._meta.shape}")
-    if tensor.dtype is not dtypes.defaults.dtype and (
-        is_empty or tensor.is_meta or tensor.dtype not in (dtypes.int64, dtypes.bool_)
-    ):
+    default = dtypes.defaults.dtype
+    implied = (dtypes.int64, dtypes.bool_, dtypes.complex128 if default is dtypes.float64 else dtypes.complex64)
+    if tensor.dtype is not default and (is_empty or tensor.is_meta or tensor.dtype not in implied):
         suffixes.append(f"dtype={tensor.dtype}")
     try:
         origin = tensor.grad_fn and tensor.grad_fn.name()

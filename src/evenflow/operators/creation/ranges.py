@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import operator
 import warnings
-from typing import Unpack
+from typing import Any, Unpack
 
 from evenflow.core import dtypes, scalars
 from evenflow.core.dtypes import NUMBERS, DType
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Number, Scalar
 from evenflow.engine import kernels
 from evenflow.engine.dispatch.registry import FUNCTION, op, require_dtype
 from evenflow.engine.kernels import Position
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, where
-from evenflow.operators.arguments import number_from
+from evenflow.operators.arguments import number_from, scalar_from
 from evenflow.operators.creation.factories import Options, finished, resolved, unfilled
 
 
@@ -79,34 +79,45 @@ def _spaced(index: Expr, start: Expr, end: Expr, step: Expr, steps: Expr, half: 
     return where(index < half, start + step * ahead, end - step * behind)
 
 
-def _ends(name: str, start: Tensor | Number, end: Tensor | Number, steps: int, dtype: DType) -> list[Number]:
+def _complex_dtype(name: str, start: Tensor | Scalar, end: Tensor | Scalar, options: Options) -> DType | None:
+    """The default dtype if an end is complex, and otherwise None."""
+    if not any(each.is_complex() if isinstance(each, Tensor) else isinstance(each, complex) for each in (start, end)):
+        return None
+    dtype = dtypes.dtype_from(name, options.get("dtype") or scalars.natural_dtype(complex))
+    require_dtype(name, dtype, dtypes.COMPLEX, RuntimeError)
+    return dtype
+
+
+def _ends(name: str, start: Tensor | Scalar, end: Tensor | Scalar, steps: int, dtype: DType) -> list[Any]:
     """The ends as Python numbers. For an integer `dtype` and more than one step, they are first cast to it."""
     if any(isinstance(each, Tensor) and each.ndim for each in (start, end)):
         raise RuntimeError(f"{name}: the ends must be numbers or 0-dim tensors")
-    ends = [number_from(name, each) for each in (start, end)]
-    if steps <= 1 or dtype.is_floating_point:
+    ends: list[Any] = [scalar_from(name, each) for each in (start, end)]
+    if steps <= 1 or dtype in dtypes.DIFFERENTIABLE:
         return ends
     require_dtype(name, dtype, NUMBERS)
     return [scalars.wrapped(int(scalars.fitted(name, each, dtype)), dtype) for each in ends]
 
 
 @op(FUNCTION)
-def linspace(start: Tensor | Number, end: Tensor | Number, steps: int, **options: Unpack[Options]) -> Tensor:
+def linspace(start: Tensor | Scalar, end: Tensor | Scalar, steps: int, **options: Unpack[Options]) -> Tensor:
     """A vector of `steps` evenly spaced numbers, from `start` to `end` inclusive."""
     steps = operator.index(steps)
-    result = unfilled("linspace", [steps], options)
+    result = unfilled("linspace", [steps], options, _complex_dtype("linspace", start, end, options))
     first, last = _ends("linspace", start, end, steps, result.dtype)
     step, half = (last - first) / max(steps - 1, 1), max(steps // 2, 1)
-    _spaced(Position((steps,), (1,)), float(first), float(last), step, steps, half, out=result.data)
+    _spaced(Position((steps,), (1,)), first * 1.0, last * 1.0, step, steps, half, out=result.data)
     return finished(result, options)
 
 
 @op(FUNCTION)
 def logspace(
-    start: Tensor | Number, end: Tensor | Number, steps: int, base: float = 10.0, **options: Unpack[Options]
+    start: Tensor | Scalar, end: Tensor | Scalar, steps: int, base: float = 10.0, **options: Unpack[Options]
 ) -> Tensor:
     """`base` to the power of each number of `linspace`."""
-    dtype, device = resolved("logspace", options)
+    dtype, device = resolved("logspace", options, _complex_dtype("logspace", start, end, options))
     first, last = _ends("logspace", start, end, steps, dtype)
-    exponents = linspace(first, last, steps, dtype=dtypes.float64, device=device)
+    exponents = linspace(
+        first, last, steps, dtype=dtypes.complex128 if dtype.is_complex else dtypes.float64, device=device
+    )
     return finished((float(base) ** exponents).to(dtype), options)

@@ -10,7 +10,7 @@ import numpy as np
 
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta, pointwise_meta, shape_cache
-from evenflow.core.scalars import Number, as_number
+from evenflow.core.scalars import Number, Scalar, as_number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import reshaped
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
@@ -169,7 +169,7 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Number) -> None:
         view.copy_(apart_from(view, value) if isinstance(value, Tensor) and value.numel() != view.numel() else value)
 
 
-def _assigned_number(input: Tensor, value: object) -> Tensor | Number:
+def _assigned_number(input: Tensor, value: object) -> Tensor | Scalar:
     number = as_number(value)
     if number is not None and input.dtype in dtypes.HALVES and abs(number) > dtypes.finfo(input.dtype).max:
         # Assignment rounds a number that is too large to infinity, whereas `fill_` refuses it.

@@ -2,22 +2,32 @@
 
 from __future__ import annotations
 
-from evenflow.core.dtypes import FLOATS, INTEGERS, NUMBERS, DType, bool_, float64
+from evenflow.core.dtypes import ALL, COMPLEX, FLOAT8, FLOATS, INTEGERS, NUMBERS, STANDARD, DType, bool_, float64
 from evenflow.core.meta import Meta
-from evenflow.core.promotion import common_dtype, dtype_of
-from evenflow.core.scalars import Number, as_number
+from evenflow.core.promotion import Promotion, common_dtype, dtype_of
+from evenflow.core.scalars import Scalar, as_scalar
 from evenflow.engine.autograd.derivatives import flat
 from evenflow.engine.dispatch.pointwise import Call, TensorOrNumber
 from evenflow.engine.dispatch.pointwise_forms import choice, pointwise
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, PUBLISHED, op, publish, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import integers
-from evenflow.formula.expr import Expr, where
+from evenflow.formula.expr import Expr, complex_from, where
 from evenflow.formula.primitives import multiply_add
+from evenflow.operators.pointwise.masking import dropped
 from evenflow.operators.pointwise.shorthands import EVERY_FORM
 
+_ADDABLE = STANDARD + COMPLEX
+_SUBTRACTABLE = NUMBERS + COMPLEX
+_DIVISIBLE = FLOATS + COMPLEX
 
-@pointwise(operator="add", overflows=True, derivative={"input": lambda grad: grad, "other": lambda grad: grad})
+
+@pointwise(
+    operator="add",
+    accepts=_ADDABLE,
+    overflows=True,
+    derivative={"input": lambda grad: grad, "other": lambda grad: grad},
+)
 def _add(input: Expr, other: Expr) -> Expr:
     return input + other
 
@@ -29,6 +39,7 @@ def _require_numeric_alpha(input: Meta | type, other: Meta | type, alpha: Meta |
 
 @pointwise(
     name="add",
+    accepts=_ADDABLE,
     overflows=True,
     coefficients=["alpha"],
     bounded=["alpha"],
@@ -39,8 +50,8 @@ def _add_scaled(input: Expr, other: Expr, alpha: Expr) -> Expr:
     return multiply_add(other, alpha, input)
 
 
-@choice()
-def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = 1) -> Call:
+@choice(accepts=_ADDABLE)
+def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = 1) -> Call:
     """`input + alpha * other`."""
     return _add.on(input, other) if type(alpha) is int and alpha == 1 else _add_scaled.on(input, other, alpha)
 
@@ -53,7 +64,7 @@ def _refuse_bools(*operands: Meta | type) -> None:
 @pointwise(
     operator="sub",
     overflows=True,
-    accepts=NUMBERS,
+    accepts=_SUBTRACTABLE,
     requires=_refuse_bools,
     derivative={"input": lambda grad: grad, "other": lambda grad: -grad},
 )
@@ -63,6 +74,7 @@ def _sub(input: Expr, other: Expr) -> Expr:
 
 @pointwise(
     name="sub",
+    accepts=_SUBTRACTABLE,
     overflows=True,
     coefficients=["alpha"],
     bounded=["alpha"],
@@ -73,24 +85,25 @@ def _sub_scaled(input: Expr, other: Expr, alpha: Expr) -> Expr:
     return multiply_add(other, -alpha, input)
 
 
-def _difference(input: TensorOrNumber, other: TensorOrNumber, alpha: Number) -> Call:
+def _difference(input: TensorOrNumber, other: TensorOrNumber, alpha: Scalar) -> Call:
     return _sub.on(input, other) if type(alpha) is int and alpha == 1 else _sub_scaled.on(input, other, alpha)
 
 
-@choice(accepts=NUMBERS, aliases=["subtract"])
-def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Number = 1) -> Call:
+@choice(accepts=_SUBTRACTABLE, aliases=["subtract"])
+def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = 1) -> Call:
     """`input - alpha * other`."""
     return _difference(input, other, alpha)
 
 
-@choice(FUNCTION, accepts=NUMBERS)
-def rsub(input: Tensor, other: TensorOrNumber, alpha: Number = 1) -> Call:
+@choice(FUNCTION, accepts=_SUBTRACTABLE)
+def rsub(input: Tensor, other: TensorOrNumber, alpha: Scalar = 1) -> Call:
     """`other - alpha * input`."""
     return _difference(other, input, alpha)
 
 
 @pointwise(
     operator="mul",
+    accepts=ALL,
     overflows=True,
     scalars=["input", "other"],
     wide_scalars=True,
@@ -106,7 +119,7 @@ def mul(input: Expr, other: Expr) -> Expr:
     EVERY_FORM,
     operator="neg",
     overflows=True,
-    accepts=NUMBERS,
+    accepts=_SUBTRACTABLE,
     refusal=RuntimeError,
     aliases=["negative"],
     derivative=lambda grad: -grad,
@@ -116,7 +129,7 @@ def neg(input: Expr) -> Expr:
     return -input
 
 
-@op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
+@op(BOTH, accepts=_SUBTRACTABLE, refusal=RuntimeError)
 def positive(input: Tensor) -> Tensor:
     """The tensor itself."""
     return input
@@ -131,13 +144,29 @@ def sign(input: Expr) -> Expr:
     return (input > 0).to(input.dtype) - (input < 0).to(input.dtype)
 
 
+def _sgn_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    if not input.dtype.is_complex:
+        return flat(grad)
+    return dropped((grad - result * result * grad.conj()) / (2 * input.abs()), input == 0)
+
+
+@pointwise(accepts=_ADDABLE, derivative=_sgn_gradient, holomorphic=False)
+def sgn(input: Expr) -> Expr:
+    """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
+    if not input.dtype.is_complex:
+        return sign.formula(input)
+    size = abs(input)
+    return where(input == 0, 0, complex_from(input.real / size, input.imag / size))
+
+
 @pointwise(
     name="abs",
+    promote=Promotion.MAGNITUDE,
     operator="abs",
     overflows=True,
-    accepts=NUMBERS,
+    accepts=_SUBTRACTABLE + FLOAT8,
     aliases=["absolute"],
-    derivative=lambda grad, input: grad * sign(input),
+    derivative=lambda grad, input: grad * sgn(input),
 )
 def magnitude(input: Expr) -> Expr:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
@@ -148,7 +177,7 @@ publish(FUNCTION, "abs_", PUBLISHED[METHOD]["abs_"])  # PyTorch has no function 
 
 
 @pointwise(
-    accepts=NUMBERS,
+    accepts=_SUBTRACTABLE,
     overflows=True,
     coefficients=["value"],
     bounded=["value"],
@@ -162,22 +191,23 @@ def _addcmul(input: Expr, tensor1: Expr, tensor2: Expr, value: Expr) -> Expr:
     return multiply_add(value * tensor1, tensor2, input)
 
 
-@choice(accepts=NUMBERS)
-def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Call:
+@choice(accepts=_SUBTRACTABLE)
+def addcmul(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Call:
     """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
-    if isinstance(value, float) and not any(each._meta.dtype in FLOATS for each in (input, tensor1, tensor2)):
+    if isinstance(value, float) and not any(each._meta.dtype in _DIVISIBLE for each in (input, tensor1, tensor2)):
         value = int(value)
     return _addcmul.on(input, tensor1, tensor2, value)
 
 
 def _require_float_quotient(input: Meta, tensor1: Meta, tensor2: Meta, value: Meta | type) -> None:
-    if tensor1.dtype not in FLOATS and tensor2.dtype not in FLOATS:
+    if tensor1.dtype not in _DIVISIBLE and tensor2.dtype not in _DIVISIBLE:
         raise RuntimeError(f"addcdiv: cannot divide {tensor1.dtype.name} by {tensor2.dtype.name}; one must be floating")
 
 
 @pointwise(
     coefficients=["value"],
     bounded=["value"],
+    accepts=_ADDABLE,
     requires=_require_float_quotient,
     derivative={
         "input": lambda grad: grad,
@@ -189,21 +219,21 @@ def _addcdiv(input: Expr, tensor1: Expr, tensor2: Expr, value: Expr) -> Expr:
     return input + value * tensor1 / tensor2
 
 
-@choice(accepts=FLOATS)
-def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Number = 1) -> Call:
+@choice(accepts=_DIVISIBLE)
+def addcdiv(input: Tensor, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = 1) -> Call:
     """`input + value * tensor1 / tensor2`."""
     return _addcdiv.on(input, tensor1, tensor2, value)
 
 
 def _require_lerp_dtypes(input: Meta, end: Meta, weight: Meta | type) -> None:
-    require_dtype("lerp", input.dtype, FLOATS)
+    require_dtype("lerp", input.dtype, _DIVISIBLE)
     for name, meta in ("end", end), ("weight", weight if isinstance(weight, Meta) and weight.shape else input):
         if meta.dtype is not input.dtype:
             raise RuntimeError(f"lerp: `{name}` is {meta.dtype.name}; it must be {input.dtype.name}, like `input`")
 
 
 @pointwise(
-    accepts=FLOATS,
+    accepts=_DIVISIBLE,
     scalars=["weight"],
     wide_scalars=True,
     requires=_require_lerp_dtypes,
@@ -243,7 +273,7 @@ def lcm(input: Expr, other: Expr) -> Expr:
 @op(FUNCTION)
 def result_type(tensor: TensorOrNumber, other: TensorOrNumber) -> DType:
     """The dtype that arithmetic on the two operands gives."""
-    operands = [each._meta if isinstance(each, Tensor) else type(as_number(each)) for each in (tensor, other)]
+    operands = [each._meta if isinstance(each, Tensor) else type(as_scalar(each)) for each in (tensor, other)]
     if type(None) in operands:
         raise TypeError(
             f"result_type: got {type(tensor).__name__} and {type(other).__name__}; it takes tensors and numbers"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from evenflow.core.dtypes import INTEGERS, INTEGRAL
+from evenflow.core.dtypes import ALL, INTEGERS, INTEGRAL, WIDE_UNSIGNED
 from evenflow.core.promotion import Promotion
 from evenflow.engine.dispatch.pointwise_forms import pointwise
 from evenflow.engine.dispatch.registry import METHOD, op, require_dtype
@@ -13,22 +13,22 @@ from evenflow.formula import integers
 from evenflow.formula.expr import Expr
 
 _bitwise = functools.partial(pointwise, accepts=INTEGRAL, scalars=["input", "other"], needs_tensor=True, checked=False)
-_logical = pointwise(promote=Promotion.LOGICAL)
+_logical = pointwise(promote=Promotion.LOGICAL, accepts=ALL)
 
 
-@_bitwise(operator="and")
+@_bitwise(operator="and", accepts=INTEGRAL + WIDE_UNSIGNED)
 def bitwise_and(input: Expr, other: Expr) -> Expr:
     """`input & other`."""
     return input & other
 
 
-@_bitwise(operator="or")
+@_bitwise(operator="or", accepts=INTEGRAL + WIDE_UNSIGNED)
 def bitwise_or(input: Expr, other: Expr) -> Expr:
     """`input | other`."""
     return input | other
 
 
-@_bitwise(operator="xor")
+@_bitwise(operator="xor", accepts=INTEGRAL + WIDE_UNSIGNED)
 def bitwise_xor(input: Expr, other: Expr) -> Expr:
     """`input ^ other`."""
     return input ^ other

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 
-from evenflow.core.dtypes import NUMBERS, bool_
+from evenflow.core.dtypes import COMPLEX, DIFFERENTIABLE, NUMBERS, STANDARD, bool_
 from evenflow.core.meta import Meta
 from evenflow.core.promotion import common_dtype
 from evenflow.core.scalars import limits
@@ -15,7 +15,7 @@ from evenflow.engine.dispatch.pointwise_forms import choice, pointwise
 from evenflow.engine.dispatch.registry import BOTH, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import primitives
-from evenflow.formula.expr import Expr, where
+from evenflow.formula.expr import Expr, complex_from, where
 from evenflow.formula.primitives import is_nan
 from evenflow.operators.pointwise.masking import dropped, kept
 from evenflow.operators.pointwise.shorthands import EVERY_FORM
@@ -158,19 +158,26 @@ def clamp(input: Tensor, min: TensorOrNumber | None = None, max: TensorOrNumber 
     return clamp_max.on(input, max)
 
 
-@pointwise(coefficients=["nan", "posinf", "neginf"], derivative=lambda grad, input: kept(grad, input.isfinite()))
+@pointwise(
+    accepts=STANDARD + COMPLEX,
+    coefficients=["nan", "posinf", "neginf"],
+    derivative=lambda grad, input: kept(grad, input.isfinite()),
+)
 def _nan_to_num(input: Expr, nan: Expr, posinf: Expr, neginf: Expr) -> Expr:
+    if input.dtype.is_complex:
+        parts = (_nan_to_num.formula(part, nan.real, posinf.real, neginf.real) for part in (input.real, input.imag))
+        return complex_from(*parts)
     if not input.dtype.is_floating_point:
         return input
     return where(is_nan(input), nan, where(input == math.inf, posinf, where(input == -math.inf, neginf, input)))
 
 
-@choice(EVERY_FORM)
+@choice(EVERY_FORM, accepts=STANDARD + COMPLEX)
 def nan_to_num(
     input: Tensor, nan: float | None = 0.0, posinf: float | None = None, neginf: float | None = None
 ) -> Call:
     """`input` with NaN and the infinities replaced: by default, with 0 and the finite values nearest to them."""
-    if not input.dtype.is_floating_point:
+    if input.dtype not in DIFFERENTIABLE:
         return _nan_to_num.on(input, 0, 0, 0)
     low, high = limits(input.dtype)
     return _nan_to_num.on(

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import functools
 
+from evenflow.core.dtypes import ALL, REAL
 from evenflow.core.promotion import Promotion
 from evenflow.engine.dispatch.pointwise_forms import pointwise
 from evenflow.formula.expr import Expr
 
-_comparison = functools.partial(pointwise, promote=Promotion.COMPARISON, scalars=["other"])
+_comparison = functools.partial(pointwise, promote=Promotion.COMPARISON, accepts=REAL, scalars=["other"])
 
 
-@_comparison(operator="eq")
+@_comparison(operator="eq", accepts=ALL)
 def eq(input: Expr, other: Expr) -> Expr:
     """`input == other`."""
     return input == other
 
 
-@_comparison(operator="ne", aliases=["not_equal"])
+@_comparison(operator="ne", accepts=ALL, aliases=["not_equal"])
 def ne(input: Expr, other: Expr) -> Expr:
     """`input != other`."""
     return input != other

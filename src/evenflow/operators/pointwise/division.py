@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflow.core.dtypes import HALVES, NUMBERS, float64
+from evenflow.core.dtypes import COMPLEX, HALVES, NUMBERS, STANDARD, float64
 from evenflow.core.promotion import Promotion, common_dtype
 from evenflow.core.scalars import as_number
 from evenflow.engine.autograd.derivatives import flat, undefined
@@ -19,6 +19,7 @@ _FLAT = {"input": flat, "other": flat}
 
 @pointwise(
     operator="truediv",
+    accepts=STANDARD + COMPLEX,
     promote=Promotion.TO_FLOAT,
     scalars=["input", "other"],
     wide_scalars=True,
@@ -80,7 +81,7 @@ def _divides_by_halves(input: object, other: object) -> bool:
 _ROUNDINGS = {None: true_divide, "trunc": _trunc_divide, "floor": _floored_divide}
 
 
-@choice(aliases=["divide"])
+@choice(accepts=STANDARD + COMPLEX, aliases=["divide"])
 def div(input: TensorOrNumber, other: TensorOrNumber, *, rounding_mode: str | None = None) -> Call:
     """The quotient: as a float, or rounded by "trunc" or "floor" in the operands' dtype."""
     if rounding_mode not in _ROUNDINGS:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from evenflow.core.dtypes import FLOATS
+from evenflow.core.dtypes import COMPLEX, FLOATS
 from evenflow.engine.autograd.fused_rules import Fused
 from evenflow.engine.dispatch.pointwise import Call, Pointwise, TensorOrNumber
 from evenflow.engine.dispatch.pointwise_forms import choice, pointwise
@@ -14,22 +14,22 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, primitives
 from evenflow.formula.expr import Expr
 from evenflow.operators.pointwise.masking import blend as where
-from evenflow.operators.pointwise.shorthands import EVERY_FORM, floating
+from evenflow.operators.pointwise.shorthands import EVERY_FORM, analytic, floating
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad / (2 * result)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: grad / (2 * result)))
 def sqrt(input: Expr) -> Expr:
     """The square root."""
     return primitives.sqrt(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: -0.5 * grad * (result * result * result)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: -0.5 * grad * (result * result * result)))
 def rsqrt(input: Expr) -> Expr:
     """The reciprocal of the square root."""
     return 1 / primitives.sqrt(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: -grad * (result * result)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: -grad * (result * result)))
 def reciprocal(input: Expr) -> Expr:
     """`1 / input`."""
     return 1 / input
@@ -47,49 +47,49 @@ def hypot(input: Expr, other: Expr) -> Expr:
     return primitives.libm("hypot", input, other)
 
 
-@floating(EVERY_FORM, derivative=lambda grad, result: grad * result)
+@analytic(EVERY_FORM, derivative=lambda grad, result: grad * result)
 def exp(input: Expr) -> Expr:
     """e to the power of `input`."""
     return elementary.exp(input)
 
 
-@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * result * math.log(2)))
+@analytic(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * result * math.log(2)))
 def exp2(input: Expr) -> Expr:
     """2 to the power of `input`."""
     return elementary.exp2(input)
 
 
-@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * (result + 1)))
+@analytic(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, result: grad * (result + 1)))
 def expm1(input: Expr) -> Expr:
     """`exp(input) - 1`, precise near 0."""
     return elementary.expm1(input)
 
 
-@floating(EVERY_FORM, derivative=lambda grad, input: grad / input)
+@analytic(EVERY_FORM, derivative=lambda grad, input: grad / input)
 def log(input: Expr) -> Expr:
     """The natural logarithm."""
     return elementary.log(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(2))))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(2))))
 def log2(input: Expr) -> Expr:
     """The logarithm to base 2."""
     return elementary.log2(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(10))))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, input: grad / (input * math.log(10))))
 def log10(input: Expr) -> Expr:
     """The logarithm to base 10."""
     return elementary.log10(input)
 
 
-@floating(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, input: grad / (input + 1)))
+@analytic(EVERY_FORM | SPECIAL, derivative=Fused(lambda grad, input: grad / (input + 1)))
 def log1p(input: Expr) -> Expr:
     """`log(1 + input)`, precise near 0."""
     return elementary.log1p(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result) * result))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result) * result))
 def sigmoid(input: Expr) -> Expr:
     """The logistic function, `1 / (1 + exp(-input))`."""
     return elementary.sigmoid(input)
@@ -122,6 +122,10 @@ def logit(input: Tensor, eps: float | None = None) -> Call:
 
 
 def _log_of_sum(a: Expr, b: Expr, power: Callable[[Expr], Expr], unit: float) -> Expr:
+    if a.dtype.is_complex:
+        large, small = expr.where(a.real > b.real, a, b), expr.where(a.real > b.real, b, a)
+        rise = expr.where(a.real == b.real, 0, small.real - large.real)
+        return large + elementary.log1p(power(expr.complex_from(rise, small.imag - large.imag)))
     # Subtracting equal infinities would give NaN.
     gap = expr.where(a == b, 0, -abs(a - b))
     return expr.where(a > b, a, b) + elementary.log1p(power(gap)) * unit
@@ -129,7 +133,7 @@ def _log_of_sum(a: Expr, b: Expr, power: Callable[[Expr], Expr], unit: float) ->
 
 @pointwise(
     BOTH,
-    accepts=FLOATS,
+    accepts=FLOATS + COMPLEX,
     derivative={
         "input": lambda grad, input, other: grad * sigmoid(input - other),
         "other": lambda grad, input, other: grad * sigmoid(other - input),

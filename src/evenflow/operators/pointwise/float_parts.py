@@ -16,7 +16,7 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, expr, floats, primitives
 from evenflow.formula.expr import Expr
-from evenflow.operators.pointwise.shorthands import EVERY_FORM, floating
+from evenflow.operators.pointwise.shorthands import EVERY_FORM, analytic, floating
 
 
 @floating(
@@ -55,7 +55,7 @@ def nextafter(input: Tensor, other: Tensor) -> Tensor:
     return _nextafter(input, other, dtype)
 
 
-@floating(
+@analytic(
     name="ldexp",
     derivative={
         "input": lambda grad, other: grad.ldexp(other),
@@ -75,11 +75,11 @@ def _doubled(input: Expr, other: Expr) -> Expr:
     return input * elementary.exp2(count - 2 * third) * elementary.exp2(third) * elementary.exp2(third)
 
 
-@choice(EVERY_FORM)
+@choice(EVERY_FORM, accepts=dtypes.STANDARD + dtypes.COMPLEX)
 def ldexp(input: Tensor, other: Tensor) -> Call:
     """`input * 2**other`."""
     require_tensor("ldexp", "other", other)
-    return (_times_power if other.dtype.is_floating_point else _doubled).on(input, other)
+    return (_times_power if other.dtype in dtypes.DIFFERENTIABLE or input.is_complex() else _doubled).on(input, other)
 
 
 class Frexp(NamedTuple):

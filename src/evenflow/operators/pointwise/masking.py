@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import overload
 
-from evenflow.core.dtypes import DType, uint8
+from evenflow.core.dtypes import ALL, DType, uint8
 from evenflow.engine.dispatch.pointwise import Pointwise, TensorOrNumber
 from evenflow.engine.dispatch.pointwise_forms import pointwise
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import expr
 from evenflow.formula.expr import Expr
-from evenflow.operators.arguments import number_in
+from evenflow.operators.arguments import scalar_in
 
 
 def kept(grad: Tensor, mask: Tensor) -> Tensor:
@@ -25,6 +25,7 @@ def dropped(grad: Tensor, mask: Tensor) -> Tensor:
 
 
 @pointwise(
+    accepts=ALL,
     masks=["condition"],
     bounded=["input", "other"],
     wide_scalars=True,
@@ -61,6 +62,7 @@ def _where_method(input: Tensor, condition: Tensor, other: TensorOrNumber) -> Te
 
 
 @pointwise(
+    accepts=ALL,
     masks=["mask"],
     derivative={"input": lambda grad, mask: dropped(grad, mask), "value": lambda grad, mask: kept(grad, mask)},
 )
@@ -74,9 +76,9 @@ def _filler(name: str, value: TensorOrNumber, dtype: DType) -> TensorOrNumber:
         if value.ndim:
             raise RuntimeError(f"{name}: got a value of shape {list(value.shape)}; it must be 0-dim")
         if value.dtype is not dtype:
-            number_in(name, value, dtype)  # raises an error if the value does not fit
+            scalar_in(name, value, dtype)  # raises an error if the value does not fit
         return value.to(dtype)
-    return number_in(name, value, dtype)
+    return scalar_in(name, value, dtype)
 
 
 @op(BOTH)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from evenflow.core.dtypes import FLOATS, NUMBERS, float32, float64
-from evenflow.core.scalars import as_number, fitted
+from evenflow.core.dtypes import COMPLEX, DIFFERENTIABLE, NUMBERS, STANDARD, complex128, float32, float64
+from evenflow.core.scalars import Scalar, as_scalar, fitted_scalar
 from evenflow.engine.dispatch.pointwise import Call, Pointwise, TensorOrNumber
 from evenflow.engine.dispatch.pointwise_forms import choice, pointwise
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
@@ -14,13 +14,14 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import integers
 from evenflow.formula.elementary import exp, log
 from evenflow.formula.expr import Expr, constant, where
-from evenflow.formula.primitives import copysign, libm, maximum, sqrt, trunc
+from evenflow.formula.primitives import also_complex, copysign, libm, maximum, sqrt, trunc
 from evenflow.operators.pointwise.arithmetic import result_type
 from evenflow.operators.pointwise.masking import dropped
 from evenflow.operators.pointwise.shorthands import EVERY_FORM
 
 
 @pointwise(
+    accepts=STANDARD + COMPLEX,
     coefficients=["scale"],
     derivative={
         "first": lambda grad, second, scale: grad * second * scale,
@@ -32,6 +33,8 @@ def _scaled_product(first: Expr, second: Expr, scale: Expr) -> Expr:
 
 
 def _base_gradient(grad: Tensor, input: Tensor, exponent: TensorOrNumber) -> Tensor:
+    if grad.dtype.is_complex:
+        input = input.to(grad.dtype)
     if isinstance(exponent, Tensor):
         exponent = exponent.to(grad.dtype)
         return dropped(grad * (exponent * input ** (exponent - 1)), exponent == 0)
@@ -42,10 +45,11 @@ def _base_gradient(grad: Tensor, input: Tensor, exponent: TensorOrNumber) -> Ten
 
 def _exponent_gradient(grad: Tensor, input: TensorOrNumber, exponent: Tensor, result: Tensor) -> Tensor:
     base = input.to(grad.dtype) if isinstance(input, Tensor) else grad.new_tensor(input)
-    return grad * dropped(result * base.log(), (base == 0) & (exponent >= 0))
+    return grad * dropped(result * base.log(), (base == 0) & (exponent.real >= 0) & exponent.isreal())
 
 
-def _float_power(base: Expr, exponent: Expr) -> Expr:
+@also_complex
+def power(base: Expr, exponent: Expr) -> Expr:
     """C's `pow`. The float32 version is vectorised, and uses float64 because `exp` magnifies rounding errors."""
     if base.dtype is float64:
         return libm("pow", base, exponent)
@@ -62,21 +66,23 @@ def _unwrapped_power(input: Expr, exponent: Expr) -> Expr:
 
 
 @pointwise(
-    accepts=NUMBERS, overflows=_unwrapped_power, derivative={"input": _base_gradient, "exponent": _exponent_gradient}
+    accepts=NUMBERS + COMPLEX,
+    overflows=_unwrapped_power,
+    derivative={"input": _base_gradient, "exponent": _exponent_gradient},
 )
 def _pow(input: Expr, exponent: Expr) -> Expr:
-    return _float_power(input, exponent) if input.dtype.is_floating_point else integers.power(input, exponent)
+    return power(input, exponent) if input.dtype in DIFFERENTIABLE else integers.power(input, exponent)
 
 
 def _fixed_power(formula: Callable[[Expr], Expr]) -> Pointwise:
-    @pointwise(overflows=True, derivative=_base_gradient)
+    @pointwise(accepts=STANDARD + COMPLEX, overflows=True, derivative=_base_gradient)
     def _pow(input: Expr, exponent: Expr) -> Expr:  # the exponent still takes part in type promotion
         return formula(input)
 
     return _pow
 
 
-_FIXED_POWERS = {
+_FIXED_POWERS: dict[Scalar, Pointwise] = {
     0: _fixed_power(lambda x: constant(1, x.dtype)),
     1: _fixed_power(lambda x: x),
     2: _fixed_power(lambda x: x * x),
@@ -88,41 +94,38 @@ _FIXED_POWERS = {
 }
 
 
-@choice(operator="pow")
+@choice(accepts=STANDARD + COMPLEX, operator="pow")
 def pow(input: TensorOrNumber, exponent: TensorOrNumber) -> Call:
     """`input` to the power of `exponent`. An integer tensor wraps, and refuses a negative int as the exponent."""
     if isinstance(exponent, Tensor):
         return _pow.on(input, exponent)
-    number = as_number(exponent)
+    number = as_scalar(exponent)
     if number is None or not isinstance(input, Tensor):
         given = f"{type(input).__name__} and {type(exponent).__name__}"
         raise TypeError(f"pow: got {given}; it takes a tensor, and a tensor or a number")
-    if number < 0 and type(number) is int and input.dtype not in FLOATS:
+    if type(number) is int and number < 0 and input.dtype not in DIFFERENTIABLE:
         raise RuntimeError(f"pow: {input.dtype.name} cannot be raised to the negative power {number}; use a float")
     if number in _FIXED_POWERS:
         return _FIXED_POWERS[number].on(input, number)
     if (dtype := result_type(input, number)) not in (float32, float64):
-        fitted("pow", number, dtype)
+        fitted_scalar("pow", number, dtype)
     return _pow.on(input, number)
 
 
-@choice(EVERY_FORM)
+@choice(EVERY_FORM, accepts=STANDARD + COMPLEX)
 def square(input: Tensor) -> Call:
     """`input ** 2`."""
     return _FIXED_POWERS[2].on(input, 2)
 
 
-def _in_float64(operand: TensorOrNumber) -> TensorOrNumber:
-    return operand.to(float64) if isinstance(operand, Tensor) else operand
-
-
 @op(BOTH)
 def float_power(input: TensorOrNumber, exponent: TensorOrNumber) -> Tensor:
-    """`input ** exponent` in float64."""
-    return pow(_in_float64(input), _in_float64(exponent))
+    """`input ** exponent` in float64, or in complex128 if either is complex."""
+    dtype = complex128 if result_type(input, exponent).is_complex else float64
+    return pow(*(each.to(dtype) if isinstance(each, Tensor) else each for each in (input, exponent)))
 
 
-@op(METHOD, accepts=(float64,), refusal=RuntimeError)
+@op(METHOD, accepts=(float64, complex128), refusal=RuntimeError)
 def float_power_(input: Tensor, exponent: TensorOrNumber) -> Tensor:
-    """`pow_`, for a float64 tensor."""
+    """`pow_`, for a float64 or complex128 tensor."""
     return input.pow_(exponent)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
@@ -11,15 +12,20 @@ from evenflow.engine.dispatch.pointwise_forms import pointwise
 from evenflow.engine.dispatch.registry import BOTH, op
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
-from evenflow.formula.expr import Expr, constant
+from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import copysign, is_nan
 from evenflow.operators.arguments import require_same_dtype
 
-_predicate = pointwise(BOTH, promote=Promotion.COMPARISON)
+_predicate = pointwise(BOTH, promote=Promotion.COMPARISON, accepts=dtypes.ALL)
+_real_predicate = pointwise(BOTH, promote=Promotion.COMPARISON, accepts=dtypes.REAL)
 
 
 def _as_float(value: Expr) -> Expr:
     return value if value.dtype.is_floating_point else value.to(dtypes.float32)
+
+
+def _in_either_part(value: Expr, test: Callable[[Expr], Expr]) -> Expr:
+    return test(value.real) | test(value.imag) if value.dtype.is_complex else test(_as_float(value))
 
 
 @_predicate
@@ -31,16 +37,16 @@ def isnan(input: Expr) -> Expr:
 @_predicate
 def isinf(input: Expr) -> Expr:
     """Whether each element is infinite."""
-    return abs(_as_float(input)) == math.inf
+    return _in_either_part(input, lambda part: abs(part) == math.inf)
 
 
-@_predicate
+@_real_predicate
 def isposinf(input: Expr) -> Expr:
     """Whether each element is plus infinity."""
     return _as_float(input) == math.inf
 
 
-@_predicate
+@_real_predicate
 def isneginf(input: Expr) -> Expr:
     """Whether each element is minus infinity."""
     return _as_float(input) == -math.inf
@@ -49,16 +55,16 @@ def isneginf(input: Expr) -> Expr:
 @_predicate
 def isfinite(input: Expr) -> Expr:
     """Whether each element is neither infinite nor NaN."""
-    return abs(_as_float(input)) < math.inf
+    return ~_in_either_part(input, lambda part: ~(abs(part) < math.inf))
 
 
 @_predicate
 def isreal(input: Expr) -> Expr:
-    """True for each element, as no dtype here is complex."""
-    return constant(True, dtypes.bool_)
+    """Whether each element's imaginary part is 0."""
+    return input.imag == 0
 
 
-@_predicate
+@_real_predicate
 def signbit(input: Expr) -> Expr:
     """Whether each element's sign bit is set. It is set for -0.0."""
     return copysign(1.0, _as_float(input)) < 0
@@ -67,7 +73,8 @@ def signbit(input: Expr) -> Expr:
 @Map
 def _isclose(input: Expr, other: Expr, rtol: Expr, atol: Expr, *, equal_nan: bool, stored: DType) -> Expr:
     def rounded(value: Expr) -> Expr:
-        return value.to(stored).to(dtypes.widened(stored))
+        dtype = stored if value.dtype.is_complex else stored.to_real()
+        return value.to(dtype).to(dtypes.widened(dtype))
 
     error = abs(rounded(rounded(input) - rounded(other)))
     allowed = rounded(abs(rounded(rtol * rounded(other))) + rounded(atol))

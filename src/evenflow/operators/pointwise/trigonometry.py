@@ -12,7 +12,7 @@ from evenflow.formula import elementary, expr, inverses
 from evenflow.formula.expr import Expr
 from evenflow.operators.pointwise.elementary import rsqrt
 from evenflow.operators.pointwise.masking import blend as where
-from evenflow.operators.pointwise.shorthands import EVERY_FORM, floating
+from evenflow.operators.pointwise.shorthands import EVERY_FORM, analytic, floating
 
 
 @Fused
@@ -20,37 +20,37 @@ def _sin_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cos(input)
 
 
-@floating(EVERY_FORM, derivative=_sin_gradient)
+@analytic(EVERY_FORM, derivative=_sin_gradient)
 def sin(input: Expr) -> Expr:
     """The sine."""
     return elementary.sin(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad * -sin(input)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, input: grad * -sin(input)))
 def cos(input: Expr) -> Expr:
     """The cosine."""
     return elementary.cos(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 + result * result)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 + result * result)))
 def tan(input: Expr) -> Expr:
     """The tangent."""
     return elementary.tan(input)
 
 
-@floating(EVERY_FORM, aliases=["arcsin"], derivative=Fused(lambda grad, input: grad * rsqrt(1 - input * input)))
+@analytic(EVERY_FORM, aliases=["arcsin"], derivative=Fused(lambda grad, input: grad * rsqrt(1 - input * input)))
 def asin(input: Expr) -> Expr:
     """The inverse sine."""
     return inverses.asin(input)
 
 
-@floating(EVERY_FORM, aliases=["arccos"], derivative=Fused(lambda grad, input: -grad * rsqrt(1 - input * input)))
+@analytic(EVERY_FORM, aliases=["arccos"], derivative=Fused(lambda grad, input: -grad * rsqrt(1 - input * input)))
 def acos(input: Expr) -> Expr:
     """The inverse cosine."""
     return inverses.acos(input)
 
 
-@floating(EVERY_FORM, aliases=["arctan"], derivative=Fused(lambda grad, input: grad / (1 + input * input)))
+@analytic(EVERY_FORM, aliases=["arctan"], derivative=Fused(lambda grad, input: grad / (1 + input * input)))
 def atan(input: Expr) -> Expr:
     """The inverse tangent."""
     return inverses.atan(input)
@@ -79,37 +79,43 @@ def _sinh_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return grad * cosh(input)
 
 
-@floating(EVERY_FORM, derivative=_sinh_gradient)
+@analytic(EVERY_FORM, derivative=_sinh_gradient)
 def sinh(input: Expr) -> Expr:
     """The hyperbolic sine."""
     return elementary.sinh(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, input: grad * sinh(input)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, input: grad * sinh(input)))
 def cosh(input: Expr) -> Expr:
     """The hyperbolic cosine."""
     return elementary.cosh(input)
 
 
-@floating(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result * result)))
+@analytic(EVERY_FORM, derivative=Fused(lambda grad, result: grad * (1 - result * result)))
 def tanh(input: Expr) -> Expr:
     """The hyperbolic tangent."""
     return elementary.tanh(input)
 
 
-@floating(EVERY_FORM, aliases=["arcsinh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input + 1)))
+@analytic(EVERY_FORM, aliases=["arcsinh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input + 1)))
 def asinh(input: Expr) -> Expr:
     """The inverse hyperbolic sine."""
     return inverses.asinh(input)
 
 
-@floating(EVERY_FORM, aliases=["arccosh"], derivative=Fused(lambda grad, input: grad * rsqrt(input * input - 1)))
+@Fused
+def _acosh_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    # In the left half of the complex plane, the root of the product has the wrong sign.
+    return grad * (rsqrt(input + 1) * rsqrt(input - 1) if input.dtype.is_complex else rsqrt(input * input - 1))
+
+
+@analytic(EVERY_FORM, aliases=["arccosh"], derivative=_acosh_gradient)
 def acosh(input: Expr) -> Expr:
     """The inverse hyperbolic cosine."""
     return inverses.acosh(input)
 
 
-@floating(EVERY_FORM, aliases=["arctanh"], derivative=Fused(lambda grad, input: grad / (1 - input * input)))
+@analytic(EVERY_FORM, aliases=["arctanh"], derivative=Fused(lambda grad, input: grad / (1 - input * input)))
 def atanh(input: Expr) -> Expr:
     """The inverse hyperbolic tangent."""
     return inverses.atanh(input)
@@ -119,7 +125,7 @@ def _sinc_gradient(grad: Tensor, input: Tensor) -> Tensor:
     return where(input == 0, 0, grad * (cos(math.pi * input) - sinc(input)) / input)
 
 
-@floating(EVERY_FORM | SPECIAL, derivative=Fused(_sinc_gradient))
+@analytic(EVERY_FORM | SPECIAL, derivative=Fused(_sinc_gradient))
 def sinc(input: Expr) -> Expr:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
     return expr.where(input == 0, 1, elementary.sin(math.pi * input) / (math.pi * input))

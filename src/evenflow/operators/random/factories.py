@@ -114,7 +114,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     """The integers below `n`, shuffled."""
     n = operator.index(n)
     result = unfilled("randperm", [n], options, int64)
-    if result.dtype is dtypes.bool_ or n - 1 >= exact_integers(result.dtype).stop:
+    if result.dtype not in dtypes.NUMBERS or n - 1 >= exact_integers(result.dtype).stop:
         raise RuntimeError(f"randperm: {result.dtype.name} cannot hold the integers below {n}; use int64")
     order = generator_for("randperm", generator)._permutation(n)
     return finished(kernels.copy(tensor_from_host(order, packed_meta(int64, (n,), result.device)), out=result), options)

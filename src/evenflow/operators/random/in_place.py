@@ -23,6 +23,7 @@ from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided, tensor
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
+from evenflow.operators.shape.complex_views import view_as_real
 from evenflow.runtime import backend_of
 
 _BLOCK = 16  # a contiguous tensor of at least this size gets its normal samples in blocks of this size
@@ -68,9 +69,12 @@ def _uniform(word: Expr, low: Expr, high: Expr, *, stored: DType) -> Expr:
     return where(value == high, low, value)
 
 
-@op(METHOD, accepts=FLOATS)
+@op(METHOD, accepts=FLOATS + dtypes.COMPLEX)
 def uniform_(input: Tensor, from_: float = 0.0, to: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with samples that are uniform in [from_, to)."""
+    """Fill with samples that are uniform in [from_, to). The two parts of a complex number are drawn apart."""
+    if input.dtype.is_complex:
+        uniform_(view_as_real(input), from_, to, generator=generator)
+        return input
     source, low, high, limit = generator_for("uniform_", generator), float(from_), float(to), dtypes.finfo(input.dtype)
     if not (limit.min <= low <= high <= limit.max and high - low <= limit.max):
         raise RuntimeError(f"uniform_: got [{low}, {high}); the ends must be in order and fit {input.dtype.name}")
@@ -135,9 +139,12 @@ def _normal_singles(target: Tensor, generator: Generator, mean: float, std: floa
     _rescaled(raw_view(samples, meta_like(target._meta, float64), 0), std, mean, out=target)
 
 
-@op(METHOD, accepts=FLOATS)
+@op(METHOD, accepts=FLOATS + dtypes.COMPLEX)
 def normal_(input: Tensor, mean: float = 0.0, std: float = 1.0, *, generator: Generator | None = None) -> Tensor:
-    """Fill with normally distributed samples."""
+    """Fill with normally distributed samples. Each part of a complex number gets half of the variance."""
+    if input.dtype.is_complex:
+        normal_(view_as_real(input), mean, std / math.sqrt(2), generator=generator)
+        return input
     if not std >= 0:
         raise RuntimeError(f"normal_: got std {std}; it must be >= 0")
     source, meta = generator_for("normal_", generator), input._meta
@@ -166,7 +173,7 @@ _is_below = Map(lambda word, p: _fraction(word) < p)
 _is_among_first = Map(lambda word, count: (word & (_steps(float64) - 1)) < count)
 
 
-@op(METHOD)
+@op(METHOD, accepts=dtypes.STANDARD)
 def bernoulli_(input: Tensor, p: Tensor | float = 0.5, *, generator: Generator | None = None) -> Tensor:
     """Set each element to 1 with probability `p`, and otherwise to 0."""
     source, meta = generator_for("bernoulli_", generator), input._meta
@@ -197,7 +204,7 @@ def _integers(target: Tensor, generator: Generator, low: int, span: int, bits: i
     kernels.copy(tensor_from_host(values, meta_like(target._meta, int64)), out=target)
 
 
-@op(METHOD)
+@op(METHOD, accepts=dtypes.STANDARD + dtypes.WIDE_UNSIGNED)
 def random_(
     input: Tensor,
     from_: int | None = None,

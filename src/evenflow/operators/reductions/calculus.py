@@ -6,7 +6,7 @@ import operator
 from collections.abc import Sequence
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import NUMBERS
+from evenflow.core.dtypes import COMPLEX, NUMBERS
 from evenflow.core.shapes import Dims, replaced, wrap_dim, wrap_dims
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, op, require_dtype
 from evenflow.engine.tensor import Tensor
@@ -49,21 +49,21 @@ def _trapezoids(name: str, y: Tensor, x: Tensor | None, dx: float | None, dim: i
     heights = operator.add(*_neighbours(y, dim))
     if x is None:
         return heights, 0.5 if dx is None else dx / 2, dim
-    require_dtype(name, x.dtype, NUMBERS, RuntimeError)
+    require_dtype(name, x.dtype, NUMBERS + COMPLEX, RuntimeError)
     if x.ndim == 1 and len(x) != y.shape[dim]:
         raise RuntimeError(f"{name}: got {len(x)} points in `x` for {y.shape[dim]} samples; it takes one for each")
     shape = replaced([1] * y.ndim, dim, len(x)) if x.ndim == 1 else (*[1] * (y.ndim - x.ndim), *x.shape)
     return heights * diff(x.view(shape), dim=dim), 0.5, dim
 
 
-@op(FUNCTION, accepts=NUMBERS, refusal=RuntimeError, aliases=["trapz"])
+@op(FUNCTION, accepts=NUMBERS + COMPLEX, refusal=RuntimeError, aliases=["trapz"])
 def trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """The integral by the trapezoidal rule, of samples taken at `x`, or `dx` apart."""
     areas, factor, dim = _trapezoids("trapezoid", y, x, dx, dim)
     return areas.sum(dim) * factor if y.shape[dim] else y.new_zeros(replaced(y.shape, dim))
 
 
-@op(FUNCTION, accepts=NUMBERS, refusal=RuntimeError)
+@op(FUNCTION, accepts=NUMBERS + COMPLEX, refusal=RuntimeError)
 def cumulative_trapezoid(y: Tensor, x: Tensor | None = None, *, dx: float | None = None, dim: int = -1) -> Tensor:
     """The running integral by the trapezoidal rule, up to each sample after the first."""
     areas, factor, dim = _trapezoids("cumulative_trapezoid", y, x, dx, dim)
@@ -89,7 +89,7 @@ def _slopes(samples: Tensor, spacing: Tensor | float, edge_order: int) -> Tensor
     return cat([first, chords[..., :-1] + bends * steps[:-1], last], -1)
 
 
-@op(FUNCTION, accepts=tuple(dtype for dtype in NUMBERS if dtype.is_signed), refusal=RuntimeError)
+@op(FUNCTION, accepts=tuple(dtype for dtype in NUMBERS + COMPLEX if dtype.is_signed), refusal=RuntimeError)
 def gradient(
     input: Tensor,
     *,

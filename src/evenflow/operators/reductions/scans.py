@@ -21,10 +21,12 @@ from evenflow.operators.pointwise.elementary import logaddexp
 from evenflow.operators.reductions.extremes import Selection
 from evenflow.operators.reductions.sums import accumulated_dtype, as_accumulator, restored
 
+_DOUBLED = {dtypes.float32: dtypes.float64, dtypes.complex64: dtypes.complex128}
+
 
 def _as_scan_accumulator(value: Expr, *, into: DType) -> Expr:
     """An element in the dtype that a scan accumulates in. Rounding errors add up, so float32 runs in float64."""
-    return as_accumulator(value, into=into).to(dtypes.float64 if into is dtypes.float32 else dtypes.widened(into))
+    return as_accumulator(value, into=into).to(_DOUBLED.get(into, dtypes.widened(into)))
 
 
 _CUMSUM = Reduction("cumsum", _as_scan_accumulator, operator.add, [0])
@@ -51,9 +53,14 @@ def _shifted(values: Tensor, dim: int, first: Number) -> Tensor:
     return result
 
 
+def _in_double_precision(factor: Expr, term: Expr) -> tuple[Expr, Expr]:
+    dtype = dtypes.complex128 if term.dtype.is_complex else dtypes.float64
+    return factor.cast(dtype), term.to(dtype)
+
+
 _RECURRENCE = Reduction(
     "recurrence",
-    lambda factor, term: (factor.to(dtypes.float64), term.to(dtypes.float64)),
+    _in_double_precision,
     lambda factor, term, next_factor, next_term: (factor * next_factor, term * next_factor + next_term),
     [1, 0],
     lambda factor, term, count: term,
@@ -65,7 +72,7 @@ def _recurrence_gradients(grad: Tensor, factors: Tensor, result: Tensor, dim: in
     return carried * _shifted(result, dim, 0), carried
 
 
-@differentiable({("factors", "terms"): _recurrence_gradients})
+@differentiable({("factors", "terms"): _recurrence_gradients}, holomorphic=True)
 def _recurrence(factors: Tensor, terms: Tensor, dim: int) -> Tensor:
     """`result[i] = factors[i] * result[i - 1] + terms[i]`."""
     return _RECURRENCE.scan(dim, factors, terms, dtype=terms.dtype)[0]
@@ -76,7 +83,10 @@ def _reverse_recurrence(factors: Tensor, grad: Tensor, dim: int) -> Tensor:
     return _recurrence(_shifted(factors.flip(dim), dim, 0), grad.flip(dim), dim).flip(dim)
 
 
-@differentiable(input=lambda grad, input, result, dim: _shifted(result, dim, 1) * _reverse_recurrence(input, grad, dim))
+@differentiable(
+    input=lambda grad, input, result, dim: _shifted(result, dim, 1) * _reverse_recurrence(input, grad, dim),
+    holomorphic=True,
+)
 def _cumprod(input: Tensor, dim: int, dtype: DType) -> Tensor:
     return _CUMPROD.scan(dim, input, dtype=dtype, into=dtype)[0]
 
@@ -93,7 +103,7 @@ def _prod_gradient(grad: Tensor, input: Tensor, dims: Shape) -> Tensor:
     return restored(grad, input.shape, dims) * (before * after.flip(dim)).reshape(input.shape)
 
 
-@differentiable(input=_prod_gradient)
+@differentiable(input=_prod_gradient, holomorphic=True)
 def _prod(input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
     return _PROD.reduce(dims, input, keepdim=keepdim, dtype=dtype, into=dtype)[0]
 
@@ -109,8 +119,8 @@ _LOGCUMSUMEXP = Reduction("logcumsumexp", _as_scan_accumulator, logaddexp.formul
 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
-    if MODE.enabled:
-        # The logarithms below cannot be differentiated where `grad` is 0.
+    if MODE.enabled or grad.dtype.is_complex:
+        # The logarithms below need a real `grad`, and cannot be differentiated where it is 0.
         return (input - result).exp() * _reverse_recurrence(
             (_shifted(result, dim, -math.inf) - result).exp(), grad, dim
         )
@@ -119,12 +129,12 @@ def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int
     return (_logcumsumexp(gains, dim).flip(dim) + input).exp() - (_logcumsumexp(losses, dim).flip(dim) + input).exp()
 
 
-@differentiable(input=_logcumsumexp_gradient)
+@differentiable(input=_logcumsumexp_gradient, holomorphic=True)
 def _logcumsumexp(input: Tensor, dim: int) -> Tensor:
     return _LOGCUMSUMEXP.scan(dim, input, dtype=input.dtype, into=input.dtype)[0]
 
 
-@op(BOTH, accepts=FLOATS)
+@op(BOTH, accepts=FLOATS + dtypes.COMPLEX)
 def logcumsumexp(input: Tensor, dim: int) -> Tensor:
     """`log(cumsum(exp(input)))`, without overflow."""
     return _logcumsumexp(input, wrap_dim("logcumsumexp", dim, input.ndim))

@@ -7,7 +7,7 @@ import operator
 from collections.abc import Hashable, Sequence
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import FLOATS, DType
+from evenflow.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOATS, DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Dims, Shape, reduced_dims, unpacked, wrap_dims
 from evenflow.engine.autograd.derivatives import differentiable
@@ -24,13 +24,13 @@ from evenflow.runtime.interface import Launch
 def accumulated_dtype(op: str, input: Tensor | Meta, dtype: DType | None) -> DType:
     """The result dtype of a sum or a product."""
     if dtype is None:
-        return input.dtype if input.dtype in FLOATS else dtypes.int64
+        return input.dtype if input.dtype in DIFFERENTIABLE else dtypes.int64
     return dtypes.dtype_from(op, dtype)
 
 
 def as_accumulator(value: Expr, *, into: DType) -> Expr:
     """An element in the accumulator's dtype. As in PyTorch, it is first cast to the result's dtype."""
-    return value.to(into).to(dtypes.widened(into))
+    return value.cast(into).to(dtypes.widened(into))
 
 
 def restored(reduced: Tensor, shape: Sequence[int], dims: Shape) -> Tensor:
@@ -100,8 +100,8 @@ def _mean(input: Tensor, dims: Shape, keepdim: bool, dtype: DType) -> Tensor:
 def mean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
     dtype = input.dtype if dtype is None else dtypes.dtype_from("mean", dtype)
-    if dtype not in FLOATS:
-        raise RuntimeError(f"mean: got {dtype.name}; it takes {dtypes.listed(FLOATS)}, so pass dtype=float32")
+    if dtype not in DIFFERENTIABLE:
+        raise RuntimeError(f"mean: got {dtype.name}; it takes a floating or complex dtype, so pass dtype=float32")
     return _mean(input, reduced_dims("mean", dim, input.ndim), keepdim, dtype)
 
 
@@ -113,7 +113,7 @@ def sum_to_size(input: Tensor, *size: int | Sequence[int]) -> Tensor:
     if not dims and shape:
         return input
     dtype = input._meta.dtype
-    total = _sum(input, dims, False, dtype) if dtype in FLOATS else sum(input, dims)
+    total = _sum(input, dims, False, dtype) if dtype in DIFFERENTIABLE else sum(input, dims)
     return total if total._meta.shape == shape else total.view(shape)
 
 
@@ -141,7 +141,7 @@ def nansum(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dty
     return _nansum(input, reduced_dims("nansum", dim, input.ndim), keepdim, accumulated_dtype("nansum", input, dtype))
 
 
-@op(BOTH, accepts=FLOATS, refusal=RuntimeError)
+@op(BOTH, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def nanmean(input: Tensor, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None) -> Tensor:
     """The mean of the elements that are not NaN."""
     return nansum(input, dim, keepdim, dtype=dtype) / sum(input == input, dim, keepdim)
@@ -166,7 +166,9 @@ def _truth(reduction: Reduction, input: Tensor, dim: Dims | None, keepdim: bool)
         else ()
     )
     dtype = dtypes.uint8 if input.dtype is dtypes.uint8 else dtypes.bool_
-    return reduction.reduce(dims, input, keepdim=keepdim, dtype=dtype)[0]
+    return reduction.reduce(dims, input != 0 if input.dtype in dtypes.FLOAT8 else input, keepdim=keepdim, dtype=dtype)[
+        0
+    ]
 
 
 @op(BOTH, name="any")
@@ -186,7 +188,7 @@ def _shifted_exponential(value: Expr, largest: Expr) -> tuple[Expr, Expr]:
     return elementary.exp(value - shift), shift
 
 
-_LARGEST = Reduction("logsumexp", lambda value: value, maximum, [-math.inf])
+_LARGEST = Reduction("logsumexp", lambda value: value.real, maximum, [-math.inf])
 _LOGSUMEXP = Reduction(
     "logsumexp",
     _shifted_exponential,
@@ -200,7 +202,7 @@ def _logsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape
     return restored(grad, input.shape, dims) * (input - restored(result, input.shape, dims)).exp()
 
 
-@differentiable(input=_logsumexp_gradient)
+@differentiable(input=_logsumexp_gradient, holomorphic=True)
 def _logsumexp(input: Tensor, dims: Shape, keepdim: bool) -> Tensor:
     return _LOGSUMEXP.reduce(dims, input, *_LARGEST.reduce(dims, input, keepdim=True), keepdim=keepdim)[0]
 
@@ -210,11 +212,11 @@ def logsumexp(input: Tensor, dim: Dims, keepdim: bool = False) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
     if not wrap_dims("logsumexp", dim, input.ndim) and input.ndim and not keepdim:
         raise RuntimeError("logsumexp: got no dimensions; name those to reduce")
-    floating = input if input.dtype.is_floating_point else input.to(dtypes.defaults.dtype)
+    floating = input if input.dtype in DIFFERENTIABLE else input.to(dtypes.defaults.dtype)
     return _logsumexp(floating, reduced_dims("logsumexp", dim, input.ndim), keepdim)
 
 
-@op(BOTH, accepts=dtypes.NUMBERS, overflows=True)
+@op(BOTH, accepts=dtypes.NUMBERS + COMPLEX, overflows=True)
 def trace(input: Tensor) -> Tensor:
     """The sum of a matrix's diagonal."""
     if input.ndim != 2:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import FLOATS, INTEGERS, NUMBERS, DTypes
+from evenflow.core.dtypes import COMPLEX, FLOATS, INTEGERS, NUMBERS, DType, DTypes
 from evenflow.core.shapes import Dims, Shape, reduced_dims
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, op
@@ -15,6 +15,15 @@ from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import maximum, sqrt
 from evenflow.operators.arguments import both_given
 from evenflow.operators.reductions.sums import MEAN, averaged, reduced_count, restored
+from evenflow.operators.shape.complex_views import view_as_complex, view_as_real
+
+
+def _double(dtype: DType) -> DType:
+    return dtypes.complex128 if dtype.is_complex else dtypes.float64
+
+
+def _squared_size(value: Expr) -> Expr:
+    return (value * value.conj()).real
 
 
 def _deviation(value: Expr, mean: Expr, degrees: Expr) -> tuple[Expr, Expr, Expr]:
@@ -22,8 +31,9 @@ def _deviation(value: Expr, mean: Expr, degrees: Expr) -> tuple[Expr, Expr, Expr
 
     They are float64, in which no square of a float32 overflows. `degrees` is in the state so that the last step has it.
     """
-    difference = value.to(dtypes.float64) - mean.to(dtypes.float64)
-    return difference, difference * difference, degrees.to(dtypes.float64)
+    wide = _double(value.dtype)
+    difference = value.to(wide) - mean.to(wide)
+    return difference, _squared_size(difference), degrees.to(dtypes.float64)
 
 
 def _add_deviations(
@@ -34,7 +44,7 @@ def _add_deviations(
 
 def _per_degree(total: Expr, squares: Expr, degrees: Expr, count: Expr) -> Expr:
     # The deviations would add up to 0 if the mean were exact, so their sum corrects for its rounding.
-    return maximum(squares - averaged(total * total, count), 0) / degrees
+    return maximum(squares - averaged(_squared_size(total), count), 0) / degrees
 
 
 _VAR = Reduction("var", _deviation, _add_deviations, [0, 0, 0], _per_degree)
@@ -52,8 +62,8 @@ def _std_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degr
 
 
 def _about_mean(reduction: Reduction, input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
-    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=dtypes.float64)
-    return reduction.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype)[0]
+    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=_double(input.dtype))
+    return reduction.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype.to_real())[0]
 
 
 @differentiable(input=_var_gradient)
@@ -83,7 +93,7 @@ def _dispersion(
     return (_std if name.startswith("std") else _var)(input, dims, keepdim, degrees), dims
 
 
-@op(BOTH, accepts=FLOATS, refusal=RuntimeError)
+@op(BOTH, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def var(
     input: Tensor,
     dim: Dims | None = None,
@@ -96,7 +106,7 @@ def var(
     return _dispersion("var", input, dim, unbiased, keepdim, correction)[0]
 
 
-@op(BOTH, accepts=FLOATS, refusal=RuntimeError)
+@op(BOTH, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def std(
     input: Tensor,
     dim: Dims | None = None,
@@ -109,7 +119,7 @@ def std(
     return _dispersion("std", input, dim, unbiased, keepdim, correction)[0]
 
 
-@op(FUNCTION, accepts=FLOATS, refusal=RuntimeError)
+@op(FUNCTION, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def var_mean(
     input: Tensor,
     dim: Dims | None = None,
@@ -123,7 +133,7 @@ def var_mean(
     return result, input.mean(dims, keepdim)
 
 
-@op(FUNCTION, accepts=FLOATS, refusal=RuntimeError)
+@op(FUNCTION, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def std_mean(
     input: Tensor,
     dim: Dims | None = None,
@@ -148,7 +158,7 @@ def _require_weights(argument: str, weights: Tensor | None, count: int, accepts:
         raise RuntimeError(f"cov: {argument} must not be negative")
 
 
-@op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
+@op(BOTH, accepts=NUMBERS + COMPLEX, refusal=RuntimeError)
 def cov(
     input: Tensor, *, correction: int = 1, fweights: Tensor | None = None, aweights: Tensor | None = None
 ) -> Tensor:
@@ -166,14 +176,15 @@ def cov(
     deviations = rows - (rows if weights is None else rows * weights).sum(1, keepdim=True) / total
     lost = correction if aweights is None or weights is None else correction * (aweights * weights).sum() / total
     weighted = deviations if weights is None else deviations * weights
-    return (deviations @ weighted.t() / (total - lost).clamp_min(0)).squeeze()
+    return (deviations @ weighted.mH / (total - lost).clamp_min(0)).squeeze()
 
 
-@op(BOTH, accepts=NUMBERS, refusal=RuntimeError)
+@op(BOTH, accepts=NUMBERS + COMPLEX, refusal=RuntimeError)
 def corrcoef(input: Tensor) -> Tensor:
     """The matrix of Pearson's correlation between each pair of rows."""
     covariances = cov(input)
     if not covariances.ndim:
         return covariances / covariances
-    deviations = covariances.diagonal().sqrt()
-    return (covariances / deviations.unsqueeze(1) / deviations).clamp(-1, 1)
+    deviations = covariances.diagonal().real.sqrt()
+    ratios = covariances / deviations.unsqueeze(1) / deviations
+    return view_as_complex(view_as_real(ratios).clamp(-1, 1)) if ratios.is_complex() else ratios.clamp(-1, 1)

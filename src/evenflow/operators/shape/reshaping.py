@@ -74,13 +74,13 @@ def T(input: Tensor) -> Tensor:
 
 @op(PROPERTY)
 def H(input: Tensor) -> Tensor:
-    """The conjugate transpose of a matrix, which for real numbers is the transpose."""
+    """The conjugate transpose of a matrix."""
     if input.ndim not in (0, 2):
         raise RuntimeError(f"H: got {input.ndim} dimensions; it takes a matrix, and mH a batch of them")
-    return mT(input)
+    return mH(input)
 
 
-@op(PROPERTY, aliases=["mH"])
+@op(PROPERTY)
 def mT(input: Tensor) -> Tensor:
     """A view with the last two dimensions swapped."""
     if input.ndim == 1:
@@ -88,10 +88,16 @@ def mT(input: Tensor) -> Tensor:
     return transpose(input, -2, -1) if input.ndim else input
 
 
+@op(PROPERTY)
+def mH(input: Tensor) -> Tensor:
+    """The conjugate of `mT`. For a complex tensor it is a copy."""
+    return mT(input).conj()
+
+
 @op(BOTH)
 def adjoint(input: Tensor) -> Tensor:
     """The same as `mH`."""
-    return mT(input)
+    return mH(input)
 
 
 def at_least(ndim: int, input: Tensor) -> Tensor:

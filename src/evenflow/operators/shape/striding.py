@@ -35,7 +35,7 @@ def _strided_gradient(grad: Tensor, input_meta: Meta, meta: Meta, shift: int) ->
     storage = _summed_into_storage(grad, meta, start, length)
     if strides.may_overlap(input_meta.shape, input_meta.strides):
         # Input elements at the same offset divide its gradient equally.
-        storage = storage / _summed_into_storage(grad.new_ones(()), input_meta, input_start, length).clamp(min=1)
+        storage = storage / _summed_into_storage(grad.real.new_ones(()), input_meta, input_start, length).clamp(min=1)
     return as_strided(storage, input_meta.shape, input_meta.strides, input_start)
 
 

@@ -13,7 +13,7 @@ from evenflow.core.shapes import wrap_dim
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.copying import detach
-from evenflow.operators.shape import diagonals, splitting, striding, views
+from evenflow.operators.shape import complex_views, diagonals, splitting, striding, views
 from evenflow.operators.shape.rearranging import packed_copy
 
 
@@ -44,6 +44,8 @@ def _slice(input: Tensor, dim: int, start: int | None, end: int | None, step: in
 
 for _view in (
     detach,
+    complex_views.view_as_complex,
+    complex_views.view_as_real,
     diagonals.diagonal,
     splitting.split,
     splitting.split_with_sizes,

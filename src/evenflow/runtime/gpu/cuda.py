@@ -20,7 +20,8 @@ except ImportError as error:
 
 # The source has no headers, so it needs no toolkit.
 _PRELUDE = """
-typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef int i32; typedef unsigned int u32;
+typedef signed char i8; typedef unsigned char u8; typedef short i16; typedef unsigned short u16;
+typedef int i32; typedef unsigned int u32;
 typedef long long i64; typedef unsigned long long u64; typedef float f32; typedef double f64;
 #define as_i32 __float_as_int
 #define as_f32 __int_as_float

@@ -45,7 +45,7 @@ class Driver(abc.ABC):
 
     Kernels are written in the subset that OpenCL C and CUDA C++ share, after a `prelude` that defines:
 
-    - the types i8, u8, i16, i32, u32, i64, u64, f32 and f64, and as_i32, as_f32, as_i64 and as_f64, which keep the bits
+    - the types i8 to i64, u8 to u64, f32 and f64, and as_i32, as_f32, as_i64 and as_f64, which keep the bits
     - the qualifiers KERNEL, DEVICE (of a function), GLOBAL (of a pointer) and SHARED (of a block's array)
     - THREAD (within its block), BLOCK, BLOCKS, BARRIER() and atomic_or
     """

@@ -25,7 +25,7 @@ _PRELUDE = f"""
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 typedef double f64;
 #endif
-typedef char i8; typedef uchar u8; typedef short i16; typedef int i32; typedef uint u32;
+typedef char i8; typedef uchar u8; typedef short i16; typedef ushort u16; typedef int i32; typedef uint u32;
 typedef long i64; typedef ulong u64; typedef float f32;
 #define as_i32 as_int
 #define as_f32 as_float

@@ -23,8 +23,8 @@ Reader = Callable[[int, str], str]  # (input's index, displacement) to its value
 
 
 def held_as(dtype: DType) -> DType:
-    """The dtype that C holds a value in: a half as its bits, and a bool as 0 or 1."""
-    return int16 if dtype in HALVES else dtypes.uint8 if dtype is bool_ else dtype
+    """The dtype that C holds a value in: a half or a float8 as its bits, and a bool as 0 or 1."""
+    return int16 if dtype in HALVES else dtypes.uint8 if dtype is bool_ or dtype in dtypes.FLOAT8 else dtype
 
 
 def c_type(dtype: DType) -> str:
@@ -34,6 +34,8 @@ def c_type(dtype: DType) -> str:
 
 def literal(value: Number, dtype: DType) -> str:
     if not dtype.is_floating_point:
+        if value >= 2**63:
+            return f"(u64){literal(value - 2**64, int64)}"
         # C has no negative literals, and the magnitude of the lowest int64 is not an int64.
         return f"({c_type(dtype)})({int(value) + 1} - 1)" if value == -(2**63) else f"({c_type(dtype)}){int(value)}"
     with np.errstate(over="ignore"):

@@ -65,7 +65,7 @@ def plan_sort(
 def _rank(key: Expr) -> Expr:
     """An int64 that sorts as `key` does. The two zeros are equal, and so are all NaNs, which are the largest."""
     if not key.dtype.is_floating_point:
-        return key.to(int64)
+        return key.to(int64) ^ (1 << 63) if key.dtype is dtypes.uint64 else key.to(int64)
     key = key.to(dtypes.widened(key.dtype))
     bits = bits_of(key)
     highest = dtypes.iinfo(bits.dtype).max

@@ -19,8 +19,10 @@ from evenflow.runtime.shared.host_sort import first_in_order
 
 @functools.cache
 def numpy_dtype(dtype: DType) -> np.dtype[Any]:
-    if dtype is dtypes.bfloat16:
-        importlib.import_module("ml_dtypes")  # it teaches NumPy the name
+    if dtype is dtypes.complex32:
+        return np.dtype([("real", np.float16), ("imag", np.float16)])
+    if dtype is dtypes.bfloat16 or dtype in dtypes.FLOAT8:
+        importlib.import_module("ml_dtypes")  # it teaches NumPy these names
     return np.dtype(dtype.name)
 
 
