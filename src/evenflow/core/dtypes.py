@@ -157,7 +157,7 @@ class iinfo:
 
 
 class finfo:
-    """The dtype that arithmetic on `dtype` runs in: floats below 32 bits are only a storage format."""
+    """The limits of a floating dtype, or of a complex one's parts. By default, it describes the default dtype."""
 
     def __init__(self, type: DType | None = None) -> None:
         type = dtype_from("finfo", type or defaults.dtype).to_real()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from evenflow.core import dtypes, strides
-from evenflow.core.dtypes import NUMBERS, DType
+from evenflow.core.dtypes import NUMBERS, STANDARD, WIDE_UNSIGNED, DType
 from evenflow.core.meta import Meta
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Dims, Shape, reduced_dims
@@ -19,6 +19,8 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import is_nan, maximum, minimum
 from evenflow.operators.arguments import both_given
 from evenflow.operators.reductions.sums import reduced_count, restored
+
+_ORDERED = STANDARD + WIDE_UNSIGNED
 
 
 class Selection(NamedTuple):
@@ -82,19 +84,19 @@ def _amax(input: Tensor, dims: Shape, keepdim: bool, extremum: _Extremum) -> Ten
     return extremum.value.reduce(dims, input, keepdim=keepdim)[0]
 
 
-@op(BOTH)
+@op(BOTH, accepts=_ORDERED)
 def amax(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
     """The largest value over some dimensions, or over all. Tied elements share the gradient."""
     return _amax(input, occupied_dims("amax", input, dim), keepdim, _MAXIMUM)
 
 
-@op(BOTH)
+@op(BOTH, accepts=_ORDERED)
 def amin(input: Tensor, dim: Dims | None = (), keepdim: bool = False) -> Tensor:
     """The smallest value over some dimensions, or over all. Tied elements share the gradient."""
     return _amax(input, occupied_dims("amin", input, dim), keepdim, _MINIMUM)
 
 
-@op(BOTH)
+@op(BOTH, accepts=_ORDERED)
 def aminmax(
     input: Tensor, *, dim: int | None = None, keepdim: bool = False, out: Sequence[Tensor] | None = None
 ) -> Bounds:
@@ -151,13 +153,13 @@ def _max_or_min(
     return input.maximum(rival) if extremum is _MAXIMUM else input.minimum(rival)
 
 
-@op(BOTH)
+@op(BOTH, accepts=_ORDERED)
 def max(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The largest element; with `dim`, the values and indices along it; with a second tensor, `maximum`."""
     return _max_or_min(_MAXIMUM, input, dim, keepdim, other)
 
 
-@op(BOTH)
+@op(BOTH, accepts=_ORDERED)
 def min(input: Tensor, dim: int | Tensor | None = None, keepdim: bool = False, *, other: Tensor | None = None) -> Any:
     """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
     return _max_or_min(_MINIMUM, input, dim, keepdim, other)

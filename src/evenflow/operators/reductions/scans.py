@@ -161,13 +161,13 @@ def _cummax(input: Tensor, dim: int, reduction: Reduction) -> Sequence[Tensor]:
     return reduction.scan(dim, input, Position.along(input._meta.shape, dim))
 
 
-@op(BOTH)
+@op(BOTH, accepts=dtypes.STANDARD)
 def cummax(input: Tensor, dim: int) -> Selection:
     """The running maximum, and the last index at which it occurred."""
     return Selection(*_cummax(input, wrap_dim("cummax", dim, input.ndim), _CUMMAX))
 
 
-@op(BOTH)
+@op(BOTH, accepts=dtypes.STANDARD)
 def cummin(input: Tensor, dim: int) -> Selection:
     """The running minimum, and the last index at which it occurred."""
     return Selection(*_cummax(input, wrap_dim("cummin", dim, input.ndim), _CUMMIN))
