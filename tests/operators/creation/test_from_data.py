@@ -53,10 +53,9 @@ def test_tensors_in_a_list_count_as_numbers():
     both_refuse(lambda torch: torch.tensor([torch.ones(2), torch.ones(2)]))
 
 
-def test_wide_unsigned_arrays_convert_once_a_dtype_is_named():
+def test_wide_unsigned_arrays():
     agree(lambda torch: torch.tensor(np.array([1, 65535], np.uint16), dtype=torch.long))
-    with pytest.raises(TypeError, match="uint16"):
-        evenflow.tensor(np.ones(2, np.uint16))
+    agree(lambda torch: torch.tensor(np.ones(2, np.uint16)))
 
 
 def test_legacy_types():

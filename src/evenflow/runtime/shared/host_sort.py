@@ -55,6 +55,8 @@ def _ranks(values: Array, descending: bool) -> Array:
 
 def _as_integers(values: Array) -> Array:
     """Integers that sort as `values` do. The two zeros are equal, and so are all NaNs, which are the largest."""
+    if values.dtype == np.uint32:  # a key holds these in its signed upper half
+        return (values ^ np.uint32(1 << 31)).view(np.int32)
     if values.dtype.kind != "f":
         return values
     bits = values.view(f"i{values.itemsize}")
