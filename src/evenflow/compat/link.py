@@ -57,6 +57,8 @@ Name: torch
 Version: {TORCH_VERSION}
 Summary: Not PyTorch: a link that makes `import torch` give evenflow. `evenflow unlink` removes it.
 """
+# The specification does not ask for this file, but `uv pip check` does.
+_WHEEL = b"Wheel-Version: 1.0\nGenerator: evenflow\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
 
 
 class LinkError(Exception):
@@ -80,6 +82,7 @@ def link() -> None:
     unlink()
     files = {
         _DIST_INFO / "METADATA": _METADATA.encode(),
+        _DIST_INFO / "WHEEL": _WHEEL,
         _DIST_INFO / "INSTALLER": b"evenflow\n",
         _DIST_INFO / "REQUESTED": b"",
         _MODULE: _MODULE_SOURCE % _SIGNATURE,
