@@ -8,6 +8,33 @@ from evenflow.core.shapes import Dims
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
 
+def airy_ai(x: Tensor) -> Tensor:
+    """The Airy function Ai. It needs SciPy."""
+
+def bessel_j0(input: Tensor) -> Tensor:
+    """The Bessel function of the first kind, of order 0. It needs SciPy."""
+
+def bessel_j1(input: Tensor) -> Tensor:
+    """The Bessel function of the first kind, of order 1. It needs SciPy."""
+
+def bessel_y0(input: Tensor) -> Tensor:
+    """The Bessel function of the second kind, of order 0. It needs SciPy."""
+
+def bessel_y1(input: Tensor) -> Tensor:
+    """The Bessel function of the second kind, of order 1. It needs SciPy."""
+
+def chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Chebyshev polynomial of the first kind, of degree `n`."""
+
+def chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Chebyshev polynomial of the second kind, of degree `n`."""
+
+def chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Chebyshev polynomial of the third kind, of degree `n`."""
+
+def chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Chebyshev polynomial of the fourth kind, of degree `n`."""
+
 def digamma(input: Tensor | Number) -> Tensor:
     """The derivative of `lgamma`."""
 
@@ -35,8 +62,38 @@ def expit(input: Tensor) -> Tensor:
 def expm1(input: Tensor | Number) -> Tensor:
     """`exp(input) - 1`, precise near 0."""
 
+def gammainc(input: Tensor, other: Tensor) -> Tensor:
+    """`igamma`."""
+
+def gammaincc(input: Tensor, other: Tensor) -> Tensor:
+    """`igammac`."""
+
 def gammaln(input: Tensor) -> Tensor:
     """`lgamma`."""
+
+def hermite_polynomial_h(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The physicists' Hermite polynomial of degree `n`."""
+
+def hermite_polynomial_he(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The probabilists' Hermite polynomial of degree `n`."""
+
+def i0(input: Tensor | Number) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+
+def i0e(input: Tensor | Number) -> Tensor:
+    """`exp(-abs(input)) * i0(input)`, without overflow on the way."""
+
+def i1(input: Tensor | Number) -> Tensor:
+    """The modified Bessel function of the first kind, of order 1."""
+
+def i1e(input: Tensor | Number) -> Tensor:
+    """`exp(-abs(input)) * i1(input)`, without overflow on the way."""
+
+def laguerre_polynomial_l(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Laguerre polynomial of degree `n`."""
+
+def legendre_polynomial_p(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """The Legendre polynomial of degree `n`."""
 
 def log1p(input: Tensor | Number) -> Tensor:
     """`log(1 + input)`, precise near 0."""
@@ -53,6 +110,18 @@ def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
 def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ...) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
 
+def modified_bessel_i0(input: Tensor | Number) -> Tensor:
+    """`i0`, without a derivative."""
+
+def modified_bessel_i1(input: Tensor | Number) -> Tensor:
+    """`i1`, without a derivative."""
+
+def modified_bessel_k0(input: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind, of order 0. It needs SciPy."""
+
+def modified_bessel_k1(input: Tensor) -> Tensor:
+    """The modified Bessel function of the second kind, of order 1. It needs SciPy."""
+
 def multigammaln(input: Tensor, p: builtins.int) -> Tensor:
     """`mvlgamma`."""
 
@@ -62,11 +131,32 @@ def ndtr(input: Tensor | Number) -> Tensor:
 def ndtri(input: Tensor | Number) -> Tensor:
     """The inverse of `ndtr`."""
 
+def polygamma(n: builtins.int, input: Tensor) -> Tensor:
+    """The derivative of order `n` of `digamma`."""
+
 def psi(input: Tensor) -> Tensor:
     """`digamma`."""
 
 def round(input: Tensor, *, decimals: builtins.int = ...) -> Tensor:
     """`input` rounded to `decimals` decimal places. A tie goes to the even neighbour."""
+
+def scaled_modified_bessel_k0(x: Tensor) -> Tensor:
+    """`exp(x) * modified_bessel_k0(x)`, without underflow on the way. It needs SciPy."""
+
+def scaled_modified_bessel_k1(x: Tensor) -> Tensor:
+    """`exp(x) * modified_bessel_k1(x)`, without underflow on the way. It needs SciPy."""
+
+def shifted_chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """`chebyshev_polynomial_t` of `2 * x - 1`."""
+
+def shifted_chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """`chebyshev_polynomial_u` of `2 * x - 1`."""
+
+def shifted_chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """`chebyshev_polynomial_v` of `2 * x - 1`."""
+
+def shifted_chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+    """`chebyshev_polynomial_w` of `2 * x - 1`."""
 
 def sinc(input: Tensor | Number) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
@@ -74,8 +164,14 @@ def sinc(input: Tensor | Number) -> Tensor:
 def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
     """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
 
+def spherical_bessel_j0(x: Tensor | Number) -> Tensor:
+    """The spherical Bessel function of the first kind, of order 0: `sin(x) / x`."""
+
 def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """`input * log1p(other)`, and 0 where `input` is 0."""
 
 def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """`input * log(other)`, and 0 where `input` is 0."""
+
+def zeta(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+    """The Hurwitz zeta function: the sum of `(other + k) ** -input` over k = 0, 1, ..."""

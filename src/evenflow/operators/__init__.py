@@ -13,6 +13,7 @@ LAZY = (
     "linalg.factorizations",
     "linalg.grouped",
     "linalg.vandermonde",
+    "pointwise.special",
     "nn.ctc",
     "nn.fractional_pooling",
     "nn.rrelu",

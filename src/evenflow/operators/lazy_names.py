@@ -73,6 +73,24 @@ LAZY_NAMES = {
         "FUNCTION": "rrelu rrelu_",
         "FUNCTIONAL": "rrelu rrelu_",
     },
+    "evenflow.operators.pointwise.special.bessel": {
+        "FUNCTION": "i0 i0_",
+        "METHOD": "i0 i0_",
+        "SPECIAL": "airy_ai bessel_j0 bessel_j1 bessel_y0 bessel_y1 i0 i0e i1 i1e modified_bessel_i0 "
+        "modified_bessel_i1 modified_bessel_k0 modified_bessel_k1 scaled_modified_bessel_k0 "
+        "scaled_modified_bessel_k1 spherical_bessel_j0",
+    },
+    "evenflow.operators.pointwise.special.gamma": {
+        "FUNCTION": "igamma igammac polygamma",
+        "METHOD": "igamma igamma_ igammac igammac_ polygamma polygamma_",
+        "SPECIAL": "gammainc gammaincc polygamma zeta",
+    },
+    "evenflow.operators.pointwise.special.polynomials": {
+        "SPECIAL": "chebyshev_polynomial_t chebyshev_polynomial_u chebyshev_polynomial_v "
+        "chebyshev_polynomial_w hermite_polynomial_h hermite_polynomial_he laguerre_polynomial_l "
+        "legendre_polynomial_p shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u "
+        "shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w",
+    },
     "evenflow.operators.reductions.calculus": {
         "FUNCTION": "cumulative_trapezoid diff gradient trapezoid trapz",
         "METHOD": "diff",

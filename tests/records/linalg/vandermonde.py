@@ -5,10 +5,11 @@ RECORDS = [
     Record(
         "vander",
         lambda make: [
-            args(make(3)),
+            args(make(3, grad=False)),
             args(make(4, grad=False), 2, True),
             args(make(2, grad=False), 0),
             refused(make(2, 2)),
         ],
+        no_gradient="PyTorch's fails on an in-place write of its own",
     ),
 ]

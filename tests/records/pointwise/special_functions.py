@@ -11,10 +11,7 @@ def dimensions(make):
 
 RECORDS = [
     *(Record(name, curve(), SOME) for name in ["erf", "erfc", "lgamma", "special.gammaln"]),
-    *(
-        Record(name, curve(), SOME, slack=10, no_second_derivative="evenflow has none")
-        for name in ["digamma", "special.psi"]
-    ),
+    *(Record(name, curve(), SOME, slack=10) for name in ["digamma", "special.psi"]),
     *(Record(name, curve(), NO_HALVES, slack=4) for name in ["special.erfcx", "special.ndtr", "special.log_ndtr"]),
     Record("erfinv", curve(low=-1, high=1), SOME),
     Record("special.ndtri", curve(low=0, high=1), NO_HALVES),

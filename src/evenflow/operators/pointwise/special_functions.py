@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import NoReturn
 
 from evenflow.core.dtypes import NUMBERS
 from evenflow.core.promotion import Promotion
@@ -74,16 +73,7 @@ def log_ndtr(input: Expr) -> Expr:
     return where(input < -1, lower, elementary.log1p(-0.5 * elementary.erfc(x)))
 
 
-def _no_further_derivative(grad: Tensor) -> NoReturn:
-    raise NotImplementedError("digamma: only its first derivative is available")
-
-
-@floating(derivative=_no_further_derivative)
-def _trigamma(input: Expr) -> Expr:
-    return gamma.trigamma(input)
-
-
-@floating(USUAL | SPECIAL, derivative=lambda grad, input: grad * _trigamma(input))
+@floating(USUAL | SPECIAL, derivative=lambda grad, input: grad * input.polygamma(1))
 def digamma(input: Expr) -> Expr:
     """The derivative of `lgamma`."""
     return gamma.digamma(input)

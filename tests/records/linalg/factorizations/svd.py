@@ -29,7 +29,7 @@ def conditioned(make):
     yield from having(rectangles, {}, {"p": -2})(make)
     for p in (1, "nuc", -math.inf):  # PyTorch cannot differentiate these
         yield from (args(general(make, *shape, grad=False), p) for shape in [(2, 3, 3), (0, 0)])
-    yield from (refused(make(0, 3), 1), refused(make(2, 2), 3))
+    yield from (refused(make(2, 3), 1), refused(make(2, 2), 3))
     yield args(make.of([[1, 2], [2, 4]], grad=False), "fro")
 
 

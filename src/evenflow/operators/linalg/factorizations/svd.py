@@ -146,13 +146,12 @@ def cond(input: Tensor, p: float | str | None = None) -> Tensor:
     require_matrices("cond", input)
     if p not in (None, "fro", "nuc", 1, -1, 2, -2, math.inf, -math.inf):
         raise RuntimeError(f"cond: got order {p!r}; it takes 'fro', 'nuc', ±1, ±2 or ±inf")
-    if p not in (None, 2, -2):
-        require_square("cond", input)
     if not input.numel():
         return input.real.new_zeros(input.shape[:-2])
     if p is None or p in (2, -2):
         values = svdvals(input)
         return values[..., -1] / values[..., 0] if p == -2 else values[..., 0] / values[..., -1]
+    require_square("cond", input)
     inverse, info = inv_ex(input)
     inverse = inverse.masked_fill((info != 0)[..., None, None], math.inf)
     return (matrix_norm(input, p) * matrix_norm(inverse, p)).nan_to_num(math.inf, math.inf)
