@@ -997,6 +997,18 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
 def hypot(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
 
+def i0(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+
+def i0_(input: Tensor | Number) -> Tensor:
+    """The modified Bessel function of the first kind, of order 0."""
+
+def igamma(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
+
+def igammac(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+    """`1 - igamma(input, other)`, precise in the tail."""
+
 def imag(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A view of the imaginary parts."""
 
@@ -1582,6 +1594,9 @@ def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int, *, out: Tenso
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The complex numbers `abs * exp(1j * angle)`."""
+
+def polygamma(n: builtins.int, input: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """The derivative of order `n` of `digamma`."""
 
 def positive(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The tensor itself."""

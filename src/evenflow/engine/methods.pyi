@@ -568,6 +568,18 @@ class TensorMethods(Strided):
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
     def hypot_(self, other: Tensor | Number) -> Tensor:
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
+    def i0(self) -> Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def i0_(self) -> Tensor:
+        """The modified Bessel function of the first kind, of order 0."""
+    def igamma(self, other: Tensor | Number) -> Tensor:
+        """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
+    def igamma_(self, other: Tensor | Number) -> Tensor:
+        """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
+    def igammac(self, other: Tensor | Number) -> Tensor:
+        """`1 - igamma(input, other)`, precise in the tail."""
+    def igammac_(self, other: Tensor | Number) -> Tensor:
+        """`1 - igamma(input, other)`, precise in the tail."""
     @property
     def imag(self) -> Tensor:
         """A view of the imaginary parts."""
@@ -960,6 +972,10 @@ class TensorMethods(Strided):
         """The tensor itself: memory is never pinned."""
     def pinverse(self, rcond: builtins.float = ...) -> Tensor:
         """`linalg.pinv`, with a far smaller default tolerance."""
+    def polygamma(self, n: builtins.int) -> Tensor:
+        """The derivative of order `n` of `digamma`."""
+    def polygamma_(self, n: builtins.int) -> Tensor:
+        """The derivative of order `n` of `digamma`."""
     def positive(self) -> Tensor:
         """The tensor itself."""
     def pow(self, exponent: TensorOrNumber) -> Tensor:

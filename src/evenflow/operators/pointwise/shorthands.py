@@ -5,8 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from evenflow.core.dtypes import COMPLEX, STANDARD
-from evenflow.core.dtypes import INTEGRAL, DTypes, float32, float64
+from evenflow.core.dtypes import COMPLEX, INTEGRAL, STANDARD, DTypes, float32, float64
 from evenflow.core.promotion import Promotion
 from evenflow.engine.dispatch.pointwise import Pointwise
 from evenflow.engine.dispatch.pointwise_forms import USUAL, pointwise
