@@ -5,6 +5,7 @@ import importlib
 import inspect
 import io
 import pkgutil
+import typing
 
 import pytest
 import torch
@@ -61,6 +62,29 @@ def test_every_public_name_has_a_docstring():
     for kind in {value for value in objects.values() if inspect.isclass(value)}:
         missing += [f"{kind.__name__}.{name}" for name in undocumented_members(kind)]
     assert sorted(missing) == []
+
+
+def annotated_parts(path, value):
+    """The object, and for a class each method and property that it has."""
+    yield path, value
+    for base in value.__mro__ if inspect.isclass(value) else ():
+        for name, member in vars(base).items():
+            function = getattr(member, "fget", None) or getattr(member, "__func__", member)
+            if inspect.isfunction(function) and is_ours(function) and (name[0] != "_" or name.endswith("__")):
+                yield f"{base.__name__}.{name}", function
+
+
+def test_every_type_hint_resolves():
+    """transformers and pydantic call `get_type_hints` on a model's class, and so on each of its bases."""
+    parts = dict(part for each in public_objects() for part in annotated_parts(*each))
+    assert {"evenflow.nn.Module", "Module.to", "evenflow.add", "Tensor.grad"} <= parts.keys()
+    unresolved = {}
+    for path, part in parts.items():
+        try:
+            typing.get_type_hints(part)
+        except (NameError, TypeError, AttributeError) as error:
+            unresolved[path] = str(error)
+    assert not unresolved, "\n".join(map(str, unresolved.items()))
 
 
 @pytest.mark.parametrize("command", ["", *SUBCOMMANDS])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,7 @@ from evenflow.amp.autocast_mode import is_present
 from evenflow.core import dtypes
 from evenflow.core.containers import with_items
 from evenflow.engine.tensor import Tensor
-
-if TYPE_CHECKING:
-    from evenflow.optim import Optimizer
+from evenflow.optim import Optimizer
 
 _ATTRIBUTES_BY_KEY = {
     "scale": "_scale",

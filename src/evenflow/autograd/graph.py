@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from evenflow.core.namespaces import adopt as _adopt
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.autograd.graph import Node as Node
 from evenflow.engine.tensor import Tensor
@@ -35,4 +36,4 @@ class save_on_cpu(saved_tensors_hooks):
         super().__init__(lambda tensor: (tensor.detach().cpu(), tensor.device), lambda kept: kept[0].to(kept[1]))
 
 
-Node.__module__ = __name__  # its public name, for pickles and messages
+_adopt(Node, __name__, "Node")

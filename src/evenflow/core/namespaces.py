@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import PathFinder
 from types import FunctionType
+from typing import get_type_hints
 
 # Nothing in these is public, and the redirect does not show them as `torch.*`.
 INTERNAL_PACKAGES = frozenset({"bench", "cli", "core", "engine", "formula", "fusion", "operators", "runtime"})
@@ -35,7 +37,17 @@ def adopt_exports(namespace: str) -> None:
     """
     for name, value in list(vars(sys.modules[namespace]).items()):
         if isinstance(value, (type, FunctionType)) and name[0] != "_" and is_internal(value.__module__):
-            value.__module__, value.__qualname__ = namespace, name
+            adopt(value, namespace, name)
+
+
+def adopt(value: type | FunctionType, namespace: str, name: str) -> None:
+    """Give a class or function its public name."""
+    # `get_type_hints` would look for the names in a class's annotations in its new module, so they are resolved now.
+    if isinstance(value, type) and (annotations := vars(value).get("__annotations__")):
+        with contextlib.suppress(NameError):  # a test reports it
+            hints = get_type_hints(value, include_extras=True)
+            annotations.update({member: hints[member] for member in annotations})
+    value.__module__, value.__qualname__ = namespace, name
 
 
 def has_pytorch() -> bool:

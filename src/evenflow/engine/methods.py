@@ -4,4 +4,4 @@ from evenflow.runtime.interface import Strided
 
 
 class TensorMethods(Strided):
-    __slots__ = ()
+    __slots__ = ("__dict__",)

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Callable, Sequence
-from typing import Self
+from typing import Any, Self
 
 from evenflow.core.devices import META, Device
 from evenflow.core.dtypes import DIFFERENTIABLE, DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Size
+from evenflow.engine.attributes import AddedAttributes
 from evenflow.engine.autograd import backward, graph
 from evenflow.engine.autograd.graph import Edge, Hook, Leaf, Node
 from evenflow.engine.handles import RemovableHandle
@@ -23,7 +24,7 @@ class Tensor(TensorMethods):
 
     # `_tracked` is the one thing that a call checks for autograd. It is set on views too, as a view comes to require
     # grad when its base does.
-    __slots__ = ("__dict__", "__weakref__", "_tracked")
+    __slots__ = ("__weakref__", "_tracked")
     _tracked: bool
 
     # These are class defaults because most tensors never set them, and that keeps making a tensor cheap.
@@ -41,6 +42,17 @@ class Tensor(TensorMethods):
 
     __array_priority__ = 1000  # so that a NumPy operand on the left leaves the operator to us
     __hash__ = object.__hash__
+
+    @property
+    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+        """The attributes that a program has set on the tensor."""
+        return AddedAttributes(self, vars(Tensor))
+
+    @__dict__.setter
+    def __dict__(self, attributes: dict[str, Any]) -> None:
+        added, attributes = vars(self), dict(attributes)
+        added.clear()
+        added.update(attributes)
 
     @property
     def dtype(self) -> DType:
@@ -185,6 +197,9 @@ class Tensor(TensorMethods):
         alias._writes = (self._base is None and self._writes) or self._write_counter()
         return alias
 
+
+# These two are imported before the class exists, and `get_type_hints` looks for it in them.
+vars(backward)["Tensor"] = vars(graph)["Tensor"] = Tensor
 
 _new_instance = object.__new__
 

@@ -12,6 +12,7 @@ from evenflow.autograd.function import Function
 from evenflow.autograd.graph import saved_tensors_hooks
 from evenflow.core import devices
 from evenflow.core.containers import as_tuple
+from evenflow.core.pytree import tree_leaves
 from evenflow.engine.autograd.backward import backward
 from evenflow.engine.autograd.grad_mode import MODE, GradMode
 from evenflow.engine.dispatch.autocast import AUTOCAST, casting_to
@@ -191,3 +192,16 @@ def _in_turn(steps: Iterable[Callable[[Any], Any]], value: Any) -> Any:
     for step in steps:
         value = step(value)
     return value
+
+
+def get_device_states(*args: Any) -> tuple[list[int], list[Tensor]]:
+    """The GPUs that hold the tensors among the arguments, and the state of the generator that they share, for each."""
+    indices = [leaf.device.index for leaf in tree_leaves(args) if isinstance(leaf, Tensor)]
+    gpus = [index for index in indices if index is not None]
+    return gpus, [get_rng_state() for _ in gpus]
+
+
+def set_device_states(devices: Iterable[int], states: Iterable[Tensor], *, device_type: str | None = None) -> None:
+    """Restore what `get_device_states` returned."""
+    for state in states:
+        set_rng_state(state)

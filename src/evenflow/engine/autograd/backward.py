@@ -7,7 +7,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, TypeAlias, Union, cast
 
 from evenflow.core.containers import as_tuple
 from evenflow.core.meta import Meta
@@ -19,8 +19,8 @@ from evenflow.runtime.interface import Strided
 if TYPE_CHECKING:
     from evenflow.engine.tensor import Tensor
 
-    Tensors = Tensor | Iterable[Tensor]
-    Seeds = Tensor | Sequence[Tensor | None] | None
+Tensors: TypeAlias = Union["Tensor", Iterable["Tensor"]]
+Seeds: TypeAlias = Union["Tensor", Sequence["Tensor | None"], None]
 
 
 @dataclass

@@ -15,6 +15,8 @@ from evenflow.operators.creation.factories import empty
 
 if TYPE_CHECKING:
     from evenflow.distributed._groups import Group
+else:
+    Group = Any  # importing `distributed` would join a launcher's job
 
 
 class _NormBase(Module):

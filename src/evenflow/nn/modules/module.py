@@ -12,6 +12,7 @@ from evenflow.core.dtypes import DType
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.tensor import Tensor
+from evenflow.nn.modules import _tree
 from evenflow.nn.modules._calling import Calling
 from evenflow.nn.modules._state import _EXTRA, Stateful, _IncompatibleKeys as _IncompatibleKeys
 from evenflow.operators.creation.factories import empty_like
@@ -166,3 +167,7 @@ class Module(Calling, Stateful):
             return f"{self._get_name()}({settings})"
         body = "\n".join([settings, *children] if settings else children)
         return f"{self._get_name()}(\n{textwrap.indent(body, '  ', lambda line: True)}\n)"
+
+
+# A base's annotations name the class, and `get_type_hints` looks for it in that base's module.
+vars(_tree)["Module"] = Module

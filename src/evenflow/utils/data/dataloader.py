@@ -137,3 +137,7 @@ class _Epoch:
 
     def __len__(self) -> int:
         return len(self._loader)
+
+
+# Lightning tells a loader's iterators from others by these names.
+_BaseDataLoaderIter, _MultiProcessingDataLoaderIter = _Epoch, WorkerPool
