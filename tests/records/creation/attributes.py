@@ -2,9 +2,9 @@ from harness import Attribute, Record, args, unary
 
 from records.shape.views import SCALAR, VECTOR, both, on_edges
 
-FUNCTIONS = ["numel", "is_floating_point", "is_complex", "is_signed", "get_device"]
+FUNCTIONS = ["numel", "is_floating_point", "is_complex", "is_signed", "is_inference", "get_device"]
 MEMBERS = ["dim", "nelement", "nbytes", "itemsize", "storage_offset", "element_size", "layout", "is_sparse"]
-MEMBERS += ["is_cuda", "is_mps", "is_xpu", "is_meta"]
+MEMBERS += ["is_cuda", "is_mps", "is_xpu", "is_meta", "to_dense"]
 
 
 def layouts(make):

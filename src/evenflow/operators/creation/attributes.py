@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import overload
 
 from evenflow.core import strides
+from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Size, wrap_dim
 from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, PROPERTY, op
@@ -124,6 +125,12 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 def is_sparse(input: Tensor) -> bool:
     """False: every tensor is a plain strided one."""
     return False
+
+
+@op(METHOD)
+def to_dense(input: Tensor, dtype: DType | None = None, *, masked_grad: bool = True) -> Tensor:
+    """The tensor in the strided layout, which is the tensor itself unless it is sparse."""
+    return input if dtype is None else input.to(dtype)
 
 
 def _declare_device_test(device_type: str) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from evenflow.core.namespaces import adopt
 from evenflow.engine.tensor import Tensor
 
 
@@ -130,4 +131,4 @@ linalg_eigh, lu_unpack, qr, slogdet = linalg_eig, linalg_lu, linalg_qr, linalg_s
 
 BY_NAME = {name: kind for name, kind in globals().items() if isinstance(kind, type) and issubclass(kind, tuple)}
 for _kind in BY_NAME.values():
-    _kind.__module__ = "evenflow.return_types"  # the name that a pickle stores
+    adopt(_kind, "evenflow.return_types", _kind.__name__)
