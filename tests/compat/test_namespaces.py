@@ -1,13 +1,17 @@
 """The small namespaces: `compile`, `cuda`, `hub` and TensorBoard logs."""
 
+import collections
 import hashlib
 import importlib
 
 import pytest
-from harness import agree
+import torch
+from harness import agree, assert_same
 from processes import output_of
 
 import evenflow
+from evenflow.compat import overlay
+from evenflow.compat.overlay._C._nn import _parse_to
 
 
 def test_a_compiled_module_is_the_module():
@@ -74,3 +78,123 @@ def test_the_redirect_hides_internal_packages():
         print(*(name for name in vars(torch.backends.cpu) if name[0] != "_"))
     """
     assert output_of("-c", code).split() == ["get_cpu_capability"]
+
+
+def test_the_overlay_is_lazy_and_invents_nothing():
+    code = """if True:
+        import importlib, pkgutil, sys, pytest, evenflow.compat
+        evenflow.compat.redirect()
+        assert not [name for name in sys.modules if "overlay" in name or name.startswith("evenflow.nn")]
+        import torch
+        from evenflow.compat import overlay
+        assert torch._dynamo.config is importlib.import_module("torch._dynamo.config")
+        for found in pkgutil.walk_packages(overlay.__path__, "evenflow.compat.overlay."):
+            name = found.name.replace("evenflow.compat.overlay", "torch")
+            with pytest.raises(AttributeError, match=f"lacks `{name}.absent`"):
+                importlib.import_module(name).absent
+            with pytest.raises(ModuleNotFoundError):
+                importlib.import_module(f"{name}.absent")
+            print(name)
+        assert not isinstance(torch.ones(1), torch.fx.Proxy)
+        for placeholder in (torch.fx.Proxy, type("Tracer", (torch.fx.Tracer,), {}), torch.distributed.fsdp.fully_shard):
+            with pytest.raises(NotImplementedError, match="lacks `torch"):
+                placeholder()
+    """
+    names = output_of("-c", code).split()
+    assert {"torch._C", "torch.jit.annotations", "torch.distributed.tensor.placement_types"} <= set(names)
+
+
+def test_the_overlays_functions_answer_as_pytorchs():
+    def answers(library, root, parse_to):
+        x, half = library.tensor([[0.25, 0.75]]), library.float16
+        calls = [("cpu", half), (half, True), (x,), ("meta", None, True)]
+        parsed = [*(parse_to(*call) for call in calls), parse_to(dtype=half, memory_format=library.channels_last)]
+        root._check(True), root._check_tensor_all(x > 0), root._assert_async(x.sum())
+        for failing in (lambda: root._check(False), lambda: root._check_tensor_all(x > 0.5, lambda: "small")):
+            with pytest.raises(RuntimeError):
+                failing()
+        return repr(parsed), root._shape_as_tensor(x), root._softmax_backward_data(x * 3, x, 1, library.float32)
+
+    assert_same(answers(evenflow, overlay, _parse_to), answers(torch, torch, torch._C._nn._parse_to))
+
+
+def test_inference_mode_can_be_asked_about():
+    def program(library):
+        def modes():
+            return library.is_inference_mode_enabled(), library.is_grad_enabled()
+
+        @library.inference_mode()
+        def generated():
+            yield modes()
+            with library.inference_mode(False):
+                yield modes()
+
+        with library.inference_mode(), library.enable_grad():
+            nested = modes()
+        return nested, library.inference_mode(modes)(), [(each, modes()) for each in generated()][:1], modes()
+
+    agree(program)
+
+
+def test_a_tensors_dict_holds_only_what_was_set():
+    def program(library):
+        weight = library.nn.Parameter(library.ones(2))
+        weight.note = 1
+        (weight * weight[0]).sum().backward()
+        vars(weight).update(a=2, b=3)
+        del vars(weight)["a"]
+        other = library.zeros(2)
+        other.__dict__ = dict(vars(weight))
+        return vars(other), vars(other).pop("b"), hasattr(other, "b"), other.requires_grad, other.grad, weight.b
+
+    agree(program)
+
+
+def test_a_library_can_hand_out_handles_of_its_own():
+    def program(library):
+        hooks, options = collections.OrderedDict(), collections.OrderedDict()
+        with library.utils.hooks.RemovableHandle(hooks, extra_dict=options) as handle:
+            before = len(hooks)
+            hooks[handle.id] = options[handle.id] = print
+        return before, hooks, options, isinstance(library.nn.ReLU().register_forward_hook(print), type(handle))
+
+    agree(program)
+
+
+def test_choices_of_kernel_change_no_result():
+    def program(library):
+        attention, x = importlib.import_module(f"{library.__name__}.nn.attention"), library.eye(2).view(1, 1, 2, 2)
+        with attention.sdpa_kernel([attention.SDPBackend.MATH]), library.backends.cudnn.flags(enabled=False):
+            inside = library.backends.cudnn.enabled, library.nn.functional.scaled_dot_product_attention(x, x, x)
+        return (
+            inside,
+            library.backends.cudnn.enabled,
+            [int(each.value) for each in attention.SDPBackend.__members__.values()],
+        )
+
+    agree(program)
+
+
+def test_questions_about_each_type_of_device():
+    def program(library):
+        modules = [library.get_device_module(name) for name in ("cpu", "mps", "xpu")]
+        return [(each.is_available(), each.device_count()) for each in modules], library.cpu.current_device()
+
+    agree(program)
+
+
+@pytest.mark.parametrize("layer", ["Conv2d", "ConvTranspose2d", "Linear"])
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_batch_norm_is_folded(layer, bias):
+    def program(library):
+        library.manual_seed(0)
+        nn = library.nn
+        first = getattr(nn, layer)(2, 3, *[2] * (layer != "Linear"), bias=bias).eval()
+        norm = nn.BatchNorm2d(3).eval()
+        for each in (norm.running_mean, norm.running_var, norm.weight, norm.bias):
+            nn.init.uniform_(each, 1, 2)
+        if layer == "Linear":
+            return list(nn.utils.fuse_linear_bn_eval(first, norm).state_dict().values())
+        return list(nn.utils.fuse_conv_bn_eval(first, norm, layer != "Conv2d").state_dict().values())
+
+    agree(program)
