@@ -1274,6 +1274,8 @@ class TensorMethods(Strided):
         memory_format: MemoryFormat = ...,
     ) -> Tensor:
         """The tensor with another device, dtype or memory format; itself if nothing changes and `copy` is off."""
+    def to_dense(self, dtype: DType | None = ..., *, masked_grad: builtins.bool = ...) -> Tensor:
+        """The tensor in the strided layout, which is the tensor itself unless it is sparse."""
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(
