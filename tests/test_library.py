@@ -84,7 +84,7 @@ def test_autocast_converts_the_inputs():
         lambda op, library: op(),
         lambda op, library: op(library.ones(1, device="meta")),
         lambda op, library: library.library.define("no_namespace", "(Tensor x) -> Tensor"),
-        lambda op, library: library.library.define("tests::malformed", "(Tensor) Tensor"),
+        lambda op, library: library.library.define("tests::malformed", "(Tensor x y) -> Tensor"),
     ],
 )
 def test_refusals(use):

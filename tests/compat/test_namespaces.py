@@ -145,7 +145,7 @@ def test_a_tensors_dict_holds_only_what_was_set():
         del vars(weight)["a"]
         other = library.zeros(2)
         other.__dict__ = dict(vars(weight))
-        return vars(other), vars(other).pop("b"), hasattr(other, "b"), other.requires_grad, other.grad, weight.b
+        return dict(vars(other)), vars(other).pop("b"), hasattr(other, "b"), other.requires_grad, other.grad, weight.b
 
     agree(program)
 

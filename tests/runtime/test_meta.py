@@ -46,7 +46,8 @@ def test_a_model_is_built_without_memory_or_random_numbers():
         with library.device("meta"):
             model = library.nn.Sequential(library.nn.Embedding(10**6, 10**6), library.nn.Linear(10**6, 3))
             library.nn.init.trunc_normal_(model[0].weight)
-            model(library.tensor([[1, 2]])).sum().backward()
+            library.nn.init.orthogonal_(model[1].weight)
+            library.nn.functional.dropout(model(library.randperm(2))).sum().backward()
         return repr(model[1].bias), repr(model[0].weight.grad), library.rand(2)
 
     agree(program)

@@ -77,7 +77,7 @@ def trunc_normal_(
     mass = (math.erf(high / math.sqrt(2)) - math.erf(low / math.sqrt(2))) / 2
     propose = from_normal if mass > 0.3 else from_uniform
     values, pending = propose()
-    while pending.any():
+    while not tensor.is_meta and pending.any():
         drawn, rejected = propose()
         values, pending = ops.where(pending, drawn, values), pending & rejected
     return tensor.copy_(values)
@@ -172,6 +172,8 @@ def orthogonal_(tensor: Tensor, gain: float = 1, generator: Generator | None = N
     """A random matrix with orthonormal rows or columns. Dimensions after the first count as one."""
     if tensor.ndim < 2:
         raise ValueError(f"orthogonal_: got shape {list(tensor.shape)}; it takes at least 2 dimensions")
+    if tensor.is_meta:
+        return tensor
     drawn = tensor.new_empty(len(tensor), math.prod(tensor.shape[1:])).normal_(generator=generator)
     is_wide = drawn.shape[0] < drawn.shape[1]
     # On the host: the steps are many and small, and not every GPU has float64.

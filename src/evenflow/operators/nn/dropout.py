@@ -75,7 +75,7 @@ def _dropped(
     if dims is not None and input.ndim < dims:
         raise RuntimeError(f"{name}: got shape {list(input.shape)}; it needs a batch and a channel dimension")
     shape = (input._meta.shape[:dims] + (1,) * input.ndim)[: input.ndim]
-    key0, key1 = default_generator._words(2, 32).tolist()
+    key0, key1 = (0, 0) if input.is_meta else default_generator._words(2, 32).tolist()
     mask = _Mask(Position(shape, strides.contiguous(shape)), key0, key1, round(p * 2**_COMPARED_BITS), 1 / (1 - p))
     if not alpha:
         return (_dropout_ if inplace else _dropout)(input, mask)

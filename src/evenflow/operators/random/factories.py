@@ -116,6 +116,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
     result = unfilled("randperm", [n], options, int64)
     if result.dtype not in dtypes.NUMBERS or n - 1 >= exact_integers(result.dtype).stop:
         raise RuntimeError(f"randperm: {result.dtype.name} cannot hold the integers below {n}; use int64")
+    if result.is_meta:
+        return finished(result, options)
     order = generator_for("randperm", generator)._permutation(n)
     return finished(kernels.copy(tensor_from_host(order, packed_meta(int64, (n,), result.device)), out=result), options)
 
