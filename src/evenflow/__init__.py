@@ -74,13 +74,16 @@ if _typing.TYPE_CHECKING:
         cpu as cpu,
         cuda as cuda,
         distributed as distributed,
+        func as func,
         hub as hub,
         jit as jit,
         library as library,
         mps as mps,
         nn as nn,
         ops as ops,
+        overrides as overrides,
         parity as parity,
+        profiler as profiler,
         serialization as serialization,
         testing as testing,
         utils as utils,
@@ -90,6 +93,8 @@ if _typing.TYPE_CHECKING:
     from evenflow.accelerator import get_device_module as get_device_module
     from evenflow.amp import GradScaler as GradScaler, autocast as autocast, is_autocast_enabled as is_autocast_enabled
     from evenflow.compiler import compile as compile
+    from evenflow.func import vmap as vmap
+    from evenflow.func._control import cond as cond
     from evenflow.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, avg_pool1d as avg_pool1d
     from evenflow.serialization import load as load, save as save
 
@@ -98,8 +103,9 @@ _serve_lazily(
     accelerator=["get_device_module"],
     amp=["GradScaler", "autocast", "is_autocast_enabled"],
     compiler=["_assert", "compile"],
+    func=["vmap"],
     serialization=["load", "save"],
-    **{"nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
+    **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
 )
 
 __version__ = _version.Version(_version.__version__)

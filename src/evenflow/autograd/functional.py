@@ -7,6 +7,7 @@ from typing import Any
 
 from evenflow.core.containers import as_tuple
 from evenflow.engine.autograd.backward import grad
+from evenflow.engine.autograd.forward_mode import tangents_of
 from evenflow.engine.autograd.grad_mode import GradMode
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.shape.joining import stack
@@ -82,24 +83,97 @@ def vjp(
 
 
 @GradMode(True)
+def jvp(
+    func: Callable[..., Any],
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """The function's value, and the product of its Jacobian with `v`."""
+    variables, value = _evaluate("jvp", func, inputs, create_graph)
+    outputs = _flat("jvp", "outputs", value)
+    tangents = (
+        [each.new_ones(each.shape) for each in variables if each.numel() == 1]
+        if v is None
+        else _flat("jvp", "vector", v)
+    )
+    if [each.shape for each in tangents] != [each.shape for each in variables]:
+        raise RuntimeError("jvp: `v` must have a tensor in the shape of each input; only a scalar implies one")
+    found = tangents_of(outputs, variables, tangents, create_graph)
+    if strict and any(each is None for each in found):
+        raise RuntimeError("jvp: an output does not depend on the inputs; strict=False gives it zeros")
+    products = [
+        output.new_zeros(output.shape) if each is None else each for output, each in zip(outputs, found, strict=True)
+    ]
+    return _like(value, outputs if create_graph else [each.detach() for each in outputs]), _like(value, products)
+
+
+@GradMode(True)
 def jacobian(
-    func: Callable[..., Any], inputs: Tensors, create_graph: bool = False, strict: bool = False, vectorize: bool = False
+    func: Callable[..., Any],
+    inputs: Tensors,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    strategy: str = "reverse-mode",
 ) -> Any:
-    """The derivative of each output by each input, indexed in that order. `vectorize` changes nothing."""
+    """The derivative of each output by each input, indexed in that order. The last two arguments change nothing."""
+    if strategy not in ("forward-mode", "reverse-mode"):
+        raise AssertionError(f"jacobian: got the strategy {strategy!r}; it takes 'forward-mode' or 'reverse-mode'")
     variables, value = _evaluate("jacobian", func, inputs, create_graph)
     outputs = _flat("jacobian", "outputs", value)
     return _like(value, [_like(inputs, jacobian_blocks(each, variables, create_graph, strict)) for each in outputs])
 
 
-def hessian(
-    func: Callable[..., Any], inputs: Tensors, create_graph: bool = False, strict: bool = False, vectorize: bool = False
-) -> Any:
-    """The second derivatives of a function whose value has one element."""
+def _gradient_function(
+    op: str, func: Callable[..., Any], inputs: Tensors, strict: bool, values: list[Tensor]
+) -> Callable[..., Any]:
+    """The gradient of a scalar function, as a differentiable function. Each call appends the value to `values`."""
 
     def gradient(*variables: Tensor) -> Any:
-        value = func(*variables)
+        values.append(value := func(*variables))
         if not isinstance(value, Tensor) or value.numel() != 1:
-            raise RuntimeError("hessian: the function must return a tensor of one element")
+            raise RuntimeError(f"{op}: the function must return a tensor of one element")
         return _like(inputs, _input_gradients([value], [None], variables, create_graph=True, strict=strict))
 
-    return jacobian(gradient, inputs, create_graph, strict)
+    return gradient
+
+
+def hessian(
+    func: Callable[..., Any],
+    inputs: Tensors,
+    create_graph: bool = False,
+    strict: bool = False,
+    vectorize: bool = False,
+    outer_jacobian_strategy: str = "reverse-mode",
+) -> Any:
+    """The second derivatives of a function whose value has one element."""
+    gradient = _gradient_function("hessian", func, inputs, strict, [])
+    return jacobian(gradient, inputs, create_graph, strict, vectorize, outer_jacobian_strategy)
+
+
+def vhp(
+    func: Callable[..., Any],
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """The value of a scalar function, and the product of `v` with its Hessian."""
+    values: list[Tensor] = []
+    _, products = vjp(_gradient_function("vhp", func, inputs, strict, values), inputs, v, create_graph, strict)
+    return values[0] if create_graph else values[0].detach(), products
+
+
+def hvp(
+    func: Callable[..., Any],
+    inputs: Tensors,
+    v: Tensors | None = None,
+    create_graph: bool = False,
+    strict: bool = False,
+) -> tuple[Any, Any]:
+    """The value of a scalar function, and the product of its Hessian with `v`."""
+    values: list[Tensor] = []
+    _, products = jvp(_gradient_function("hvp", func, inputs, strict, values), inputs, v, create_graph, strict)
+    return values[0] if create_graph else values[0].detach(), products

@@ -6,11 +6,12 @@ trampoline to `Op.dispatch`, which offers the call to this thread's modes, and t
 
 from __future__ import annotations
 
+import enum
 import functools
 import inspect
 import threading
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from evenflow.core import system
 from evenflow.engine.dispatch.overrides import Args, Kwargs, arguments_in, call_override, overriding_arguments
@@ -27,18 +28,16 @@ class Mode:
         return not op.is_internal
 
     def handle(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
-        """The result of the call. Only the modes below this one are active meanwhile, so it may call `op.function`."""
+        """The result of the call. This mode is off meanwhile, so it may call `op.function`."""
         raise NotImplementedError
 
-    def __enter__(self) -> Any:
+    def __enter__(self) -> Self:
         _SWITCH.hold(self)
         STATE.modes += (self,)
         return self
 
     def __exit__(self, *exception: object) -> None:
-        # A profiler may stop while a mode that started later is still active.
-        position = len(STATE.modes) - 1 - STATE.modes[::-1].index(self)
-        STATE.modes = STATE.modes[:position] + STATE.modes[position + 1 :]
+        STATE.modes = tuple(mode for mode in STATE.modes if mode is not self)
         _SWITCH.release(self)
 
 
@@ -50,28 +49,40 @@ class _State(threading.local):
 STATE = _State()
 
 
-class Op:
-    """An interceptable function. An internal one is no PyTorch op, so user code never sees it."""
+class Role(enum.Enum):
+    """What an interceptable function is. User code is told only of ops."""
 
-    def __init__(self, function: Callable[..., Any], name: str, is_internal: bool, is_opaque: bool) -> None:
-        self.function, self.name, self.is_internal, self._is_opaque = function, name, is_internal, is_opaque
+    OP = enum.auto()
+    STEP = enum.auto()  # internal, and not called by ops, such as one node of a backward pass
+    CALLBACK = enum.auto()  # a step that runs user code, whose own ops are intercepted in turn
+    PRIMITIVE = enum.auto()  # internal, and intercepted even inside an op
+
+
+class Op:
+    """An interceptable function."""
+
+    def __init__(self, function: Callable[..., Any], name: str, role: Role) -> None:
+        self.function, self.name, self.role = function, name, role
+        self.is_internal = role is not Role.OP
         self.original = copy_of(function)
         self.trampoline = trampoline_code(function, self.dispatch)
 
     def dispatch(self, args: Args, kwargs: Kwargs) -> Any:
-        if STATE.is_inside_op:
+        was_inside = STATE.is_inside_op
+        if was_inside and self.role is not Role.PRIMITIVE:
             return self.original(*args, **kwargs)
         modes = STATE.modes
-        for position in reversed(range(len(modes))):
-            if modes[position].accepts(self, args, kwargs):
-                return call_with_modes(modes[:position], modes[position].handle, self, args, kwargs)
+        for mode in reversed(modes):
+            if mode.accepts(self, args, kwargs):
+                others = tuple(each for each in modes if each is not mode)
+                return call_with_modes(others, mode.handle, self, args, kwargs)
         if not self.is_internal and (overriding := overriding_arguments(arguments_in(args, kwargs))):
             return call_override(self.function_for_overrides, overriding, args, kwargs, self.is_operator)
         try:
-            STATE.is_inside_op = self._is_opaque
+            STATE.is_inside_op = self.role is not Role.CALLBACK
             return self.original(*args, **kwargs)
         finally:
-            STATE.is_inside_op = False
+            STATE.is_inside_op = was_inside
 
     @functools.cached_property
     def is_operator(self) -> bool:
@@ -129,15 +140,16 @@ class _Switch:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._holders: list[object] = []
-        self._unprepared: dict[Callable[..., Any], tuple[str, bool, bool]] = {}  # most programs never need their `Op`s
+        self._unprepared: dict[Callable[..., Any], tuple[str, Role]] = {}  # most programs never need their `Op`s
         self._ops: dict[Callable[..., Any], Op] = {}
         self.is_permanent = False
         system.at_fork(before=self._lock.acquire, after_in_parent=self._lock.release, after_in_child=self._lock.release)
 
-    def register(self, function: Callable[..., Any], name: str, is_internal: bool, is_opaque: bool) -> None:
+    def register(self, function: Callable[..., Any], name: str, role: Role = Role.OP) -> None:
+        """Make a function interceptable, under the first name that it is registered with."""
         with self._lock:
             if function not in self._ops:
-                self._unprepared.setdefault(function, (name, is_internal, is_opaque))
+                self._unprepared.setdefault(function, (name, role))
             if self._holders:
                 self._apply()
 
@@ -168,17 +180,7 @@ class _Switch:
 
 
 _SWITCH = _Switch()
-stay_on = _SWITCH.hold_for_good
-
-
-def register(function: Callable[..., Any], name: str) -> None:
-    """Make a published op interceptable, under the first name that it is registered with."""
-    _SWITCH.register(function, name, is_internal=False, is_opaque=True)
-
-
-def register_internal(function: Callable[..., Any], name: str, *, runs_user_code: bool = False) -> None:
-    """Let modes intercept a function that is no op. If it runs user code, the ops in that are intercepted too."""
-    _SWITCH.register(function, name, is_internal=True, is_opaque=not runs_user_code)
+register, stay_on = _SWITCH.register, _SWITCH.hold_for_good
 
 
 def turns_on_for(args: Args, kwargs: Kwargs) -> bool:

@@ -34,10 +34,8 @@ def compiled(write: Callable[..., None], *specification: object) -> int:
         with _LOCK:
             if key not in _ADDRESSES:
                 symbol = f"evenflow_{hashlib.sha256(_toolchain_digest() + key.encode()).hexdigest()[:40]}"
-                code = disk_cache.read(symbol)
-                if code is None:
-                    code = machine_code(host(), symbol, write, *specification)
-                    disk_cache.write(symbol, code)
+                compile = functools.partial(machine_code, host(), symbol, write, *specification)
+                code = disk_cache.read(symbol) or disk_cache.compile_and_store(symbol, compile)
                 _ADDRESSES[key] = _load(code, symbol)
     return _ADDRESSES[key]
 

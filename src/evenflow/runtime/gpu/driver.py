@@ -90,11 +90,7 @@ class Driver(abc.ABC):
 
     def _binary(self, source: str) -> bytes:
         name = f"evenflow_{hashlib.sha256(f'{self._toolchain!r}{source}'.encode()).hexdigest()[:40]}"
-        binary = disk_cache.read(name)
-        if binary is None:
-            binary = self._compile(source)
-            disk_cache.write(name, binary)
-        return binary
+        return disk_cache.read(name) or disk_cache.compile_and_store(name, lambda: self._compile(source))
 
     def library_product(self, contraction: Contraction) -> Launch | None:
         """The launch of the vendor's own matrix product, if there is one that can do this."""

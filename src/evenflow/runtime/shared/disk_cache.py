@@ -7,6 +7,7 @@ import functools
 import hashlib
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
 from evenflow.core import system
@@ -35,6 +36,12 @@ def read(name: str) -> bytes | None:
         if entry[:_DIGEST_BYTES] == _digest(name, code):
             return code
     return None
+
+
+def compile_and_store(name: str, compile: Callable[[], bytes]) -> bytes:
+    """The code of a kernel that `read` did not find. Every compilation runs here, where the profiler times it."""
+    write(name, code := compile())
+    return code
 
 
 def write(name: str, code: bytes) -> None:
