@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 from evenflow.core.shapes import Size
 
-PyTree = Context = Any
+PyTree = Any
+Context = Any
 IsLeaf = Callable[[Any], bool] | None
 Flatten = Callable[[Any], tuple[Sequence[Any], Context]]
 Unflatten = Callable[[Iterable[Any], Context], Any]

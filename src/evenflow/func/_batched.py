@@ -26,7 +26,7 @@ class Batched(Tensor):
     batch: Tensor
     level: Level
     __torch_function__ = staticmethod(no_override)
-    _buffer = _offset = _tracked = property(_no_memory)  # type: ignore[assignment]
+    _buffer = _offset = _tracked = property(_no_memory)
 
     @property  # type: ignore[misc]
     def requires_grad(self) -> bool:
