@@ -4,7 +4,7 @@ import functools
 import itertools
 
 import pytest
-from harness import Maker, agree, both_refuse, noting, tensors_in
+from harness import Maker, agree, agree_or_both_refuse, both_refuse, noting, tensors_in
 from records import RECORDS
 
 # Their derivatives here do not read the result, so they allow more than PyTorch's do.
@@ -76,5 +76,47 @@ def test_an_expanded_operand_that_is_converted_decides_the_layout():
     def program(torch):
         a, b = torch.ones(3, 3).expand(2, 3, 3), torch.ones(3, 2, 3, dtype=torch.float64).permute(1, 0, 2)
         return a + b, b + a, a > b, a + b.float(), a.long() / b.float(), torch.where(b > 0, a, b)
+
+    agree(program)
+
+
+def test_a_matmul_operand_may_be_overwritten_where_pytorch_has_copied_it():
+    operands = [
+        lambda x: x[0, 0],
+        lambda x: x[0, 0, 0],
+        lambda x: x[0],
+        lambda x: x[:1],
+        lambda x: x[:, :1],
+        lambda x: x,
+        lambda x: x.mT,
+        lambda x: x.transpose(0, 1),
+        lambda x: x[0, 0].expand(2, 2, 2),
+        lambda x: x[0].expand(2, 2, 2, 2),
+        lambda x: x[:, :, :1].expand(2, 2, 2, 2),
+    ]
+
+    def program(written, other, order, torch):
+        base, weight = (
+            torch.arange(16.0, device="numpy" if torch.__name__ == "evenflow" else "cpu").view(2, 2, 2, 2)
+            for _ in range(2)
+        )
+        weight = other(weight).requires_grad_()
+        total = torch.matmul(*(written(base), weight)[::order]).sum()
+        base.zero_()
+        return torch.autograd.grad(total, weight)
+
+    answered = 0
+    for (i, written), (j, other), order in itertools.product(enumerate(operands), enumerate(operands), (1, -1)):
+        with noting(i, j, order):
+            answered += agree_or_both_refuse(functools.partial(program, written, other, order), strides=False)
+    assert answered > 50
+
+
+@pytest.mark.filterwarnings("ignore:masked_fill_")
+def test_a_masked_write_to_an_expanded_tensor():
+    def program(torch):
+        base, mask = torch.zeros(3), torch.tensor([[True, False, False], [False, False, True]])
+        base.expand(2, 3)[mask] = 2
+        return base, torch.zeros(2, 1).expand(2, 3).masked_fill_(mask[0], 1)
 
     agree(program)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflow.engine.autograd.backward import ANOMALIES
+from evenflow.engine.autograd.traversal import ANOMALIES
 
 
 def is_anomaly_enabled() -> bool:

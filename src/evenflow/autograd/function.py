@@ -4,63 +4,27 @@ from __future__ import annotations
 
 import functools
 import inspect
-import weakref
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, cast
 
+from evenflow.autograd._context import BackwardCFunction as BackwardCFunction, FunctionCtx as FunctionCtx
 from evenflow.core.containers import as_tuple
 from evenflow.core.dtypes import DIFFERENTIABLE
-from evenflow.core.meta import Meta
+from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.namespaces import adopt as _adopt
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE, GradMode
 from evenflow.engine.autograd.graph import (
-    Grads,
     Leaf,
-    Node,
     Saved,
     edge_of,
+    history,
     require_writable,
     rewrite_history,
     set_history,
 )
-from evenflow.engine.dispatch.registry import require_tensor
-from evenflow.engine.tensor import Tensor, view_of
-
-
-class FunctionCtx:
-    """What `forward` leaves for `backward`. Anything but a tensor can simply be set as an attribute."""
-
-    needs_input_grad: tuple[bool, ...] = ()
-    _to_save: Sequence[Tensor | None] = ()
-    _dirty: Sequence[Tensor] = ()
-    _constant: Sequence[Tensor] = ()
-    _materializes = True
-    _node: weakref.ref[_FunctionNode] | None = None
-
-    def save_for_backward(self, *tensors: Tensor | None) -> None:
-        """Keep tensors as `saved_tensors`. Unlike attributes, they are checked for later writes, and freed."""
-        for tensor in tensors:
-            if tensor is not None:
-                require_tensor("save_for_backward", "tensors", tensor)
-        self._to_save = tensors
-
-    @property
-    def saved_tensors(self) -> tuple[Any, ...]:
-        """What `save_for_backward` was given."""
-        node = None if self._node is None else self._node()
-        return () if node is None else node.unpacked()
-
-    def mark_dirty(self, *args: Tensor) -> None:
-        """Declare the inputs that `forward` changed in place. It must return them."""
-        self._dirty = args
-
-    def mark_non_differentiable(self, *args: Tensor) -> None:
-        """Declare outputs that do not require grad. `backward` still takes an argument for each."""
-        self._constant = args
-
-    def set_materialize_grads(self, value: bool) -> None:
-        """Whether the gradient of an unused output reaches `backward` as zeros, or as None."""
-        self._materializes = value
+from evenflow.engine.autograd.node import Grads, Node
+from evenflow.engine.tensor import Tensor, allocate, view_of
 
 
 class Function:
@@ -70,6 +34,11 @@ class Function:
     """
 
     _is_reentrant = False
+    _backward_cls: type[BackwardCFunction] = BackwardCFunction
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls._backward_cls = type(f"{cls.__name__}Backward", (BackwardCFunction,), {"_forward_cls": cls})
 
     @staticmethod
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -95,7 +64,7 @@ class Function:
         takes_context = cls.setup_context is Function.setup_context
         if kwargs or not takes_context:
             args, kwargs = _by_position(cls.forward, takes_context, args, kwargs)
-        ctx = FunctionCtx()
+        ctx = cls._backward_cls()
         ctx.needs_input_grad = tuple(isinstance(each, Tensor) and each.requires_grad for each in args)
         node = _FunctionNode(cls, ctx, args) if MODE.enabled and any(ctx.needs_input_grad) else None
         with GradMode(False):
@@ -130,24 +99,31 @@ def _unrecorded(output: Any, ctx: FunctionCtx) -> Any:
 
 def _original_leaf(saved: Tensor | None) -> Tensor | None:
     """The leaf itself, with its `grad` and attributes, in place of the alias that unpacking a saved leaf gives."""
-    node = None if saved is None else saved.grad_fn
-    return node.variable if isinstance(node, Leaf) else saved
+    edge = None if saved is None else history(saved)
+    return edge[0].variable if edge and isinstance(edge[0], Leaf) else saved
 
 
 class _FunctionNode(Node):
     """The node of one `Function.apply`. It has an edge for each tensor argument, and a meta for each tensor output."""
 
+    __slots__ = ("context",)  # it is left out of the `__dict__`, which the context holds
+    context: FunctionCtx
+    is_observed = is_custom = True
+
     def __init__(self, function: type[Function], ctx: FunctionCtx, args: Sequence[Any]) -> None:
         super().__init__(f"{function.__name__}Backward", [edge_of(each) for each in args if isinstance(each, Tensor)])
-        self._function, self._ctx = function, ctx
-        ctx._node = weakref.ref(self)
+        self._function = function
+        ctx._attach(self)
         self._inputs = [each._meta if isinstance(each, Tensor) else None for each in args]
         self.is_reentrant = function._is_reentrant
         self._saved: list[Saved | None] | None = []
 
+    def public(self) -> Node:
+        return cast("Node", self.context)
+
     def finish(self, args: Sequence[Any], outputs: Sequence[Any]) -> list[Any]:
         """The outputs, with this node as their history."""
-        ctx, tensors = self._ctx, [each for each in outputs if isinstance(each, Tensor)]
+        ctx, tensors = self.context, [each for each in outputs if isinstance(each, Tensor)]
         if not all(_is_among(each, tensors) for each in ctx._dirty):
             raise RuntimeError(f"{self._function.__name__}: `forward` must return every tensor that it marks dirty")
         self.metas = [each._meta for each in tensors]
@@ -161,7 +137,7 @@ class _FunctionNode(Node):
         return [next(remaining) if isinstance(each, Tensor) else each for each in outputs]
 
     def _recorded(self, output: Tensor, number: int, args: Sequence[Any]) -> Tensor:
-        ctx, name = self._ctx, self._function.__name__
+        ctx, name = self.context, self._function.__name__
         if output.dtype not in DIFFERENTIABLE or _is_among(output, ctx._constant):
             constant: Tensor = _unrecorded(output, ctx)
             return constant
@@ -177,25 +153,24 @@ class _FunctionNode(Node):
         return output
 
     def unpacked(self) -> tuple[Tensor | None, ...]:
-        if self._saved is None:
+        if (saved := self._saved) is None:
             raise RuntimeError(
                 f"{self.label}: trying to backward through the graph a second time, after its saved tensors were "
                 "freed; pass retain_graph=True the first time"
             )
         # Saved tensors keep their history in any grad mode: a `backward` may read `requires_grad`, or call `grad`.
         with GradMode(True):
-            tensors = [None if each is None else each.unpack(self) for each in self._saved]
+            tensors = [None if each is None else each.unpack(self) for each in saved]
         return tuple(map(_original_leaf, tensors))
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
-        if self._ctx._materializes:
-            like = next(grad for grad in grads if grad is not None)
+        if self.context._materializes:
             grads = [
-                like.new_zeros(meta.shape, dtype=meta.dtype, device=meta.device) if grad is None else grad
+                allocate(packed_meta(meta.dtype, meta.shape, meta.device)).zero_() if grad is None else grad
                 for grad, meta in zip(grads, self.metas, strict=True)
             ]
         remaining = iter(grads)
-        answer = self._function.backward(self._ctx, *[next(remaining) if each else None for each in self._is_tensor])
+        answer = self._function.backward(self.context, *[next(remaining) if each else None for each in self._is_tensor])
         found, count = as_tuple(answer), len(self._inputs)
         if len(found) < count or any(extra is not None for extra in found[count:]):
             raise RuntimeError(f"{self.label}: got {len(found)} gradients for {count} inputs; return one for each")
@@ -211,7 +186,7 @@ class _FunctionNode(Node):
             raise RuntimeError(f"{self.label}: gradient {position} must be a tensor or None, not {type(grad).__name__}")
         sizes = zip(reversed(meta.shape), reversed(grad.shape), strict=False)
         fits = grad.ndim >= len(meta.shape) and all(own in (1, given) for own, given in sizes)
-        if self._ctx.needs_input_grad[position] and not fits:
+        if self.context.needs_input_grad[position] and not fits:
             raise RuntimeError(
                 f"{self.label}: gradient {position} has shape {list(grad.shape)}, not {list(meta.shape)}"
             )
@@ -242,3 +217,7 @@ def once_differentiable(backward: Callable[..., Any]) -> Callable[..., Any]:
         return tuple(None if each is None else _error(each.detach().requires_grad_()) for each in as_tuple(answer))
 
     return call
+
+
+_adopt(FunctionCtx, __name__, "FunctionCtx")
+_adopt(BackwardCFunction, __name__, "BackwardCFunction")

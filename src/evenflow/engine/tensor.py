@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from evenflow.core.devices import META, Device
@@ -11,8 +11,9 @@ from evenflow.core.dtypes import DIFFERENTIABLE, DType
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Size
 from evenflow.engine.attributes import AddedAttributes
-from evenflow.engine.autograd import backward, graph
-from evenflow.engine.autograd.graph import Edge, Hook, Leaf, Node
+from evenflow.engine.autograd import backward, graph, node as nodes
+from evenflow.engine.autograd.graph import Leaf
+from evenflow.engine.autograd.node import Edge, Hook, Node
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.methods import TensorMethods
 from evenflow.runtime import backend_of
@@ -31,6 +32,7 @@ class Tensor(TensorMethods):
     _edge: Edge | None = None
     _wants_grad = False
     _grad: Tensor | None = None
+    _grad_dtype: tuple[DType | None] | None = None  # the value that `grad_dtype` was set to, if it was
     _leaf: weakref.ref[Leaf] | None = None
     _hooks: dict[int, dict[int, Hook]] | None = None
     _accumulation_hooks: dict[int, Callable[[Tensor], object]] | None = None
@@ -100,7 +102,7 @@ class Tensor(TensorMethods):
     def grad_fn(self) -> Node | None:
         """The recorded op that made this tensor."""
         edge = graph.history(self)
-        return edge[0] if edge else None
+        return edge[0].public() if edge else None
 
     @property
     def is_leaf(self) -> bool:
@@ -116,13 +118,30 @@ class Tensor(TensorMethods):
     def grad(self, grad: Tensor | None) -> None:
         if grad is not None and not isinstance(grad, Tensor):
             raise TypeError(f"grad: got {type(grad).__name__}; it takes a tensor or None")
-        if grad is not None and (grad.shape, grad.dtype, grad.device) != (self.shape, self.dtype, self.device):
-            raise RuntimeError(f"grad: got {grad._meta}; it must be like the tensor, {self._meta}")
+        if grad is not None:
+            dtype = self.dtype if self._grad_dtype is None else self._grad_dtype[0] or grad.dtype
+            if (grad.shape, grad.dtype, grad.device) != (self.shape, dtype, self.device):
+                raise RuntimeError(f"grad: got {grad._meta}; it takes {dtype.name}{list(self.shape)} on {self.device}")
         self._grad = grad
 
     @grad.deleter
     def grad(self) -> None:
         self._grad = None
+
+    @property
+    def grad_dtype(self) -> DType | None:
+        """The dtype of this leaf's `grad`, which is its own by default. With None, gradients keep theirs."""
+        if not self.is_leaf:
+            raise RuntimeError("grad_dtype: only a leaf has one")
+        return self.dtype if self._grad_dtype is None else self._grad_dtype[0]
+
+    @grad_dtype.setter
+    def grad_dtype(self, dtype: DType | None) -> None:
+        if not self.is_leaf or not isinstance(dtype, DType | None):
+            raise RuntimeError(f"grad_dtype: got {dtype!r}; it takes a dtype or None, and the tensor must be a leaf")
+        if self._grad is not None and dtype not in (None, self._grad.dtype):
+            raise RuntimeError(f"grad_dtype: got {dtype}, but `grad` is {self._grad.dtype}; set that to None first")
+        self._grad_dtype, self._leaf = (dtype,), None
 
     @property
     def data(self) -> Tensor:
@@ -142,7 +161,7 @@ class Tensor(TensorMethods):
         gradient: Tensor | None = None,
         retain_graph: bool | None = None,
         create_graph: bool = False,
-        inputs: Tensor | Sequence[Tensor] | None = None,
+        inputs: Tensor | Sequence[Tensor] | Mapping[str, Tensor] | None = None,
     ) -> None:
         """Add the gradient of this tensor to the `grad` of every leaf that it was computed from."""
         backward.backward(self, gradient, retain_graph, create_graph, inputs=inputs)
@@ -150,17 +169,18 @@ class Tensor(TensorMethods):
     def register_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(grad)` when this tensor's gradient is ready. What it returns, if anything, replaces that."""
         node, output = self._required_edge("register_hook")
-        node.hooks = node.hooks or {}
+        node.is_observed, hooks = True, vars(node).setdefault("hooks", {})
         if isinstance(node, Leaf):
-            self._hooks = node.hooks  # a leaf's node lasts only as long as one graph
-        return RemovableHandle(node.hooks.setdefault(output, {}), hook)
+            self._hooks = hooks  # a leaf's node lasts only as long as one graph
+        return RemovableHandle(hooks.setdefault(output, {}), hook)
 
     def register_post_accumulate_grad_hook(self, hook: Callable[[Tensor], None]) -> RemovableHandle:
         """Call `hook(tensor)` whenever a backward pass has added to this leaf's `grad`."""
         if not isinstance(self._required_edge("register_post_accumulate_grad_hook")[0], Leaf):
             raise RuntimeError("register_post_accumulate_grad_hook: the tensor is not a leaf; use register_hook")
-        self._accumulation_hooks = self._accumulation_hooks or {}
-        return RemovableHandle(self._accumulation_hooks, hook)
+        new: dict[int, Any] = {}
+        self._accumulation_hooks = hooks = new if self._accumulation_hooks is None else self._accumulation_hooks
+        return RemovableHandle(hooks, hook)
 
     @property
     def retains_grad(self) -> bool:
@@ -198,8 +218,8 @@ class Tensor(TensorMethods):
         return alias
 
 
-# These two are imported before the class exists, and `get_type_hints` looks for it in them.
-vars(backward)["Tensor"] = vars(graph)["Tensor"] = Tensor
+# These are imported before the class exists, and `get_type_hints` looks for it in them.
+vars(backward)["Tensor"] = vars(graph)["Tensor"] = vars(nodes)["Tensor"] = Tensor
 
 _new_instance = object.__new__
 

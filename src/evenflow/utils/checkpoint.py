@@ -73,7 +73,7 @@ class _Recomputation:
         saved: list[tuple[Tensor, int]] = []
 
         def keep(tensor: Tensor) -> Tensor:
-            saved.append((tensor, tensor._version))
+            saved.append((tensor.detach(), tensor._version))
             if self._stops_early and len(saved) == len(self._metadata):
                 raise _AllSaved
             return tensor.detach()  # for a backward pass that the function runs by itself

@@ -255,7 +255,46 @@ def test_nothing_is_written_before_the_error(t, write):
     assert (x.tolist(), x._version) == ([1, 127], 0)
 
 
-def test_the_backward_pass_is_not_checked(t):
+@pytest.mark.parametrize(
+    ("op", "accumulate"),
+    [
+        ("index_add", lambda x, index, values: x.index_add_(0, index, values)),
+        ("scatter_add", lambda x, index, values: x.scatter_add_(0, index, values)),
+        ("scatter", lambda x, index, values: x.scatter_(0, index, values, reduce="add")),
+        ("scatter_reduce", lambda x, index, values: x.scatter_reduce_(0, index, values, "sum")),
+        ("index_reduce", lambda x, index, values: x.index_reduce_(0, index, values, "prod")),
+        ("index", lambda x, index, values: x.index_put_((index,), values, accumulate=True)),
+        ("put", lambda x, index, values: x.put_(index, values, accumulate=True)),
+    ],
+)
+def test_accumulation_through_an_index(t, op, accumulate):
+    x, index = t([1, 1], int8), t([1, 1])
+    with torch.checked():
+        with pytest.raises(
+            CheckError, match=rf"^{op}\w*: the result overflows int8 at index \[1\].*int16 would hold it"
+        ):
+            accumulate(x, index, t([100, 27], int8))
+        assert x.tolist() == [1, 1]
+        assert accumulate(x, index, t([126, -1], int8)).tolist() in ([1, 126], [1, -126])
+
+
+def test_the_backward_pass_checks_casts_hooks_and_functions(t):
+    class Counting(torch.autograd.Function):
+        forward = staticmethod(lambda ctx, x: x * 1)
+        backward = staticmethod(lambda ctx, grad: grad * (t([127], int8) + 1))
+
+    def hooked():
+        y = x * 1
+        y.register_hook(lambda grad: grad * (t([127], int8) * 2).half())
+        y.backward()
+
+    x = t([0.0], float16).requires_grad_()
+    assert message_of(lambda: (x.float() * 1e5).backward()).startswith("to: a value does not fit float16")
+    assert message_of(lambda: Counting.apply(x).backward()).startswith("add: the result overflows int8")
+    assert message_of(hooked).startswith("mul: the result overflows int8")
+
+
+def test_derivative_rules_raise_no_false_alarm(t):
     x = t([1.0]).requires_grad_()
     with torch.checked():
         x.maximum(t([2**24 + 1])).sum().backward()

@@ -124,7 +124,7 @@ class Derivative:
                 for index, position in rule.metas:
                     saved[index] = _mapped(_meta_or_none, arguments[position])
                 calls.append((rule, slice(len(edges), len(edges) + len(own)), saved))
-                edges += own
+            edges += own
         return RuleNode(self.label, edges, calls, self._holomorphic) if calls else None
 
 
@@ -187,25 +187,25 @@ class RuleNode(Node):
 
     def finish(self, results: Sequence[Tensor], overwritten: bool = False) -> None:
         """Make this node the history of the op's results."""
-        for rule, _, saved in self._calls or ():
-            for index, output in rule.results:
-                saved[index] = Saved(results[output], output if results[output]._meta.dtype in DIFFERENTIABLE else None)
         self.metas = metas = []
         for output, result in enumerate(results):
             metas.append(result._meta)
             if result._meta.dtype in DIFFERENTIABLE:
                 (rewrite_history if overwritten else set_history)(result, (self, output))
+        for rule, _, saved in self._calls or ():
+            for index, output in rule.results:
+                saved[index] = Saved(results[output], output if results[output]._meta.dtype in DIFFERENTIABLE else None)
         if metas and metas[0].dtype.is_complex and self._holomorphic and self._calls:
             self._calls = [(_conjugated(rule), edges, saved) for rule, edges, saved in self._calls]
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
-        if self._calls is None:
+        if (calls := self._calls) is None:
             raise RuntimeError(
                 f"{self.label}: trying to backward through the graph a second time, after its saved tensors were "
                 "freed; pass retain_graph=True the first time"
             )
         found: Grads = [None] * len(self.edges)
-        for rule, edges, saved in self._calls:
+        for rule, edges, saved in calls:
             if True in needs[edges] and (grads[0] is not None or rule.takes_all_grads):
                 given = [each.unpack(self) if type(each) in _SAVED_TYPES else each for each in saved]
                 for index, source in rule.backward_inputs:

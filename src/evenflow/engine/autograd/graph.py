@@ -2,75 +2,48 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 import weakref
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, cast
 
+from evenflow.core.concurrency import StripedLock
 from evenflow.core.meta import Meta, meta_like, meta_of_parts
 from evenflow.core.strides import equivalent
 from evenflow.engine.autograd.grad_mode import MODE, GradMode
+from evenflow.engine.autograd.node import Edge as Edge, Grads as Grads, Node as Node
 from evenflow.runtime import backend_of
 
 if TYPE_CHECKING:
     from evenflow.engine.tensor import Tensor
 
-Edge = tuple["Node", int]  # a node, and which of its op's outputs
-Grads = list["Tensor | None"]
-Hook = Callable[["Tensor"], "Tensor | None"]
-
-_SEQUENCE = itertools.count()
-
-
-class Node:
-    """One recorded op. `edges` lead to its inputs, and `metas` describe its outputs."""
-
-    hooks: dict[int, dict[int, Hook]] | None = None  # by output, then by handle
-    retainers: dict[int, weakref.ref[Tensor]] | None = None  # outputs that keep their gradient
-    is_reentrant = False  # whether it runs a nested backward pass, which reaches leaves that its edges do not
-
-    def __init__(self, label: str, edges: Sequence[Edge | None], metas: Sequence[Meta] = ()) -> None:
-        self.label, self.edges, self.metas = label, edges, metas
-        self.sequence = next(_SEQUENCE)
-
-    def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
-        """A gradient for each edge that `needs` one. It may have a broadcast shape and a promoted dtype."""
-        raise NotImplementedError
-
-    def release(self) -> None:
-        """Free the saved tensors."""
-
-    def name(self) -> str:
-        """The name that the node is printed with."""
-        return self.label
-
-    @property
-    def next_functions(self) -> tuple[tuple[Node | None, int], ...]:
-        """For each input, the node that takes its gradient, and which output of that node it is."""
-        return tuple(edge or (None, 0) for edge in self.edges)
-
-    def __repr__(self) -> str:
-        return f"<{self.label} object at {id(self):#x}>"
+_GRADIENT_LOCKS = StripedLock(64)
+# One lock for all the nodes that are made on demand, since making a view's node may make its base's.
+_NODE_LOCK = StripedLock(1)
 
 
 class Leaf(Node):
     """The node that accumulates gradients into a leaf tensor's `grad`."""
 
     def __init__(self, variable: Tensor) -> None:
-        Node.__init__(self, "AccumulateGrad", (), (variable._meta,))
-        self.variable = variable
-        self.hooks = variable._hooks
+        self.variable, self.variable_meta = variable, (meta := variable._meta)
+        if variable._grad_dtype:
+            (dtype,) = variable._grad_dtype
+            meta, self.takes_any_dtype = meta_like(meta, dtype), dtype is None
+        Node.__init__(self, "AccumulateGrad", (), (meta,))
         self.sequence = sys.maxsize  # it runs as soon as it is ready, which frees the gradient's inputs
+        if variable._hooks is not None:
+            self.hooks, self.is_observed = variable._hooks, True
 
     def backward(self, grads: Grads, needs: Sequence[bool]) -> Sequence[Tensor | None]:
         if self.variable._wants_grad:
-            accumulate(self.variable, grads)
-            run_accumulation_hooks(self.variable)
+            if grads[0] is not None:
+                accumulate(self.variable, grads)
+            _run_accumulation_hooks(self.variable)
         return ()
 
 
-def run_accumulation_hooks(tensor: Tensor) -> None:
+def _run_accumulation_hooks(tensor: Tensor) -> None:
     """Run the hooks from `register_post_accumulate_grad_hook`."""
     if tensor._accumulation_hooks:
         for hook in list(tensor._accumulation_hooks.values()):
@@ -83,19 +56,25 @@ def accumulate(tensor: Tensor, grads: Grads) -> None:
 
     The gradient comes in a list so that the caller's reference can be dropped. If none is left, it needs no copy.
     """
-    grad = grads.pop()
+    with _GRADIENT_LOCKS.of(tensor):
+        if (total := tensor._grad) is None:
+            tensor._grad = _first_gradient(tensor, grads)
+        elif MODE.enabled or tensor._edge is not None:
+            tensor._grad = total + cast("Tensor", grads[0])
+        else:
+            total.add_(cast("Tensor", grads[0]))
+
+
+def _first_gradient(tensor: Tensor, grads: Grads) -> Tensor:
+    """The gradient in the tensor's layout, in memory that nothing else reaches."""
+    grad, meta = grads.pop(), meta_like(tensor._meta)
     assert grad is not None
-    if tensor._grad is not None:
-        tensor._grad = tensor._grad + grad if MODE.enabled else tensor._grad.add_(grad)
-        return
-    meta = meta_like(tensor._meta)
     if not MODE.enabled:
         grad = grad._alias()
         is_alike = grad._meta is meta or equivalent(meta.shape, meta.strides, grad._meta.strides)
         if is_alike and _is_sole_owner(grad):
-            tensor._grad = grad
-            return
-    tensor._grad = grad.new_empty_strided(meta.shape, meta.strides).copy_(grad)
+            return grad
+    return grad.new_empty_strided(meta.shape, meta.strides).copy_(grad)
 
 
 def _is_sole_owner(tensor: Tensor) -> bool:
@@ -116,7 +95,9 @@ class Saved:
         self._restore = None
         if hooks := MODE.saving:
             with GradMode(False):
-                self._tensor, self._restore = hooks[0](self._tensor), hooks[1]
+                self._tensor, self._restore = hooks[0](tensor), hooks[1]
+            if self._writes[0] != self._version:
+                raise RuntimeError("saved_tensors_hooks: the pack hook changed its tensor in place; it must not")
 
     def unpack(self, node: Node) -> Tensor:
         tensor: Tensor = self._tensor if self._restore is None else self._restore(self._tensor)
@@ -125,6 +106,8 @@ class Saved:
                 f"{node.label}: a {tensor._meta} that the gradient needs has been modified by an inplace operation "
                 f"(version {tensor._version}, saved at {self._version}); use the out-of-place form, or clone it first"
             )
+        if self._restore is not None and not hasattr(tensor, "_meta"):
+            raise TypeError(f"saved_tensors_hooks: the unpack hook must return a tensor, not {type(tensor).__name__}")
         if not MODE.enabled:
             return tensor
         tensor = tensor._alias()
@@ -140,10 +123,11 @@ def edge_of(tensor: Any) -> Edge | None:
     edge = tensor._edge if tensor._base is None else history(tensor)
     # A view made under no_grad requires grad as its base does, but its gradient does not flow on to the base.
     if edge is None and (tensor._wants_grad or tensor.requires_grad):
-        leaf = tensor._leaf and tensor._leaf()
-        if leaf is None or leaf.metas[0] is not tensor._meta:
-            leaf = Leaf(tensor)
-            tensor._leaf = weakref.ref(leaf)
+        with _NODE_LOCK.of(tensor):
+            leaf = tensor._leaf and tensor._leaf()
+            if leaf is None or leaf.variable_meta is not tensor._meta:
+                leaf = Leaf(tensor)
+                tensor._leaf = weakref.ref(leaf)
         return leaf, 0
     return edge
 
@@ -151,9 +135,11 @@ def edge_of(tensor: Any) -> Edge | None:
 def history(tensor: Tensor) -> Edge | None:
     """The edge of the op that made a tensor. A view gets a new one if its base has been written to since."""
     base = tensor._base
-    if base is not None and (
-        base._edge is not tensor._base_edge if base._edge is not None else _predates_leaf(tensor, base)
-    ):
+    if base is None or not _is_outdated(tensor, base):
+        return tensor._edge
+    with _NODE_LOCK.of(tensor):
+        if not _is_outdated(tensor, base):  # another thread got here first
+            return tensor._edge
         _require_unrestricted(tensor, "its base was changed in place")
         with GradMode(True):
             edge = _region(base, tensor._meta, tensor._offset * tensor._meta.dtype.itemsize)._edge
@@ -170,6 +156,10 @@ def _region(whole: Tensor, meta: Meta, start: int) -> Tensor:
     if whole.dtype.is_complex:
         return _region(whole._view_as_real(), meta, start)
     return _region(whole, meta_of_parts(meta), start)._view_as_complex()
+
+
+def _is_outdated(view: Tensor, base: Tensor) -> bool:
+    return base._edge is not view._base_edge if base._edge is not None else _predates_leaf(view, base)
 
 
 def _predates_leaf(view: Tensor, base: Tensor) -> bool:

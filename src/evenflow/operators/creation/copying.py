@@ -57,6 +57,12 @@ def _to_copy(input: Tensor, meta: Meta) -> Tensor:
     return _copied(input, meta)
 
 
+@differentiable(input=lambda grad: grad)
+def separate_copy(input: Tensor, memory_format: MemoryFormat) -> Tensor:
+    """`clone`, for an op that only rearranges elements here, but whose gradient has memory of its own in PyTorch."""
+    return _copied(input, meta_like(input._meta, None, None, memory_format))
+
+
 @op(BOTH)
 def clone(input: Tensor, *, memory_format: MemoryFormat = MemoryFormat.preserve_format) -> Tensor:
     """A copy, through which gradients flow."""

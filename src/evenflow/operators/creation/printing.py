@@ -123,7 +123,7 @@ def _suffixes(tensor: Tensor) -> list[str]:
     if tensor.dtype is not default and (is_empty or tensor.is_meta or tensor.dtype not in implied):
         suffixes.append(f"dtype={tensor.dtype}")
     try:
-        origin = tensor.grad_fn and tensor.grad_fn.name()
+        origin = tensor.grad_fn and type(tensor.grad_fn).__name__
     except RuntimeError:  # a view whose history autograd has lost
         origin = "Invalid"
     if origin or tensor.requires_grad:

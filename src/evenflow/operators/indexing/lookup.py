@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
 from evenflow.core import dtypes
+from evenflow.core.checking import CHECKING
 from evenflow.core.dtypes import DTypes
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.scalars import Number
@@ -14,6 +15,7 @@ from evenflow.core.shapes import Shape
 from evenflow.core.strides import Strides
 from evenflow.engine import indexed
 from evenflow.engine.autograd.derivatives import differentiable, mutating
+from evenflow.engine.dispatch.checks import call_checking_overflow
 from evenflow.engine.indexed import Combine, replace
 from evenflow.engine.overlap import overlaps
 from evenflow.engine.tensor import Tensor, raw_view, view_of
@@ -132,7 +134,11 @@ def scatter_into(
 ) -> Tensor:
     """Combine the selection, in place, with values that broadcast to it. Only `replace` and `add` have a gradient."""
     indices = [unshared(lookup.op, target, index) for index in indices]
-    return _scatter(target, indices, unshared(lookup.op, target, values), lookup, combine)
+    values = unshared(lookup.op, target, values)
+    if CHECKING.enabled and target.dtype in dtypes.INTEGERS and combine in (operator.add, operator.mul):
+        # A trial on a copy, so that an overflow is found before the target is written.
+        call_checking_overflow(lookup.op, lambda a, b: _scatter(a.clone(), indices, b, lookup, combine), target, values)
+    return _scatter(target, indices, values, lookup, combine)
 
 
 def unshared(op: str, target: Tensor, source: T) -> T | Tensor:

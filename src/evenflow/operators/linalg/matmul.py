@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
-from evenflow.core import dtypes
+from evenflow.core import dtypes, strides
 from evenflow.core.checking import CHECKING
 from evenflow.core.dtypes import HALVES, NUMBERS
 from evenflow.core.meta import Meta, meta_like, packed_meta, shape_cache
 from evenflow.core.scalars import Number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.contraction import Labels, contract
 from evenflow.engine.dispatch.autocast import AUTOCAST
 from evenflow.engine.dispatch.registry import (
@@ -25,7 +27,7 @@ from evenflow.engine.dispatch.registry import (
     require_tensor,
 )
 from evenflow.engine.kernels import Map
-from evenflow.engine.tensor import Tensor, allocate
+from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.operators.arguments import number_in, require_same_dtype
 
 
@@ -36,6 +38,7 @@ class _Pattern(NamedTuple):
     right: Labels
     out: Labels
     meta: Meta
+    saves_copies: bool = False  # whether PyTorch may have to copy an operand to see it as matrices
 
 
 @shape_cache
@@ -92,13 +95,55 @@ def _matmul_pattern(name: str, left: Meta, right: Meta) -> _Pattern:
         (*range(2 - len(b), 0), "depth", *columns),
         (*range(-len(batch), 0), *rows, *columns),
         packed_meta(left.dtype, (*batch, *a[-2:-1], *(b[-1:] if columns else ())), left.device),
+        bool(batch) and any(_copied_operands(left, right)),
     )
+
+
+@shape_cache
+def _copied_operands(left: Meta, right: Meta) -> tuple[bool, bool]:
+    """Which operands PyTorch saves as copies, because their strides do not let it merge the batch dimensions."""
+    batch = broadcast("matmul", left.shape[:-2], right.shape[:-2])
+
+    def is_copied(own: Meta, other: Meta, kept: int) -> bool:
+        shape = (*batch, *own.shape[-2:])
+        if len(own.shape) < 3 or not math.prod(shape):
+            return False
+        sizes = shape[-2:]
+        steps = own.strides_as(shape)
+        if len(other.shape) < 3:  # beside a single matrix, the dimension that is kept joins the batch too
+            shape, steps, sizes = (*batch, shape[kept]), (*steps[:-2], steps[kept]), ()
+        return strides.reshaped(shape, steps, (math.prod(shape) // math.prod(sizes), *sizes)) is None
+
+    return is_copied(left, right, -2), is_copied(right, left, -1)
+
+
+@differentiable(input=lambda grad: grad)
+def _copy(input: Tensor) -> Tensor:
+    """A copy that stays expanded where the input is."""
+    shape, steps = input._meta.shape, input._meta.strides
+    return (
+        restrided(input, [size if step else 1 for size, step in zip(shape, steps, strict=True)], steps)
+        .clone()
+        .expand(shape)
+    )
+
+
+def _matmul(left: Tensor, right: Tensor) -> Tensor:
+    pattern = _matmul_pattern("matmul", left._meta, right._meta)
+    if pattern.saves_copies and MODE.enabled:
+        # Programs write to such an operand before the backward pass, as PyTorch lets them.
+        copies = _copied_operands(left._meta, right._meta)
+        left, right = (
+            _copy(own) if is_copied and other.requires_grad else own
+            for own, other, is_copied in zip((left, right), (right, left), copies, strict=True)
+        )
+    return _mm(left, right, pattern, None)
 
 
 @op(BOTH | LINALG, accepts=NUMBERS, overflows=True)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
-    return _mm(input, other, _matmul_pattern("matmul", input._meta, other._meta), None)
+    return _matmul(input, other)
 
 
 @op(METHOD)
@@ -108,7 +153,7 @@ def __matmul__(input: Tensor, other: object) -> Tensor:
         return NotImplemented
     if CHECKING.enabled or AUTOCAST.dtype:
         return matmul(input, other)
-    return _mm(input, other, _matmul_pattern("matmul", input._meta, other._meta), None)
+    return _matmul(input, other)
 
 
 @op(METHOD)

@@ -16,6 +16,7 @@ from evenflow.engine.kernels import Map, Position
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import minimum
+from evenflow.operators.creation.copying import separate_copy
 from evenflow.operators.indexing.lookup import gathered, slices_lookup
 from evenflow.operators.nn.interpolation_taps import resampled, resampled_bytes, taps_for
 
@@ -101,7 +102,9 @@ def _filtered(
         if new != old or (filter == "cubic" and scale != 1 and not antialias and not is_bytes):
             taps = taps_for(result, dim, new, scale, filter, align_corners, antialias)
             result = (resampled_bytes if is_bytes else resampled)(result, dim, *taps, memory_format)
-    return result.to(input.dtype, memory_format=memory_format, copy=result is input)
+    return (
+        separate_copy(input, memory_format) if result is input else result.to(input.dtype, memory_format=memory_format)
+    )
 
 
 @op(FUNCTIONAL)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import overload
 
 from evenflow.core.dtypes import ALL, DType, uint8
@@ -90,4 +91,14 @@ def masked_fill(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
 @op(METHOD)
 def masked_fill_(input: Tensor, mask: Tensor, value: TensorOrNumber) -> Tensor:
     """Write `value` where the mask holds."""
-    return _masked_fill.overwrite(input, mask, _filler("masked_fill_", value, input.dtype))
+    target = input
+    if not input._meta.is_dense and input._meta.repeats_elements:
+        warnings.warn(
+            "masked_fill_: the tensor is expanded, so one write changes several elements; clone it first", stacklevel=3
+        )
+        mask = mask.expand(input.shape)
+        for dim, stride in enumerate(input._meta.strides):
+            if not stride and input.shape[dim] > 1:
+                target, mask = target.narrow(dim, 0, 1), mask.amax(dim, keepdim=True)
+    _masked_fill.overwrite(target, mask, _filler("masked_fill_", value, input.dtype))
+    return input

@@ -15,6 +15,7 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, FUNCTIONAL, METHOD, op, require_dtype
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.operators.arguments import listed_or_named, require_ndim
+from evenflow.operators.creation.copying import separate_copy
 from evenflow.operators.shape.joining import cat, stack
 from evenflow.operators.shape.reshaping import meshgrid
 
@@ -67,7 +68,7 @@ def rot90(input: Tensor, k: int = 1, dims: Sequence[int] = (0, 1)) -> Tensor:
     (first, second), turns = wrap_dims("rot90", dims, input.ndim), operator.index(k) % 4
     if turns % 2:
         return _flip(input, (second if turns == 1 else first,)).transpose(first, second)
-    return _flip(input, (first, second)) if turns else packed_copy(input)
+    return _flip(input, (first, second)) if turns else separate_copy(input, MemoryFormat.contiguous_format)
 
 
 @op(BOTH)
@@ -177,7 +178,8 @@ def _regrouped(input: Tensor, parts: Shape, order: Shape, image: Shape) -> Tenso
     """A copy in which each image is reshaped to `parts`, permuted by `order` and reshaped to `image`."""
     batch = input.shape[: -len(image)]
     moved = input.reshape(math.prod(batch), *parts).permute(0, *(dim + 1 for dim in order))
-    return packed_copy(moved).view(*batch, *image).contiguous(memory_format=input._meta.memory_format)
+    packed = separate_copy(moved, MemoryFormat.contiguous_format)
+    return packed.view(*batch, *image).contiguous(memory_format=input._meta.memory_format)
 
 
 @op(FUNCTION | FUNCTIONAL)
