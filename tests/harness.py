@@ -20,11 +20,13 @@ GPU = os.environ.get("TEST_GPU", "opencl")
 GPU_SHARE = float(os.environ.get("TEST_GPU_SHARE", "0.015"))
 INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
 FLOATS = ["float16", "bfloat16", "float32", "float64"]
+COMPLEX = ["complex64", "complex128"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 TAIL = 67  # past the widest vector, with some left over
 
 # (rtol, atol): those of torch.testing.assert_close.
 TOLERANCE = {"float16": (1e-3, 1e-5), "bfloat16": (1.6e-2, 1e-5), "float32": (1.3e-6, 1e-5), "float64": (1e-7, 1e-7)}
+TOLERANCE |= {"complex64": TOLERANCE["float32"], "complex128": TOLERANCE["float64"]}
 # How a library refuses a call. A test's own mistake raises a NameError, AttributeError, KeyError or AssertionError in
 # both libraries alike, so those count only where a test names them.
 REFUSALS = (RuntimeError, TypeError, ValueError, IndexError, OverflowError)
@@ -69,6 +71,8 @@ class Maker:
         dtype = dtype or self.dtype
         if dtype in FLOATS:
             values = self.rng.uniform(low, high, shape)
+        elif dtype in COMPLEX:
+            values = self.rng.uniform(low, high, shape) + 1j * self.rng.uniform(low, high, shape)
         else:
             low, high = (0, 1) if dtype == "bool" else (max(low, 0) if dtype == "uint8" else low, high)
             values = self.rng.integers(int(np.ceil(low)), max(int(high), int(np.ceil(low))) + 1, shape)
@@ -176,8 +180,12 @@ def find(library, path):
     return found if callable(found) else lambda tensor: getattr(tensor, path.rpartition(".")[2])
 
 
+def is_inexact(tensor):
+    return tensor.is_floating_point() or tensor.is_complex()
+
+
 def to_numpy(tensor):
-    tensor = tensor.detach().cpu()
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     return np.array(tensor.tolist()).reshape(tuple(tensor.shape)) if "bfloat16" in str(tensor.dtype) else tensor.numpy()
 
 
@@ -190,10 +198,12 @@ def assert_same(got, want, slack=1, strides=True):
         if strides and want.numel():
             steps = [[step for size, step in zip(t.shape, t.stride(), strict=True) if size > 1] for t in (got, want)]
             assert steps[0] == steps[1], "strides"
-        if want.is_floating_point():
+        if is_inexact(want):
             rtol, atol = TOLERANCE[str(want.dtype).removeprefix("torch.")]
             np.testing.assert_allclose(
-                to_numpy(got).astype(float), to_numpy(want).astype(float), rtol * slack, atol * slack
+                *(to_numpy(each).astype(complex if want.is_complex() else float) for each in (got, want)),
+                rtol * slack,
+                atol * slack,
             )
         else:
             np.testing.assert_array_equal(to_numpy(got), to_numpy(want))
@@ -201,7 +211,7 @@ def assert_same(got, want, slack=1, strides=True):
         assert len(got) == len(want)
         for ours, theirs in zip(got, want, strict=True):
             assert_same(ours, theirs, slack, strides)
-    elif isinstance(want, np.ndarray | float):
+    elif isinstance(want, np.ndarray | float | complex):
         np.testing.assert_allclose(got, want, rtol=1e-6 * slack, strict=True)
     else:
         assert repr(got) == repr(want)
@@ -269,7 +279,7 @@ def built(sample, library, device, leaves=None):
     def build(value):
         if isinstance(value, Input):
             tensor = value.build(library, device)
-            if leaves is not None and value.grad and tensor.is_floating_point():
+            if leaves is not None and value.grad and is_inexact(tensor):
                 leaves.append(tensor.requires_grad_())
             return tensor
         if isinstance(value, Attribute):
@@ -290,6 +300,9 @@ def gradients(library, outputs, leaves, create_graph=False):
     outputs = [output for output in tensors_in(outputs, library) if output.requires_grad]
     if not outputs:
         return []
-    weights = [output.new_tensor(np.cos(np.arange(output.numel()))).view(output.shape) for output in outputs]
+    turns = [np.exp(1j * np.arange(output.numel())).reshape(tuple(output.shape)) for output in outputs]
+    weights = [
+        each.new_tensor(turn if each.is_complex() else turn.real) for each, turn in zip(outputs, turns, strict=True)
+    ]
     found = library.autograd.grad(outputs, leaves, weights, allow_unused=True, create_graph=create_graph)
     return [library.zeros_like(leaf) if grad is None else grad for leaf, grad in zip(leaves, found, strict=True)]

@@ -33,25 +33,25 @@ def _grouped_mm(
 ) -> Tensor:
     """`nn.functional.grouped_mm`."""
 
-def abs(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def abs(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
-def abs_(input: Tensor | Number) -> Tensor:
+def abs_(input: Tensor | Scalar) -> Tensor:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
-def absolute(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def absolute(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
-def acos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def acos(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse cosine."""
 
-def acos_(input: Tensor | Number) -> Tensor:
+def acos_(input: Tensor | Scalar) -> Tensor:
     """The inverse cosine."""
 
-def acosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def acosh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic cosine."""
 
-def acosh_(input: Tensor | Number) -> Tensor:
+def acosh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic cosine."""
 
 def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., out: Tensor | None = ...) -> Tensor:
@@ -115,7 +115,7 @@ def aminmax(
 ) -> Bounds:
     """The smallest and the largest value."""
 
-def angle(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def angle(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The angle from the positive real axis, in [-pi, pi]. For a real number it is 0, pi or NaN."""
 
 def any(input: Tensor, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -131,43 +131,43 @@ def arange(
 ) -> Tensor:
     """The numbers from `start`, `step` apart, that come before `end`. A single argument is the end."""
 
-def arccos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arccos(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse cosine."""
 
-def arccos_(input: Tensor | Number) -> Tensor:
+def arccos_(input: Tensor | Scalar) -> Tensor:
     """The inverse cosine."""
 
-def arccosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arccosh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic cosine."""
 
-def arccosh_(input: Tensor | Number) -> Tensor:
+def arccosh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic cosine."""
 
-def arcsin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arcsin(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse sine."""
 
-def arcsin_(input: Tensor | Number) -> Tensor:
+def arcsin_(input: Tensor | Scalar) -> Tensor:
     """The inverse sine."""
 
-def arcsinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arcsinh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic sine."""
 
-def arcsinh_(input: Tensor | Number) -> Tensor:
+def arcsinh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic sine."""
 
-def arctan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arctan(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse tangent."""
 
-def arctan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arctan2(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The angle of the point (`other`, `input`), in [-pi, pi]."""
 
-def arctan_(input: Tensor | Number) -> Tensor:
+def arctan_(input: Tensor | Scalar) -> Tensor:
     """The inverse tangent."""
 
-def arctanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def arctanh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic tangent."""
 
-def arctanh_(input: Tensor | Number) -> Tensor:
+def arctanh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic tangent."""
 
 def argmax(
@@ -237,31 +237,31 @@ def asarray(
 ) -> Tensor:
     """`as_tensor`, for buffers and DLPack arrays too. `copy=True` demands a copy, and `copy=False` forbids one."""
 
-def asin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def asin(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse sine."""
 
-def asin_(input: Tensor | Number) -> Tensor:
+def asin_(input: Tensor | Scalar) -> Tensor:
     """The inverse sine."""
 
-def asinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def asinh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic sine."""
 
-def asinh_(input: Tensor | Number) -> Tensor:
+def asinh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic sine."""
 
-def atan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def atan(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse tangent."""
 
-def atan2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def atan2(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The angle of the point (`other`, `input`), in [-pi, pi]."""
 
-def atan_(input: Tensor | Number) -> Tensor:
+def atan_(input: Tensor | Scalar) -> Tensor:
     """The inverse tangent."""
 
-def atanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def atanh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse hyperbolic tangent."""
 
-def atanh_(input: Tensor | Number) -> Tensor:
+def atanh_(input: Tensor | Scalar) -> Tensor:
     """The inverse hyperbolic tangent."""
 
 def atleast_1d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[Tensor, ...]:
@@ -278,6 +278,11 @@ def baddbmm(
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
 
+def bartlett_window(
+    window_length: builtins.int, periodic: builtins.bool = ..., *, out: Tensor | None = ..., **options: Unpack[Options]
+) -> Tensor:
+    """A triangle that starts at 0."""
+
 def bernoulli(
     input: Tensor, p: builtins.float | None = ..., *, generator: Generator | None = ..., out: Tensor | None = ...
 ) -> Tensor:
@@ -293,22 +298,22 @@ def bincount(
 ) -> Tensor:
     """How often each integer from 0 on occurs in a vector, or the sum of its weights."""
 
-def bitwise_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_and(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input & other`."""
 
-def bitwise_left_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_left_shift(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
 
-def bitwise_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_not(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`~input`."""
 
-def bitwise_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_or(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input | other`."""
 
-def bitwise_right_shift(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_right_shift(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
 
-def bitwise_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def bitwise_xor(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input ^ other`."""
 
 def blackman_window(
@@ -354,10 +359,10 @@ def cdist(
 ) -> Tensor:
     """The `p`-norm distance between each row of `x1` and each row of `x2`. Leading dimensions broadcast."""
 
-def ceil(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def ceil(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The smallest whole number that is not below `input`."""
 
-def ceil_(input: Tensor | Number) -> Tensor:
+def ceil_(input: Tensor | Scalar) -> Tensor:
     """The smallest whole number that is not below `input`."""
 
 def celu(
@@ -394,16 +399,16 @@ def clamp(
 def clamp_(input: Tensor, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
     """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
 
-def clamp_max(input: Tensor | Number, max: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def clamp_max(input: Tensor | Scalar, max: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input`, lowered to `max` where it is above."""
 
-def clamp_max_(input: Tensor | Number, max: Tensor | Number) -> Tensor:
+def clamp_max_(input: Tensor | Scalar, max: Tensor | Scalar) -> Tensor:
     """`input`, lowered to `max` where it is above."""
 
-def clamp_min(input: Tensor | Number, min: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def clamp_min(input: Tensor | Scalar, min: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input`, raised to `min` where it is below."""
 
-def clamp_min_(input: Tensor | Number, min: Tensor | Number) -> Tensor:
+def clamp_min_(input: Tensor | Scalar, min: Tensor | Scalar) -> Tensor:
     """`input`, raised to `min` where it is below."""
 
 def clip(
@@ -534,22 +539,22 @@ def conv_transpose3d(
 ) -> Tensor:
     """The transposed convolution, with a weight of [channels, out channels / groups, *kernel]."""
 
-def copysign(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def copysign(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The magnitude of `input` with the sign of `other`."""
 
 def corrcoef(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The matrix of Pearson's correlation between each pair of rows."""
 
-def cos(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def cos(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The cosine."""
 
-def cos_(input: Tensor | Number) -> Tensor:
+def cos_(input: Tensor | Scalar) -> Tensor:
     """The cosine."""
 
-def cosh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def cosh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The hyperbolic cosine."""
 
-def cosh_(input: Tensor | Number) -> Tensor:
+def cosh_(input: Tensor | Scalar) -> Tensor:
     """The hyperbolic cosine."""
 
 def cosine_similarity(
@@ -595,10 +600,10 @@ def cumulative_trapezoid(
 ) -> Tensor:
     """The running integral by the trapezoidal rule, up to each sample after the first."""
 
-def deg2rad(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def deg2rad(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Degrees as radians."""
 
-def deg2rad_(input: Tensor | Number) -> Tensor:
+def deg2rad_(input: Tensor | Scalar) -> Tensor:
     """Degrees as radians."""
 
 def det(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -671,7 +676,7 @@ def diff(
 ) -> Tensor:
     """Each entry minus the one before it, applied `n` times after `prepend` and `append` are joined to the ends."""
 
-def digamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def digamma(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The derivative of `lgamma`."""
 
 def dist(input: Tensor, other: Tensor, p: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -722,37 +727,37 @@ def empty_strided(
 ) -> Tensor:
     """`empty`, with the given strides."""
 
-def eq(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def eq(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input == other`."""
 
 def equal(input: Tensor, other: Tensor) -> builtins.bool:
     """Whether both have the same shape and the same values."""
 
-def erf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def erf(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The error function."""
 
-def erf_(input: Tensor | Number) -> Tensor:
+def erf_(input: Tensor | Scalar) -> Tensor:
     """The error function."""
 
-def erfc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def erfc(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`1 - erf(input)`, precise in the tail."""
 
-def erfc_(input: Tensor | Number) -> Tensor:
+def erfc_(input: Tensor | Scalar) -> Tensor:
     """`1 - erf(input)`, precise in the tail."""
 
-def erfinv(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def erfinv(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The inverse of `erf`."""
 
-def exp(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def exp(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """e to the power of `input`."""
 
-def exp2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def exp2(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """2 to the power of `input`."""
 
-def exp2_(input: Tensor | Number) -> Tensor:
+def exp2_(input: Tensor | Scalar) -> Tensor:
     """2 to the power of `input`."""
 
-def exp_(input: Tensor | Number) -> Tensor:
+def exp_(input: Tensor | Scalar) -> Tensor:
     """e to the power of `input`."""
 
 def expand_copy(
@@ -763,10 +768,10 @@ def expand_copy(
 ) -> Tensor:
     """`expand`, copied into contiguous memory."""
 
-def expm1(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def expm1(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`exp(input) - 1`, precise near 0."""
 
-def expm1_(input: Tensor | Number) -> Tensor:
+def expm1_(input: Tensor | Scalar) -> Tensor:
     """`exp(input) - 1`, precise near 0."""
 
 def eye(
@@ -780,10 +785,10 @@ def fill(input: Tensor, value: Tensor | Scalar, *, out: Tensor | None = ...) -> 
 def fill_(input: Tensor, value: Tensor | Scalar) -> Tensor:
     """Set every element to a number, or to the value of a 0-dim tensor."""
 
-def fix(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def fix(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The nearest whole number toward 0."""
 
-def fix_(input: Tensor | Number) -> Tensor:
+def fix_(input: Tensor | Scalar) -> Tensor:
     """The nearest whole number toward 0."""
 
 def flatten(
@@ -803,28 +808,28 @@ def flipud(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
 def float_power(input: TensorOrNumber, exponent: TensorOrNumber, *, out: Tensor | None = ...) -> Tensor:
     """`input ** exponent` in float64, or in complex128 if either is complex."""
 
-def floor(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def floor(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The largest whole number that is not above `input`."""
 
-def floor_(input: Tensor | Number) -> Tensor:
+def floor_(input: Tensor | Scalar) -> Tensor:
     """The largest whole number that is not above `input`."""
 
-def floor_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def floor_divide(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
 
-def fmax(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def fmax(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The larger, ignoring NaN."""
 
-def fmin(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def fmin(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The smaller, ignoring NaN."""
 
-def fmod(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def fmod(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The remainder of truncating division: it has the dividend's sign."""
 
-def frac(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def frac(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The fractional part, `input - trunc(input)`."""
 
-def frac_(input: Tensor | Number) -> Tensor:
+def frac_(input: Tensor | Scalar) -> Tensor:
     """The fractional part, `input - trunc(input)`."""
 
 def frexp(input: Tensor) -> Frexp:
@@ -862,13 +867,13 @@ def gather(
 ) -> Tensor:
     """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for other dimensions."""
 
-def gcd(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def gcd(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The greatest common divisor."""
 
-def gcd_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def gcd_(input: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
     """The greatest common divisor."""
 
-def ge(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def ge(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input >= other`."""
 
 def geqrf(input: Tensor) -> results.geqrf:
@@ -895,10 +900,10 @@ def gradient(
 ) -> builtins.tuple[Tensor, ...]:
     """The estimated slope along each dimension. `spacing` is a step, or for each dimension a step or coordinates."""
 
-def greater(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def greater(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input > other`."""
 
-def greater_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def greater_equal(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input >= other`."""
 
 def grid_sampler(
@@ -934,7 +939,7 @@ def grid_sampler_3d(
 ) -> Tensor:
     """`grid_sample`, with the modes given by number."""
 
-def gt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def gt(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input > other`."""
 
 def hamming_window(
@@ -956,7 +961,7 @@ def hann_window(
 def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
     """`input`, with elements within `lambd` of 0 replaced by 0."""
 
-def heaviside(input: Tensor | Number, values: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def heaviside(input: Tensor | Scalar, values: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """1 above zero, `values` at zero, and 0 below."""
 
 def histc(
@@ -994,7 +999,7 @@ def hsplit(input: Tensor, indices_or_sections: builtins.int | Sequence[builtins.
 def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
     """Join along the columns. Vectors are joined end to end."""
 
-def hypot(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def hypot(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
 
 def i0(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
@@ -1097,7 +1102,7 @@ def isclose(
 ) -> Tensor:
     """Whether `|input - other| <= atol + rtol * |other|` at each position. An infinity is close only to itself."""
 
-def isfinite(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isfinite(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is neither infinite nor NaN."""
 
 def isin(
@@ -1110,20 +1115,46 @@ def isin(
 ) -> Tensor:
     """Whether each element equals one of `test_elements`."""
 
-def isinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isinf(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is infinite."""
 
-def isnan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isnan(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is NaN."""
 
-def isneginf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isneginf(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is minus infinity."""
 
-def isposinf(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isposinf(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is plus infinity."""
 
-def isreal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def isreal(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element's imaginary part is 0."""
+
+def istft(
+    input: Tensor,
+    n_fft: builtins.int,
+    hop_length: builtins.int | None = ...,
+    win_length: builtins.int | None = ...,
+    window: Tensor | None = ...,
+    center: builtins.bool = ...,
+    normalized: builtins.bool = ...,
+    onesided: builtins.bool | None = ...,
+    length: builtins.int | None = ...,
+    return_complex: builtins.bool = ...,
+    *,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """The signal whose `stft` is nearest to `input`. With `length`, it is cut or zero-padded to that many samples."""
+
+def kaiser_window(
+    window_length: builtins.int,
+    periodic: builtins.bool = ...,
+    beta: builtins.float = ...,
+    *,
+    out: Tensor | None = ...,
+    **options: Unpack[Options],
+) -> Tensor:
+    """Kaiser's taper, in which a larger `beta` trades a wider main lobe for lower side lobes."""
 
 def kron(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The Kronecker product: a block `element * other` for each element of `input`."""
@@ -1142,10 +1173,10 @@ def layer_norm(
 ) -> Tensor:
     """Bring the last dimensions to mean 0 and variance 1, then scale and shift each element."""
 
-def lcm(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def lcm(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The least common multiple."""
 
-def lcm_(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def lcm_(input: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
     """The least common multiple."""
 
 def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -1154,19 +1185,19 @@ def ldexp(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
 def ldexp_(input: Tensor, other: Tensor) -> Tensor:
     """`input * 2**other`."""
 
-def le(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def le(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input <= other`."""
 
-def lerp(input: Tensor | Number, end: Tensor | Number, weight: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def lerp(input: Tensor | Scalar, end: Tensor | Scalar, weight: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The point that lies the fraction `weight` of the way from `input` to `end`."""
 
-def less(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def less(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input < other`."""
 
-def less_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def less_equal(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input <= other`."""
 
-def lgamma(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def lgamma(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The logarithm of the gamma function's magnitude."""
 
 def linspace(
@@ -1197,37 +1228,37 @@ def lobpcg(
 ) -> builtins.tuple[Tensor, Tensor]:
     """The `k` largest, or smallest, eigenvalues of the symmetric problem `A @ x = value * B @ x`, and their vectors."""
 
-def log(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def log(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The natural logarithm."""
 
-def log10(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def log10(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The logarithm to base 10."""
 
-def log10_(input: Tensor | Number) -> Tensor:
+def log10_(input: Tensor | Scalar) -> Tensor:
     """The logarithm to base 10."""
 
-def log1p(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def log1p(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`log(1 + input)`, precise near 0."""
 
-def log1p_(input: Tensor | Number) -> Tensor:
+def log1p_(input: Tensor | Scalar) -> Tensor:
     """`log(1 + input)`, precise near 0."""
 
-def log2(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def log2(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The logarithm to base 2."""
 
-def log2_(input: Tensor | Number) -> Tensor:
+def log2_(input: Tensor | Scalar) -> Tensor:
     """The logarithm to base 2."""
 
-def log_(input: Tensor | Number) -> Tensor:
+def log_(input: Tensor | Scalar) -> Tensor:
     """The natural logarithm."""
 
 def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ..., *, out: Tensor | None = ...) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that underflows."""
 
-def logaddexp(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logaddexp(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`log(exp(input) + exp(other))`, without overflow on the way."""
 
-def logaddexp2(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logaddexp2(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`logaddexp` in base 2."""
 
 def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) -> Tensor:
@@ -1236,16 +1267,16 @@ def logcumsumexp(input: Tensor, dim: builtins.int, *, out: Tensor | None = ...) 
 def logdet(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The logarithm of each determinant: NaN where a real one is negative."""
 
-def logical_and(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logical_and(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether both are nonzero."""
 
-def logical_not(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logical_not(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element is zero."""
 
-def logical_or(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logical_or(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether either is nonzero."""
 
-def logical_xor(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def logical_xor(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether exactly one is nonzero."""
 
 def logit(input: Tensor, eps: builtins.float | None = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -1268,7 +1299,7 @@ def logspace(
 def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ..., *, out: Tensor | None = ...) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
 
-def lt(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def lt(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input < other`."""
 
 def lu(A: Tensor, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
@@ -1338,7 +1369,7 @@ def max_pool3d(
 ) -> Any:
     """The largest element of each window. With `return_indices`, a pair of those values and their indices."""
 
-def maximum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def maximum(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The larger, or NaN if either is. Equal operands share the gradient."""
 
 def mean(
@@ -1362,7 +1393,7 @@ def min(
 ) -> Any:
     """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
 
-def minimum(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def minimum(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The smaller, or NaN if either is. Equal operands share the gradient."""
 
 def mm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -1380,7 +1411,7 @@ def movedim(input: Tensor, source: Dims, destination: Dims, *, out: Tensor | Non
 def msort(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The elements in order along the first dimension."""
 
-def mul(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def mul(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The product."""
 
 def multinomial(
@@ -1393,7 +1424,7 @@ def multinomial(
 ) -> Tensor:
     """Indices into each row of `input`, drawn in proportion to the weights there."""
 
-def multiply(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def multiply(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The product."""
 
 def mv(input: Tensor, vec: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -1464,19 +1495,19 @@ def narrow_copy(
 ) -> Tensor:
     """`narrow`, copied into contiguous memory."""
 
-def ne(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def ne(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input != other`."""
 
-def neg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def neg(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The negation."""
 
-def neg_(input: Tensor | Number) -> Tensor:
+def neg_(input: Tensor | Scalar) -> Tensor:
     """The negation."""
 
-def negative(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def negative(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The negation."""
 
-def negative_(input: Tensor | Number) -> Tensor:
+def negative_(input: Tensor | Scalar) -> Tensor:
     """The negation."""
 
 def nextafter(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -1517,7 +1548,7 @@ def normal(
 ) -> Tensor:
     """Normal samples: one for each broadcast `mean` and `std`, or `size` of them if both are numbers."""
 
-def not_equal(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def not_equal(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input != other`."""
 
 def numel(input: Tensor) -> builtins.int:
@@ -1636,10 +1667,10 @@ def quantile(
 ) -> Tensor:
     """The value a fraction `q` of the way through the sorted elements. A vector `q` adds a first dimension."""
 
-def rad2deg(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def rad2deg(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Radians as degrees."""
 
-def rad2deg_(input: Tensor | Number) -> Tensor:
+def rad2deg_(input: Tensor | Scalar) -> Tensor:
     """Radians as degrees."""
 
 def rand(
@@ -1708,19 +1739,19 @@ def ravel(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
 def real(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A view of the real parts. For a real tensor, it is the tensor itself."""
 
-def reciprocal(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def reciprocal(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`1 / input`."""
 
-def reciprocal_(input: Tensor | Number) -> Tensor:
+def reciprocal_(input: Tensor | Scalar) -> Tensor:
     """`1 / input`."""
 
-def relu(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def relu(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input`, with negative elements replaced by 0."""
 
-def relu_(input: Tensor | Number) -> Tensor:
+def relu_(input: Tensor | Scalar) -> Tensor:
     """`input`, with negative elements replaced by 0."""
 
-def remainder(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def remainder(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The remainder of floor division: it has the divisor's sign."""
 
 def renorm(
@@ -1805,10 +1836,10 @@ def rrelu_(
 ) -> Tensor:
     """`rrelu`, in place."""
 
-def rsqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def rsqrt(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The reciprocal of the square root."""
 
-def rsqrt_(input: Tensor | Number) -> Tensor:
+def rsqrt_(input: Tensor | Scalar) -> Tensor:
     """The reciprocal of the square root."""
 
 def rsub(input: Tensor, other: TensorOrNumber, alpha: Scalar = ..., *, out: Tensor | None = ...) -> Tensor:
@@ -1892,37 +1923,37 @@ def set_printoptions(
 ) -> None:
     """Change how tensors print. Above `threshold` elements, only `edgeitems` entries at each end are shown."""
 
-def sgn(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sgn(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
 
-def sigmoid(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sigmoid(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""
 
-def sigmoid_(input: Tensor | Number) -> Tensor:
+def sigmoid_(input: Tensor | Scalar) -> Tensor:
     """The logistic function, `1 / (1 + exp(-input))`."""
 
-def sign(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sign(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """1, 0 or -1. NaN gives 0."""
 
-def signbit(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def signbit(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """Whether each element's sign bit is set. It is set for -0.0."""
 
-def sin(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sin(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The sine."""
 
-def sin_(input: Tensor | Number) -> Tensor:
+def sin_(input: Tensor | Scalar) -> Tensor:
     """The sine."""
 
-def sinc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sinc(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
 
-def sinc_(input: Tensor | Number) -> Tensor:
+def sinc_(input: Tensor | Scalar) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
 
-def sinh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sinh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The hyperbolic sine."""
 
-def sinh_(input: Tensor | Number) -> Tensor:
+def sinh_(input: Tensor | Scalar) -> Tensor:
     """The hyperbolic sine."""
 
 def slice_copy(
@@ -1987,10 +2018,10 @@ def split_with_sizes_copy(
 ) -> builtins.tuple[Tensor, ...]:
     """`split_with_sizes`, copied into contiguous memory."""
 
-def sqrt(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def sqrt(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The square root."""
 
-def sqrt_(input: Tensor | Number) -> Tensor:
+def sqrt_(input: Tensor | Scalar) -> Tensor:
     """The square root."""
 
 def square(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
@@ -2028,6 +2059,23 @@ def std_mean(
     correction: builtins.float | None = ...,
 ) -> builtins.tuple[Tensor, Tensor]:
     """`std` and `mean`."""
+
+def stft(
+    input: Tensor,
+    n_fft: builtins.int,
+    hop_length: builtins.int | None = ...,
+    win_length: builtins.int | None = ...,
+    window: Tensor | None = ...,
+    center: builtins.bool = ...,
+    pad_mode: builtins.str = ...,
+    normalized: builtins.bool = ...,
+    onesided: builtins.bool | None = ...,
+    return_complex: builtins.bool | None = ...,
+    align_to_window: builtins.bool | None = ...,
+    *,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """The spectra of frames `hop_length` apart, as [batch, frequency, frame]. The batch dimension is optional."""
 
 def sub(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., out: Tensor | None = ...) -> Tensor:
     """`input - alpha * other`."""
@@ -2073,16 +2121,16 @@ def take_along_dim(
 ) -> Tensor:
     """`gather`, with the other dimensions broadcast. Without `dim`, both tensors are flattened."""
 
-def tan(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def tan(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The tangent."""
 
-def tan_(input: Tensor | Number) -> Tensor:
+def tan_(input: Tensor | Scalar) -> Tensor:
     """The tangent."""
 
-def tanh(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def tanh(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The hyperbolic tangent."""
 
-def tanh_(input: Tensor | Number) -> Tensor:
+def tanh_(input: Tensor | Scalar) -> Tensor:
     """The hyperbolic tangent."""
 
 def tensor(
@@ -2200,13 +2248,13 @@ def triu_indices(
 ) -> Tensor:
     """The row and column indices of the elements that `triu` keeps."""
 
-def true_divide(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def true_divide(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The quotient, as a float."""
 
-def trunc(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def trunc(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The nearest whole number toward 0."""
 
-def trunc_(input: Tensor | Number) -> Tensor:
+def trunc_(input: Tensor | Scalar) -> Tensor:
     """The nearest whole number toward 0."""
 
 def unbind(input: Tensor, dim: builtins.int = ...) -> builtins.tuple[Tensor, ...]:

@@ -37,7 +37,7 @@ each_record = pytest.mark.parametrize("record", RECORDS, ids=lambda record: reco
 
 
 def floating_dtype(record):
-    return next((dtype for dtype in ("float64", "float32") if dtype in record.dtypes), record.dtypes[-1])
+    return next((dtype for dtype in ("complex128", "float64", "float32") if dtype in record.dtypes), record.dtypes[-1])
 
 
 def shares_memory(result, argument):

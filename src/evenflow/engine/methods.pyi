@@ -31,8 +31,8 @@ class TensorMethods(Strided):
     def T(self) -> Tensor:
         """A view with the dimensions in reverse order."""
     def __abs__(self) -> Tensor: ...
-    def __add__(self, other: Tensor | Number) -> Tensor: ...
-    def __and__(self, other: Tensor | Number) -> Tensor: ...
+    def __add__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __and__(self, other: Tensor | Scalar) -> Tensor: ...
     def __array__(self, dtype: Any = ..., copy: builtins.bool | None = ...) -> Array: ...
     def __array_wrap__(
         self, array: Array, context: builtins.object = ..., return_scalar: builtins.bool = ...
@@ -42,73 +42,73 @@ class TensorMethods(Strided):
     def __contains__(self, element: Tensor | Number) -> builtins.bool: ...
     def __copy__(self) -> Tensor: ...
     def __deepcopy__(self, memo: builtins.dict[Any, Any]) -> Tensor: ...
-    def __div__(self, other: Tensor | Number) -> Tensor: ...
+    def __div__(self, other: Tensor | Scalar) -> Tensor: ...
     def __dlpack__(self, **options: Any) -> Any: ...
     def __dlpack_device__(self) -> builtins.tuple[builtins.int, builtins.int]: ...
-    def __eq__(self, other: Tensor | Number) -> Tensor: ...
+    def __eq__(self, other: Tensor | Scalar) -> Tensor: ...
     def __float__(self) -> builtins.float: ...
-    def __floordiv__(self, other: Tensor | Number) -> Tensor: ...
+    def __floordiv__(self, other: Tensor | Scalar) -> Tensor: ...
     def __format__(self, format_spec: builtins.str) -> builtins.str: ...
-    def __ge__(self, other: Tensor | Number) -> Tensor: ...
+    def __ge__(self, other: Tensor | Scalar) -> Tensor: ...
     def __getitem__(self, key: Any) -> Tensor: ...
-    def __gt__(self, other: Tensor | Number) -> Tensor: ...
-    def __iadd__(self, other: Tensor | Number) -> Tensor: ...
-    def __iand__(self, other: Tensor | Number) -> Tensor: ...
-    def __idiv__(self, other: Tensor | Number) -> Tensor: ...
-    def __ifloordiv__(self, other: Tensor | Number) -> Tensor: ...
-    def __ilshift__(self, other: Tensor | Number) -> Tensor: ...
-    def __imod__(self, other: Tensor | Number) -> Tensor: ...
-    def __imul__(self, other: Tensor | Number) -> Tensor: ...
+    def __gt__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __iadd__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __iand__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __idiv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ifloordiv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ilshift__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __imod__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __imul__(self, other: Tensor | Scalar) -> Tensor: ...
     def __index__(self) -> builtins.int: ...
     def __int__(self) -> builtins.int: ...
     def __invert__(self) -> Tensor: ...
-    def __ior__(self, other: Tensor | Number) -> Tensor: ...
-    def __ipow__(self, other: Tensor | Number) -> Tensor: ...
-    def __irshift__(self, other: Tensor | Number) -> Tensor: ...
-    def __isub__(self, other: Tensor | Number) -> Tensor: ...
+    def __ior__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ipow__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __irshift__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __isub__(self, other: Tensor | Scalar) -> Tensor: ...
     def __iter__(self) -> Iterator[Tensor]: ...
-    def __itruediv__(self, other: Tensor | Number) -> Tensor: ...
-    def __ixor__(self, other: Tensor | Number) -> Tensor: ...
-    def __le__(self, other: Tensor | Number) -> Tensor: ...
+    def __itruediv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ixor__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __le__(self, other: Tensor | Scalar) -> Tensor: ...
     def __len__(self) -> builtins.int: ...
-    def __lshift__(self, other: Tensor | Number) -> Tensor: ...
-    def __lt__(self, other: Tensor | Number) -> Tensor: ...
+    def __lshift__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __lt__(self, other: Tensor | Scalar) -> Tensor: ...
     def __matmul__(self, other: builtins.object) -> Tensor:
         """`input @ other`."""
-    def __mod__(self, other: Tensor | Number) -> Tensor: ...
-    def __mul__(self, other: Tensor | Number) -> Tensor: ...
-    def __ne__(self, other: Tensor | Number) -> Tensor: ...
+    def __mod__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __mul__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ne__(self, other: Tensor | Scalar) -> Tensor: ...
     def __neg__(self) -> Tensor: ...
     def __new__(
         self, *given: Any, size: Sequence[builtins.int] | None = ..., device: DeviceLike | None = ...
     ) -> Tensor: ...
-    def __or__(self, other: Tensor | Number) -> Tensor: ...
+    def __or__(self, other: Tensor | Scalar) -> Tensor: ...
     def __pos__(self) -> Tensor:
         """The tensor itself."""
-    def __pow__(self, other: Tensor | Number) -> Tensor: ...
-    def __radd__(self, other: Tensor | Number) -> Tensor: ...
-    def __rand__(self, other: Tensor | Number) -> Tensor: ...
-    def __rdiv__(self, other: Tensor | Number) -> Tensor: ...
+    def __pow__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __radd__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rand__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rdiv__(self, other: Tensor | Scalar) -> Tensor: ...
     def __reduce_ex__(self, protocol: Any) -> builtins.tuple[Any, ...]: ...
     def __repr__(self) -> builtins.str: ...
     def __reversed__(self) -> Tensor: ...
-    def __rfloordiv__(self, other: Tensor | Number) -> Tensor: ...
-    def __rlshift__(self, other: Tensor | Number) -> Tensor: ...
+    def __rfloordiv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rlshift__(self, other: Tensor | Scalar) -> Tensor: ...
     def __rmatmul__(self, other: builtins.object) -> Tensor:
         """`other @ input`."""
-    def __rmod__(self, other: Tensor | Number) -> Tensor: ...
-    def __rmul__(self, other: Tensor | Number) -> Tensor: ...
-    def __ror__(self, other: Tensor | Number) -> Tensor: ...
-    def __rpow__(self, other: Tensor | Number) -> Tensor: ...
-    def __rrshift__(self, other: Tensor | Number) -> Tensor: ...
-    def __rshift__(self, other: Tensor | Number) -> Tensor: ...
-    def __rsub__(self, other: Tensor | Number) -> Tensor: ...
-    def __rtruediv__(self, other: Tensor | Number) -> Tensor: ...
-    def __rxor__(self, other: Tensor | Number) -> Tensor: ...
+    def __rmod__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rmul__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __ror__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rpow__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rrshift__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rshift__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rsub__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rtruediv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __rxor__(self, other: Tensor | Scalar) -> Tensor: ...
     def __setitem__(self, key: Any, value: Tensor | Number) -> None: ...
-    def __sub__(self, other: Tensor | Number) -> Tensor: ...
-    def __truediv__(self, other: Tensor | Number) -> Tensor: ...
-    def __xor__(self, other: Tensor | Number) -> Tensor: ...
+    def __sub__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __truediv__(self, other: Tensor | Scalar) -> Tensor: ...
+    def __xor__(self, other: Tensor | Scalar) -> Tensor: ...
     def _make_subclass(self, data: Tensor, require_grad: builtins.bool = ...) -> Tensor:
         """A leaf of class `cls` on the memory of `data`."""
     def _view_as_complex(self) -> Tensor:
@@ -197,9 +197,9 @@ class TensorMethods(Strided):
         """The inverse hyperbolic sine."""
     def arctan(self) -> Tensor:
         """The inverse tangent."""
-    def arctan2(self, other: Tensor | Number) -> Tensor:
+    def arctan2(self, other: Tensor | Scalar) -> Tensor:
         """The angle of the point (`other`, `input`), in [-pi, pi]."""
-    def arctan2_(self, other: Tensor | Number) -> Tensor:
+    def arctan2_(self, other: Tensor | Scalar) -> Tensor:
         """The angle of the point (`other`, `input`), in [-pi, pi]."""
     def arctan_(self) -> Tensor:
         """The inverse tangent."""
@@ -237,9 +237,9 @@ class TensorMethods(Strided):
         """The inverse hyperbolic sine."""
     def atan(self) -> Tensor:
         """The inverse tangent."""
-    def atan2(self, other: Tensor | Number) -> Tensor:
+    def atan2(self, other: Tensor | Scalar) -> Tensor:
         """The angle of the point (`other`, `input`), in [-pi, pi]."""
-    def atan2_(self, other: Tensor | Number) -> Tensor:
+    def atan2_(self, other: Tensor | Scalar) -> Tensor:
         """The angle of the point (`other`, `input`), in [-pi, pi]."""
     def atan_(self) -> Tensor:
         """The inverse tangent."""
@@ -259,29 +259,29 @@ class TensorMethods(Strided):
         """The tensor as bfloat16."""
     def bincount(self, weights: Tensor | None = ..., minlength: builtins.int = ...) -> Tensor:
         """How often each integer from 0 on occurs in a vector, or the sum of its weights."""
-    def bitwise_and(self, other: Tensor | Number) -> Tensor:
+    def bitwise_and(self, other: Tensor | Scalar) -> Tensor:
         """`input & other`."""
-    def bitwise_and_(self, other: Tensor | Number) -> Tensor:
+    def bitwise_and_(self, other: Tensor | Scalar) -> Tensor:
         """`input & other`."""
-    def bitwise_left_shift(self, other: Tensor | Number) -> Tensor:
+    def bitwise_left_shift(self, other: Tensor | Scalar) -> Tensor:
         """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
-    def bitwise_left_shift_(self, other: Tensor | Number) -> Tensor:
+    def bitwise_left_shift_(self, other: Tensor | Scalar) -> Tensor:
         """`input << other`. A count that is negative, or at least the dtype's width, gives 0."""
     def bitwise_not(self) -> Tensor:
         """`~input`."""
     def bitwise_not_(self) -> Tensor:
         """`~input`."""
-    def bitwise_or(self, other: Tensor | Number) -> Tensor:
+    def bitwise_or(self, other: Tensor | Scalar) -> Tensor:
         """`input | other`."""
-    def bitwise_or_(self, other: Tensor | Number) -> Tensor:
+    def bitwise_or_(self, other: Tensor | Scalar) -> Tensor:
         """`input | other`."""
-    def bitwise_right_shift(self, other: Tensor | Number) -> Tensor:
+    def bitwise_right_shift(self, other: Tensor | Scalar) -> Tensor:
         """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
-    def bitwise_right_shift_(self, other: Tensor | Number) -> Tensor:
+    def bitwise_right_shift_(self, other: Tensor | Scalar) -> Tensor:
         """`input >> other`. A count that is negative, or at least the dtype's width, leaves only the sign."""
-    def bitwise_xor(self, other: Tensor | Number) -> Tensor:
+    def bitwise_xor(self, other: Tensor | Scalar) -> Tensor:
         """`input ^ other`."""
-    def bitwise_xor_(self, other: Tensor | Number) -> Tensor:
+    def bitwise_xor_(self, other: Tensor | Scalar) -> Tensor:
         """`input ^ other`."""
     def bmm(self, mat2: Tensor) -> Tensor:
         """The products of two equally long batches of matrices."""
@@ -315,13 +315,13 @@ class TensorMethods(Strided):
         """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clamp_(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
         """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
-    def clamp_max(self, max: Tensor | Number) -> Tensor:
+    def clamp_max(self, max: Tensor | Scalar) -> Tensor:
         """`input`, lowered to `max` where it is above."""
-    def clamp_max_(self, max: Tensor | Number) -> Tensor:
+    def clamp_max_(self, max: Tensor | Scalar) -> Tensor:
         """`input`, lowered to `max` where it is above."""
-    def clamp_min(self, min: Tensor | Number) -> Tensor:
+    def clamp_min(self, min: Tensor | Scalar) -> Tensor:
         """`input`, raised to `min` where it is below."""
-    def clamp_min_(self, min: Tensor | Number) -> Tensor:
+    def clamp_min_(self, min: Tensor | Scalar) -> Tensor:
         """`input`, raised to `min` where it is below."""
     def clip(self, min: TensorOrNumber | None = ..., max: TensorOrNumber | None = ...) -> Tensor:
         """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
@@ -339,9 +339,9 @@ class TensorMethods(Strided):
         """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
     def copy_(self, src: Tensor | Scalar, non_blocking: builtins.bool = ...) -> Tensor:
         """Overwrite the tensor with `src`, broadcast and converted."""
-    def copysign(self, other: Tensor | Number) -> Tensor:
+    def copysign(self, other: Tensor | Scalar) -> Tensor:
         """The magnitude of `input` with the sign of `other`."""
-    def copysign_(self, other: Tensor | Number) -> Tensor:
+    def copysign_(self, other: Tensor | Scalar) -> Tensor:
         """The magnitude of `input` with the sign of `other`."""
     def corrcoef(self) -> Tensor:
         """The matrix of Pearson's correlation between each pair of rows."""
@@ -431,9 +431,9 @@ class TensorMethods(Strided):
         """`tensor_split` along the third dimension. Sections must be equal."""
     def element_size(self) -> builtins.int:
         """The size of one element, in bytes."""
-    def eq(self, other: Tensor | Number) -> Tensor:
+    def eq(self, other: Tensor | Scalar) -> Tensor:
         """`input == other`."""
-    def eq_(self, other: Tensor | Number) -> Tensor:
+    def eq_(self, other: Tensor | Scalar) -> Tensor:
         """`input == other`."""
     def equal(self, other: Tensor) -> builtins.bool:
         """Whether both have the same shape and the same values."""
@@ -495,17 +495,17 @@ class TensorMethods(Strided):
         """The largest whole number that is not above `input`."""
     def floor_(self) -> Tensor:
         """The largest whole number that is not above `input`."""
-    def floor_divide(self, other: Tensor | Number) -> Tensor:
+    def floor_divide(self, other: Tensor | Scalar) -> Tensor:
         """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
-    def floor_divide_(self, other: Tensor | Number) -> Tensor:
+    def floor_divide_(self, other: Tensor | Scalar) -> Tensor:
         """The quotient rounded down, as Python's `//` gives it. Unlike `div`, it has no derivative."""
-    def fmax(self, other: Tensor | Number) -> Tensor:
+    def fmax(self, other: Tensor | Scalar) -> Tensor:
         """The larger, ignoring NaN."""
-    def fmin(self, other: Tensor | Number) -> Tensor:
+    def fmin(self, other: Tensor | Scalar) -> Tensor:
         """The smaller, ignoring NaN."""
-    def fmod(self, other: Tensor | Number) -> Tensor:
+    def fmod(self, other: Tensor | Scalar) -> Tensor:
         """The remainder of truncating division: it has the dividend's sign."""
-    def fmod_(self, other: Tensor | Number) -> Tensor:
+    def fmod_(self, other: Tensor | Scalar) -> Tensor:
         """The remainder of truncating division: it has the dividend's sign."""
     def frac(self) -> Tensor:
         """The fractional part, `input - trunc(input)`."""
@@ -517,13 +517,13 @@ class TensorMethods(Strided):
         self, dim: builtins.int, index: Tensor, *, sparse_grad: builtins.bool = ..., out: Tensor | None = ...
     ) -> Tensor:
         """`result[i][j] = input[index[i][j]][j]` for `dim` 0, and likewise for other dimensions."""
-    def gcd(self, other: Tensor | Number) -> Tensor:
+    def gcd(self, other: Tensor | Scalar) -> Tensor:
         """The greatest common divisor."""
-    def gcd_(self, other: Tensor | Number) -> Tensor:
+    def gcd_(self, other: Tensor | Scalar) -> Tensor:
         """The greatest common divisor."""
-    def ge(self, other: Tensor | Number) -> Tensor:
+    def ge(self, other: Tensor | Scalar) -> Tensor:
         """`input >= other`."""
-    def ge_(self, other: Tensor | Number) -> Tensor:
+    def ge_(self, other: Tensor | Scalar) -> Tensor:
         """`input >= other`."""
     def geqrf(self) -> results.geqrf:
         """The QR factorization with Q left as Householder reflections, which `orgqr` and `ormqr` take."""
@@ -531,25 +531,25 @@ class TensorMethods(Strided):
         """The matrix of the products of two vectors' elements."""
     def get_device(self) -> builtins.int:
         """The index of the tensor's GPU, or -1 in host memory."""
-    def greater(self, other: Tensor | Number) -> Tensor:
+    def greater(self, other: Tensor | Scalar) -> Tensor:
         """`input > other`."""
-    def greater_(self, other: Tensor | Number) -> Tensor:
+    def greater_(self, other: Tensor | Scalar) -> Tensor:
         """`input > other`."""
-    def greater_equal(self, other: Tensor | Number) -> Tensor:
+    def greater_equal(self, other: Tensor | Scalar) -> Tensor:
         """`input >= other`."""
-    def greater_equal_(self, other: Tensor | Number) -> Tensor:
+    def greater_equal_(self, other: Tensor | Scalar) -> Tensor:
         """`input >= other`."""
-    def gt(self, other: Tensor | Number) -> Tensor:
+    def gt(self, other: Tensor | Scalar) -> Tensor:
         """`input > other`."""
-    def gt_(self, other: Tensor | Number) -> Tensor:
+    def gt_(self, other: Tensor | Scalar) -> Tensor:
         """`input > other`."""
     def half(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as float16."""
     def hardshrink(self, lambd: builtins.float = ...) -> Tensor:
         """`input`, with elements within `lambd` of 0 replaced by 0."""
-    def heaviside(self, values: Tensor | Number) -> Tensor:
+    def heaviside(self, values: Tensor | Scalar) -> Tensor:
         """1 above zero, `values` at zero, and 0 below."""
-    def heaviside_(self, values: Tensor | Number) -> Tensor:
+    def heaviside_(self, values: Tensor | Scalar) -> Tensor:
         """1 above zero, `values` at zero, and 0 below."""
     def histc(self, bins: builtins.int = ..., min: builtins.float = ..., max: builtins.float = ...) -> Tensor:
         """The count in each of `bins` equal parts of [min, max]. If `min` equals `max`, the data's range is used."""
@@ -564,9 +564,9 @@ class TensorMethods(Strided):
         """The count, weight or density in each bin, and the bins' edges. `bins` is a number of equal bins, or the edges."""
     def hsplit(self, indices_or_sections: builtins.int | Sequence[builtins.int]) -> builtins.tuple[Tensor, ...]:
         """`tensor_split` along the columns, or along a vector. Sections must be equal."""
-    def hypot(self, other: Tensor | Number) -> Tensor:
+    def hypot(self, other: Tensor | Scalar) -> Tensor:
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
-    def hypot_(self, other: Tensor | Number) -> Tensor:
+    def hypot_(self, other: Tensor | Scalar) -> Tensor:
         """`sqrt(input**2 + other**2)`, without overflow on the way."""
     def i0(self) -> Tensor:
         """The modified Bessel function of the first kind, of order 0."""
@@ -695,6 +695,19 @@ class TensorMethods(Strided):
         """Whether each element is plus infinity."""
     def isreal(self) -> Tensor:
         """Whether each element's imaginary part is 0."""
+    def istft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = ...,
+        win_length: builtins.int | None = ...,
+        window: Tensor | None = ...,
+        center: builtins.bool = ...,
+        normalized: builtins.bool = ...,
+        onesided: builtins.bool | None = ...,
+        length: builtins.int | None = ...,
+        return_complex: builtins.bool = ...,
+    ) -> Tensor:
+        """The signal whose `stft` is nearest to `input`. With `length`, it is cut or zero-padded to that many samples."""
     def item(self) -> Any:
         """The one element, as a Python number."""
     @property
@@ -707,29 +720,29 @@ class TensorMethods(Strided):
     @property
     def layout(self) -> Layout:
         """Always `strided`."""
-    def lcm(self, other: Tensor | Number) -> Tensor:
+    def lcm(self, other: Tensor | Scalar) -> Tensor:
         """The least common multiple."""
-    def lcm_(self, other: Tensor | Number) -> Tensor:
+    def lcm_(self, other: Tensor | Scalar) -> Tensor:
         """The least common multiple."""
     def ldexp(self, other: Tensor) -> Tensor:
         """`input * 2**other`."""
     def ldexp_(self, other: Tensor) -> Tensor:
         """`input * 2**other`."""
-    def le(self, other: Tensor | Number) -> Tensor:
+    def le(self, other: Tensor | Scalar) -> Tensor:
         """`input <= other`."""
-    def le_(self, other: Tensor | Number) -> Tensor:
+    def le_(self, other: Tensor | Scalar) -> Tensor:
         """`input <= other`."""
-    def lerp(self, end: Tensor | Number, weight: Tensor | Number) -> Tensor:
+    def lerp(self, end: Tensor | Scalar, weight: Tensor | Scalar) -> Tensor:
         """The point that lies the fraction `weight` of the way from `input` to `end`."""
-    def lerp_(self, end: Tensor | Number, weight: Tensor | Number) -> Tensor:
+    def lerp_(self, end: Tensor | Scalar, weight: Tensor | Scalar) -> Tensor:
         """The point that lies the fraction `weight` of the way from `input` to `end`."""
-    def less(self, other: Tensor | Number) -> Tensor:
+    def less(self, other: Tensor | Scalar) -> Tensor:
         """`input < other`."""
-    def less_(self, other: Tensor | Number) -> Tensor:
+    def less_(self, other: Tensor | Scalar) -> Tensor:
         """`input < other`."""
-    def less_equal(self, other: Tensor | Number) -> Tensor:
+    def less_equal(self, other: Tensor | Scalar) -> Tensor:
         """`input <= other`."""
-    def less_equal_(self, other: Tensor | Number) -> Tensor:
+    def less_equal_(self, other: Tensor | Scalar) -> Tensor:
         """`input <= other`."""
     def lgamma(self) -> Tensor:
         """The logarithm of the gamma function's magnitude."""
@@ -753,29 +766,29 @@ class TensorMethods(Strided):
         """The natural logarithm."""
     def log_softmax(self, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
         """The logarithm of `softmax`, which stays finite where that underflows."""
-    def logaddexp(self, other: Tensor | Number) -> Tensor:
+    def logaddexp(self, other: Tensor | Scalar) -> Tensor:
         """`log(exp(input) + exp(other))`, without overflow on the way."""
-    def logaddexp2(self, other: Tensor | Number) -> Tensor:
+    def logaddexp2(self, other: Tensor | Scalar) -> Tensor:
         """`logaddexp` in base 2."""
     def logcumsumexp(self, dim: builtins.int) -> Tensor:
         """`log(cumsum(exp(input)))`, without overflow."""
     def logdet(self) -> Tensor:
         """The logarithm of each determinant: NaN where a real one is negative."""
-    def logical_and(self, other: Tensor | Number) -> Tensor:
+    def logical_and(self, other: Tensor | Scalar) -> Tensor:
         """Whether both are nonzero."""
-    def logical_and_(self, other: Tensor | Number) -> Tensor:
+    def logical_and_(self, other: Tensor | Scalar) -> Tensor:
         """Whether both are nonzero."""
     def logical_not(self) -> Tensor:
         """Whether each element is zero."""
     def logical_not_(self) -> Tensor:
         """Whether each element is zero."""
-    def logical_or(self, other: Tensor | Number) -> Tensor:
+    def logical_or(self, other: Tensor | Scalar) -> Tensor:
         """Whether either is nonzero."""
-    def logical_or_(self, other: Tensor | Number) -> Tensor:
+    def logical_or_(self, other: Tensor | Scalar) -> Tensor:
         """Whether either is nonzero."""
-    def logical_xor(self, other: Tensor | Number) -> Tensor:
+    def logical_xor(self, other: Tensor | Scalar) -> Tensor:
         """Whether exactly one is nonzero."""
-    def logical_xor_(self, other: Tensor | Number) -> Tensor:
+    def logical_xor_(self, other: Tensor | Scalar) -> Tensor:
         """Whether exactly one is nonzero."""
     def logit(self, eps: builtins.float | None = ...) -> Tensor:
         """The inverse of `sigmoid`. With `eps`, the input is first clamped to [eps, 1 - eps]."""
@@ -785,9 +798,9 @@ class TensorMethods(Strided):
         """`log(sum(exp(input)))`, without overflow."""
     def long(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int64."""
-    def lt(self, other: Tensor | Number) -> Tensor:
+    def lt(self, other: Tensor | Scalar) -> Tensor:
         """`input < other`."""
-    def lt_(self, other: Tensor | Number) -> Tensor:
+    def lt_(self, other: Tensor | Scalar) -> Tensor:
         """`input < other`."""
     def lu(self, pivot: builtins.bool = ..., get_infos: builtins.bool = ...) -> builtins.tuple[Tensor, ...]:
         """The results of `linalg.lu_factor_ex`, without `info` unless `get_infos`."""
@@ -819,7 +832,7 @@ class TensorMethods(Strided):
         self, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
     ) -> Any:
         """The largest element; with `dim`, the values and indices along it; with a second tensor, `maximum`."""
-    def maximum(self, other: Tensor | Number) -> Tensor:
+    def maximum(self, other: Tensor | Scalar) -> Tensor:
         """The larger, or NaN if either is. Equal operands share the gradient."""
     def mean(self, dim: Dims | None = ..., keepdim: builtins.bool = ..., *, dtype: DType | None = ...) -> Tensor:
         """The mean over some dimensions, or over all. An integer tensor needs a floating `dtype`."""
@@ -829,7 +842,7 @@ class TensorMethods(Strided):
         self, dim: builtins.int | Tensor | None = ..., keepdim: builtins.bool = ..., *, other: Tensor | None = ...
     ) -> Any:
         """The smallest element; with `dim`, the values and indices along it; with a second tensor, `minimum`."""
-    def minimum(self, other: Tensor | Number) -> Tensor:
+    def minimum(self, other: Tensor | Scalar) -> Tensor:
         """The smaller, or NaN if either is. Equal operands share the gradient."""
     def mm(self, mat2: Tensor) -> Tensor:
         """The product of two matrices."""
@@ -841,17 +854,17 @@ class TensorMethods(Strided):
         """A view with some dimensions in new places, and the others in their old order."""
     def msort(self) -> Tensor:
         """The elements in order along the first dimension."""
-    def mul(self, other: Tensor | Number) -> Tensor:
+    def mul(self, other: Tensor | Scalar) -> Tensor:
         """The product."""
-    def mul_(self, other: Tensor | Number) -> Tensor:
+    def mul_(self, other: Tensor | Scalar) -> Tensor:
         """The product."""
     def multinomial(
         self, num_samples: builtins.int, replacement: builtins.bool = ..., *, generator: Generator | None = ...
     ) -> Tensor:
         """Indices into each row of `input`, drawn in proportion to the weights there."""
-    def multiply(self, other: Tensor | Number) -> Tensor:
+    def multiply(self, other: Tensor | Scalar) -> Tensor:
         """The product."""
-    def multiply_(self, other: Tensor | Number) -> Tensor:
+    def multiply_(self, other: Tensor | Scalar) -> Tensor:
         """The product."""
     def mv(self, vec: Tensor) -> Tensor:
         """The product of a matrix and a vector."""
@@ -891,9 +904,9 @@ class TensorMethods(Strided):
         """The total size of the elements, in bytes."""
     def ndimension(self) -> builtins.int:
         """The number of dimensions."""
-    def ne(self, other: Tensor | Number) -> Tensor:
+    def ne(self, other: Tensor | Scalar) -> Tensor:
         """`input != other`."""
-    def ne_(self, other: Tensor | Number) -> Tensor:
+    def ne_(self, other: Tensor | Scalar) -> Tensor:
         """`input != other`."""
     def neg(self) -> Tensor:
         """The negation."""
@@ -948,9 +961,9 @@ class TensorMethods(Strided):
         self, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Generator | None = ...
     ) -> Tensor:
         """Fill with normally distributed samples. Each part of a complex number gets half of the variance."""
-    def not_equal(self, other: Tensor | Number) -> Tensor:
+    def not_equal(self, other: Tensor | Scalar) -> Tensor:
         """`input != other`."""
-    def not_equal_(self, other: Tensor | Number) -> Tensor:
+    def not_equal_(self, other: Tensor | Scalar) -> Tensor:
         """`input != other`."""
     def numel(self) -> builtins.int:
         """The number of elements."""
@@ -1028,9 +1041,9 @@ class TensorMethods(Strided):
         """`input`, with negative elements replaced by 0."""
     def relu_(self) -> Tensor:
         """`input`, with negative elements replaced by 0."""
-    def remainder(self, other: Tensor | Number) -> Tensor:
+    def remainder(self, other: Tensor | Scalar) -> Tensor:
         """The remainder of floor division: it has the divisor's sign."""
-    def remainder_(self, other: Tensor | Number) -> Tensor:
+    def remainder_(self, other: Tensor | Scalar) -> Tensor:
         """The remainder of floor division: it has the divisor's sign."""
     def renorm(self, p: builtins.float, dim: builtins.int, maxnorm: builtins.float) -> Tensor:
         """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
@@ -1207,6 +1220,20 @@ class TensorMethods(Strided):
         correction: builtins.float | None = ...,
     ) -> Tensor:
         """The square root of `var`."""
+    def stft(
+        self,
+        n_fft: builtins.int,
+        hop_length: builtins.int | None = ...,
+        win_length: builtins.int | None = ...,
+        window: Tensor | None = ...,
+        center: builtins.bool = ...,
+        pad_mode: builtins.str = ...,
+        normalized: builtins.bool = ...,
+        onesided: builtins.bool | None = ...,
+        return_complex: builtins.bool | None = ...,
+        align_to_window: builtins.bool | None = ...,
+    ) -> Tensor:
+        """The spectra of frames `hop_length` apart, as [batch, frequency, frame]. The batch dimension is optional."""
     def storage_offset(self) -> builtins.int:
         """How many elements into its storage the tensor starts."""
     @typing.overload
@@ -1300,9 +1327,9 @@ class TensorMethods(Strided):
         """A copy of each matrix with zeros below a diagonal. 0 is the main one, and 1 the one above it."""
     def triu_(self, diagonal: builtins.int = ...) -> Tensor:
         """A copy of each matrix with zeros below a diagonal. 0 is the main one, and 1 the one above it."""
-    def true_divide(self, other: Tensor | Number) -> Tensor:
+    def true_divide(self, other: Tensor | Scalar) -> Tensor:
         """The quotient, as a float."""
-    def true_divide_(self, other: Tensor | Number) -> Tensor:
+    def true_divide_(self, other: Tensor | Scalar) -> Tensor:
         """The quotient, as a float."""
     def trunc(self) -> Tensor:
         """The nearest whole number toward 0."""

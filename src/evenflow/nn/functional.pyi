@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Number, Scalar
 from evenflow.core.shapes import Dims
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
@@ -526,7 +526,7 @@ def log_softmax(
 ) -> Tensor:
     """The logarithm of `softmax`, which stays finite where that underflows."""
 
-def logsigmoid(input: Tensor | Number) -> Tensor:
+def logsigmoid(input: Tensor | Scalar) -> Tensor:
     """`log(sigmoid(input))`, computed so that the sigmoid cannot underflow."""
 
 def lp_pool1d(

@@ -9,6 +9,7 @@ from evenflow.operators.lazy_names import LAZY_NAMES
 # The modules and packages that are imported when one of their names is first used. `make generate` lists the names.
 LAZY = (
     "creation.host_calls",
+    "fourier",
     "linalg.distance_matrices",
     "linalg.factorizations",
     "linalg.grouped",

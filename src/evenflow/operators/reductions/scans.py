@@ -119,11 +119,13 @@ _LOGCUMSUMEXP = Reduction("logcumsumexp", _as_scan_accumulator, logaddexp.formul
 
 
 def _logcumsumexp_gradient(grad: Tensor, input: Tensor, result: Tensor, dim: int) -> Tensor:
-    if MODE.enabled or grad.dtype.is_complex:
-        # The logarithms below need a real `grad`, and cannot be differentiated where it is 0.
+    if MODE.enabled:
+        # The logarithms below cannot be differentiated where `grad` is 0.
         return (input - result).exp() * _reverse_recurrence(
             (_shifted(result, dim, -math.inf) - result).exp(), grad, dim
         )
+    if grad.dtype.is_complex:
+        return (_logcumsumexp((grad.log() - result).flip(dim), dim).flip(dim) + input).exp()
     # The positive and negative parts are summed as logarithms, which rounds as PyTorch does for large inputs.
     gains, losses = ((part.clamp_min(0).log() - result).flip(dim) for part in (grad, -grad))
     return (_logcumsumexp(gains, dim).flip(dim) + input).exp() - (_logcumsumexp(losses, dim).flip(dim) + input).exp()

@@ -1,0 +1,3 @@
+"""Signal processing."""
+
+from evenflow.signal import windows as windows
