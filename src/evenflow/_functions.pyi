@@ -1002,16 +1002,16 @@ def hstack(tensors: Sequence[Tensor], *, out: Tensor | None = ...) -> Tensor:
 def hypot(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`sqrt(input**2 + other**2)`, without overflow on the way."""
 
-def i0(input: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def i0(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
 
-def i0_(input: Tensor | Number) -> Tensor:
+def i0_(input: Tensor | Scalar) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
 
-def igamma(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def igamma(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
 
-def igammac(input: Tensor | Number, other: Tensor | Number, *, out: Tensor | None = ...) -> Tensor:
+def igammac(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`1 - igamma(input, other)`, precise in the tail."""
 
 def imag(input: Tensor, *, out: Tensor | None = ...) -> Tensor:

@@ -3,7 +3,7 @@
 import builtins
 
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import Dims
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.tensor import Tensor
@@ -23,43 +23,43 @@ def bessel_y0(input: Tensor) -> Tensor:
 def bessel_y1(input: Tensor) -> Tensor:
     """The Bessel function of the second kind, of order 1. It needs SciPy."""
 
-def chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def chebyshev_polynomial_t(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Chebyshev polynomial of the first kind, of degree `n`."""
 
-def chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def chebyshev_polynomial_u(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Chebyshev polynomial of the second kind, of degree `n`."""
 
-def chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def chebyshev_polynomial_v(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Chebyshev polynomial of the third kind, of degree `n`."""
 
-def chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def chebyshev_polynomial_w(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Chebyshev polynomial of the fourth kind, of degree `n`."""
 
-def digamma(input: Tensor | Number) -> Tensor:
+def digamma(input: Tensor | Scalar) -> Tensor:
     """The derivative of `lgamma`."""
 
-def entr(input: Tensor | Number) -> Tensor:
+def entr(input: Tensor | Scalar) -> Tensor:
     """The entropy term `-input * log(input)`: 0 at 0, and minus infinity below."""
 
-def erf(input: Tensor | Number) -> Tensor:
+def erf(input: Tensor | Scalar) -> Tensor:
     """The error function."""
 
-def erfc(input: Tensor | Number) -> Tensor:
+def erfc(input: Tensor | Scalar) -> Tensor:
     """`1 - erf(input)`, precise in the tail."""
 
-def erfcx(input: Tensor | Number) -> Tensor:
+def erfcx(input: Tensor | Scalar) -> Tensor:
     """`erfc(input) * exp(input**2)`, without underflow on the way."""
 
-def erfinv(input: Tensor | Number) -> Tensor:
+def erfinv(input: Tensor | Scalar) -> Tensor:
     """The inverse of `erf`."""
 
-def exp2(input: Tensor | Number) -> Tensor:
+def exp2(input: Tensor | Scalar) -> Tensor:
     """2 to the power of `input`."""
 
 def expit(input: Tensor) -> Tensor:
     """`sigmoid`."""
 
-def expm1(input: Tensor | Number) -> Tensor:
+def expm1(input: Tensor | Scalar) -> Tensor:
     """`exp(input) - 1`, precise near 0."""
 
 def gammainc(input: Tensor, other: Tensor) -> Tensor:
@@ -71,34 +71,34 @@ def gammaincc(input: Tensor, other: Tensor) -> Tensor:
 def gammaln(input: Tensor) -> Tensor:
     """`lgamma`."""
 
-def hermite_polynomial_h(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def hermite_polynomial_h(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The physicists' Hermite polynomial of degree `n`."""
 
-def hermite_polynomial_he(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def hermite_polynomial_he(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The probabilists' Hermite polynomial of degree `n`."""
 
-def i0(input: Tensor | Number) -> Tensor:
+def i0(input: Tensor | Scalar) -> Tensor:
     """The modified Bessel function of the first kind, of order 0."""
 
-def i0e(input: Tensor | Number) -> Tensor:
+def i0e(input: Tensor | Scalar) -> Tensor:
     """`exp(-abs(input)) * i0(input)`, without overflow on the way."""
 
-def i1(input: Tensor | Number) -> Tensor:
+def i1(input: Tensor | Scalar) -> Tensor:
     """The modified Bessel function of the first kind, of order 1."""
 
-def i1e(input: Tensor | Number) -> Tensor:
+def i1e(input: Tensor | Scalar) -> Tensor:
     """`exp(-abs(input)) * i1(input)`, without overflow on the way."""
 
-def laguerre_polynomial_l(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def laguerre_polynomial_l(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Laguerre polynomial of degree `n`."""
 
-def legendre_polynomial_p(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def legendre_polynomial_p(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """The Legendre polynomial of degree `n`."""
 
-def log1p(input: Tensor | Number) -> Tensor:
+def log1p(input: Tensor | Scalar) -> Tensor:
     """`log(1 + input)`, precise near 0."""
 
-def log_ndtr(input: Tensor | Number) -> Tensor:
+def log_ndtr(input: Tensor | Scalar) -> Tensor:
     """The logarithm of `ndtr`, precise in both tails."""
 
 def log_softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
@@ -110,10 +110,10 @@ def logit(input: Tensor, eps: builtins.float | None = ...) -> Tensor:
 def logsumexp(input: Tensor, dim: Dims, keepdim: builtins.bool = ...) -> Tensor:
     """`log(sum(exp(input)))`, without overflow."""
 
-def modified_bessel_i0(input: Tensor | Number) -> Tensor:
+def modified_bessel_i0(input: Tensor | Scalar) -> Tensor:
     """`i0`, without a derivative."""
 
-def modified_bessel_i1(input: Tensor | Number) -> Tensor:
+def modified_bessel_i1(input: Tensor | Scalar) -> Tensor:
     """`i1`, without a derivative."""
 
 def modified_bessel_k0(input: Tensor) -> Tensor:
@@ -125,10 +125,10 @@ def modified_bessel_k1(input: Tensor) -> Tensor:
 def multigammaln(input: Tensor, p: builtins.int) -> Tensor:
     """`mvlgamma`."""
 
-def ndtr(input: Tensor | Number) -> Tensor:
+def ndtr(input: Tensor | Scalar) -> Tensor:
     """The standard normal distribution function."""
 
-def ndtri(input: Tensor | Number) -> Tensor:
+def ndtri(input: Tensor | Scalar) -> Tensor:
     """The inverse of `ndtr`."""
 
 def polygamma(n: builtins.int, input: Tensor) -> Tensor:
@@ -146,25 +146,25 @@ def scaled_modified_bessel_k0(x: Tensor) -> Tensor:
 def scaled_modified_bessel_k1(x: Tensor) -> Tensor:
     """`exp(x) * modified_bessel_k1(x)`, without underflow on the way. It needs SciPy."""
 
-def shifted_chebyshev_polynomial_t(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def shifted_chebyshev_polynomial_t(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """`chebyshev_polynomial_t` of `2 * x - 1`."""
 
-def shifted_chebyshev_polynomial_u(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def shifted_chebyshev_polynomial_u(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """`chebyshev_polynomial_u` of `2 * x - 1`."""
 
-def shifted_chebyshev_polynomial_v(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def shifted_chebyshev_polynomial_v(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """`chebyshev_polynomial_v` of `2 * x - 1`."""
 
-def shifted_chebyshev_polynomial_w(x: Tensor | Number, n: Tensor | Number) -> Tensor:
+def shifted_chebyshev_polynomial_w(x: Tensor | Scalar, n: Tensor | Scalar) -> Tensor:
     """`chebyshev_polynomial_w` of `2 * x - 1`."""
 
-def sinc(input: Tensor | Number) -> Tensor:
+def sinc(input: Tensor | Scalar) -> Tensor:
     """`sin(pi * input) / (pi * input)`, and 1 at 0."""
 
 def softmax(input: Tensor, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
     """The exponentials, scaled to add up to 1 along `dim`. The input is first cast to `dtype`."""
 
-def spherical_bessel_j0(x: Tensor | Number) -> Tensor:
+def spherical_bessel_j0(x: Tensor | Scalar) -> Tensor:
     """The spherical Bessel function of the first kind, of order 0: `sin(x) / x`."""
 
 def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
@@ -173,5 +173,5 @@ def xlog1py(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
 def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Tensor:
     """`input * log(other)`, and 0 where `input` is 0."""
 
-def zeta(input: Tensor | Number, other: Tensor | Number) -> Tensor:
+def zeta(input: Tensor | Scalar, other: Tensor | Scalar) -> Tensor:
     """The Hurwitz zeta function: the sum of `(other + k) ** -input` over k = 0, 1, ..."""

@@ -572,13 +572,13 @@ class TensorMethods(Strided):
         """The modified Bessel function of the first kind, of order 0."""
     def i0_(self) -> Tensor:
         """The modified Bessel function of the first kind, of order 0."""
-    def igamma(self, other: Tensor | Number) -> Tensor:
+    def igamma(self, other: Tensor | Scalar) -> Tensor:
         """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
-    def igamma_(self, other: Tensor | Number) -> Tensor:
+    def igamma_(self, other: Tensor | Scalar) -> Tensor:
         """The regularized lower incomplete gamma function: the gamma distribution of shape `input`, up to `other`."""
-    def igammac(self, other: Tensor | Number) -> Tensor:
+    def igammac(self, other: Tensor | Scalar) -> Tensor:
         """`1 - igamma(input, other)`, precise in the tail."""
-    def igammac_(self, other: Tensor | Number) -> Tensor:
+    def igammac_(self, other: Tensor | Scalar) -> Tensor:
         """`1 - igamma(input, other)`, precise in the tail."""
     @property
     def imag(self) -> Tensor:
