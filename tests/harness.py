@@ -295,14 +295,18 @@ def tensors_in(result, library):
     return [result] if isinstance(result, library.Tensor) else []
 
 
+def _weights(library, output):
+    turns = np.exp(1j * np.arange(output.numel()))
+    return library.tensor(turns if output.is_complex() else turns.real, dtype=output.dtype, device=output.device).view(
+        output.shape
+    )
+
+
 def gradients(library, outputs, leaves, create_graph=False):
     """The gradients of a fixed, uneven weighting of the outputs."""
     outputs = [output for output in tensors_in(outputs, library) if output.requires_grad]
     if not outputs:
         return []
-    turns = [np.exp(1j * np.arange(output.numel())).reshape(tuple(output.shape)) for output in outputs]
-    weights = [
-        each.new_tensor(turn if each.is_complex() else turn.real) for each, turn in zip(outputs, turns, strict=True)
-    ]
+    weights = [_weights(library, output) for output in outputs]
     found = library.autograd.grad(outputs, leaves, weights, allow_unused=True, create_graph=create_graph)
     return [library.zeros_like(leaf) if grad is None else grad for leaf, grad in zip(leaves, found, strict=True)]

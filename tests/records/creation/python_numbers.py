@@ -2,7 +2,7 @@ from harness import Record, args, refused
 
 from records.shape.views import EMPTY, MATRIX, on_edges
 
-CONVERSIONS = ["item", "__bool__", "__int__", "__float__", "__index__"]
+CONVERSIONS = ["item", "__bool__", "__int__", "__float__", "__complex__", "__index__"]
 
 
 def searches(make):

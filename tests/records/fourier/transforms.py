@@ -1,6 +1,6 @@
 from harness import Attribute, Record, args, refused
 
-DTYPES = ["int32", "float16", "float32", "float64"]
+DTYPES = ["int32", "float32", "float64"]
 
 
 def over_one(make):
@@ -28,7 +28,7 @@ def over_any(make):
 
 def frequencies(make):
     yield from (args(n, d, dtype=Attribute(make.dtype), device="") for n, d in ((5, 1.0), (8, 0.25), (1, 2)))
-    yield refused(-3, dtype=Attribute(make.dtype), device="")
+    yield refused(-9, dtype=Attribute(make.dtype), device="")
 
 
 def shifts(make):

@@ -49,6 +49,7 @@ RECORDS = [
     Record("neg", unary()),
     Record("positive", unary()),
     Record("sign", unary()),
+    Record("sgn", unary()),
     Record("abs", unary()),
     Record("addcmul", fused),
     Record("addcdiv", fused),

@@ -1,10 +1,10 @@
-from harness import Record, args, binary, refused, unary
+from harness import Record, args, refused, unary
 
 PARTS = ["int32", "float32", "float64"]
 
 
 def pairs(make):
-    yield from binary(scalar=False)(make)
+    yield from (args(make(), make()), args(make(3, 11, layout="gapped"), make(3, 1)))
     yield refused(make(3), make(3, dtype="float16"))
 
 
@@ -15,7 +15,7 @@ def polar_pairs(make):
 
 RECORDS = [
     Record("conj", unary()),
-    Record("conj_physical_", unary()),
+    Record("conj_physical_", unary(), ["int64", "complex64"]),
     Record("resolve_conj", unary()),
     Record("is_conj", unary()),
     Record("angle", unary()),

@@ -57,7 +57,7 @@ RECORDS = [
     Record("swapaxes", TRANSPOSITIONS),
     Record("Tensor.T", any_rank()),
     Record("Tensor.H", both(on_edges(refused=[VECTOR]), on_block(refused=[()]))),
-    *(Record(path, any_rank(refused=[VECTOR])) for path in ("Tensor.mT", "adjoint")),
+    *(Record(path, any_rank(refused=[VECTOR])) for path in ("Tensor.mT", "Tensor.mH", "adjoint")),
     *(Record(name, several) for name in ("atleast_1d", "atleast_2d", "atleast_3d")),
     Record("broadcast_tensors", lambda make: several(make, broadcasts=True)),
     Record("broadcast_shapes", shapes, dtypes=["int64"]),

@@ -82,7 +82,8 @@ def real_to_complex(input: Tensor, transform: Transform) -> Tensor:
         return spectrum.conj() if is_inverse else spectrum
 
     shape = replaced(input.shape, dims[-1], input.shape[dims[-1]] // 2 + 1)
-    return _computed(function, input, input.dtype.to_complex(), shape, [dims[-1:], dims[:-1]])
+    inner_dims = [dims[:-1], dims[-1:]] if is_inverse else [dims[-1:], dims[:-1]]
+    return _computed(function, input, input.dtype.to_complex(), shape, inner_dims)
 
 
 def _real_signal_gradient(grad: Tensor, transform: Transform, size: int) -> Tensor:
