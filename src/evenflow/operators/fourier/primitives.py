@@ -48,7 +48,7 @@ def _computed(
     """The result of `function`. As in PyTorch, the groups of `inner_dims` vary fastest, and each keeps its order."""
     source = input._meta
     groups = [*inner_dims, [dim for dim in range(input.ndim) if not any(dim in group for group in inner_dims)]]
-    order = [dim for group in groups for dim in sorted(group[::-1], key=source.strides.__getitem__)]
+    order = [dim for group in groups for dim in sorted(group, key=lambda dim: (source.strides[dim], -dim))]
     meta = meta_of(dtype, tuple(shape), strides.packed(shape, order), source.device)
     return call_on_host("fft", lambda array: [function(array)], [input], [meta])[0]
 
