@@ -39,23 +39,30 @@ def convolved(library, arrays, options, dtype="float32", layout="contiguous_form
 @pytest.fixture
 def transforms(monkeypatch):
     calls, original = [], winograd._transformed_windows
-    monkeypatch.setattr(winograd, "_transformed_windows", lambda *args: calls.append(1) or original(*args))
+    monkeypatch.setattr(winograd, "_transformed_windows", lambda *args: calls.append(args[0]) or original(*args))
     return calls
+
+
+@pytest.fixture(params=["highest", "high"])
+def precision(request):
+    evenflow.set_float32_matmul_precision(request.param)
+    yield request.param
+    evenflow.set_float32_matmul_precision("highest")
 
 
 @pytest.mark.parametrize("layout", ["contiguous_format", "channels_last"])
 @pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
-def test_small_integers_give_exact_results(case, layout, transforms):
+def test_small_integers_give_exact_results(case, layout, transforms, precision):
     *shapes, options = case
     arrays = [np.random.default_rng(0).integers(-2, 3, shape) for shape in shapes]
     ours, exact = convolved(evenflow, arrays, options, layout=layout), convolved(torch, arrays, options, "float64")
     for got, want in zip(ours, exact, strict=True):
         np.testing.assert_array_equal(to_numpy(got), to_numpy(want))
-    assert len(transforms) == (3 if case in WINOGRAD else 0)
+    assert transforms == [winograd.F2 if precision == "highest" else winograd.F4] * (3 if case in WINOGRAD else 0)
 
 
 @pytest.mark.parametrize("case", DIRECT + WINOGRAD, ids=str)
-def test_rounding_error_is_near_pytorchs(case):
+def test_rounding_error_is_near_pytorchs(case, precision):
     *shapes, options = case
     arrays = [np.random.default_rng(0).standard_normal(shape, np.float32) for shape in shapes]
     exact = convolved(torch, arrays, options, "float64")
@@ -74,3 +81,43 @@ def test_winograd_does_not_spread_what_is_not_finite(value, transforms):
     input[1, 2, 5, 6] = value
     agree(lambda library: convolved(library, (input, weight), options)[0])
     assert transforms
+
+
+@pytest.mark.parametrize("row", [0, 5, 6, 19])
+@pytest.mark.parametrize("value", [0, -1e9])
+def test_an_output_depends_on_its_own_window_alone(row, value):
+    *shapes, options = WINOGRAD[0]
+    input, weight = (np.random.default_rng(0).standard_normal(shape) for shape in shapes)
+    changed = input.copy()
+    changed[:, :, row] = value
+    is_far = abs(np.arange(20) - row) > 1
+    # The transposed convolution is also the input gradient.
+    for conv, taps in ((evenflow.conv2d, weight), (evenflow.conv_transpose2d, weight.swapaxes(0, 1))):
+        before, after = (conv(evenflow.Tensor(x), evenflow.Tensor(taps), **options).numpy() for x in (input, changed))
+        np.testing.assert_array_equal(after[:, :, is_far], before[:, :, is_far])
+
+
+def test_a_window_of_zeros_gives_zero():
+    *shapes, options = WINOGRAD[0]
+    input, weight = (np.random.default_rng(0).standard_normal(shape) for shape in shapes)
+    input[:, :, 4:9] = 0
+    assert not convolved(evenflow, (input, weight), options)[0][:, :, 5:8].any()
+
+
+@pytest.mark.parametrize(("row", "tap"), [(0, 2), (19, 0)])
+def test_a_huge_pixel_spares_the_gradient_of_the_taps_that_miss_it(row, tap):
+    *shapes, options = WINOGRAD[0]
+    input, weight = (np.random.default_rng(0).standard_normal(shape) for shape in shapes)
+    input[0, 3, row, 7] = 1e8
+    agree(lambda library: convolved(library, (input, weight), options)[2][:, :, tap], slack=50)
+
+
+@pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1}, {"dilation": 2, "groups": 2}], ids=str)
+@pytest.mark.parametrize("channels", [2, 96])
+def test_an_infinite_weight_reaches_only_its_outputs_when_transposed(channels, options):
+    def program(library):
+        weight = library.ones(channels, channels, 3, 3)
+        weight[0, 1, 0, 0] = np.inf
+        return library.conv_transpose2d(library.ones(2, channels, 16, 16), weight, **options)
+
+    agree(program)

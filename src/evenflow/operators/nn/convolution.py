@@ -8,10 +8,12 @@ from collections.abc import Callable, Sequence
 from evenflow.core import dtypes
 from evenflow.core.dtypes import NUMBERS
 from evenflow.core.meta import Meta, shape_cache
+from evenflow.core.settings import get_float32_matmul_precision
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, PUBLISHED, op
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.nn import winograd
 from evenflow.operators.nn.convolution_kernels import Geometry, correlate, spread_back
 from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_over
 
@@ -40,9 +42,20 @@ def _require_compatible(name: str, input: Meta, weight: Meta, groups: int, chann
     return next((each for each in formats if each is not MemoryFormat.contiguous_format), formats[0])
 
 
+def _scheme(input: Meta, precision: str) -> winograd.Scheme:
+    return winograd.F2 if precision == "highest" or input.dtype is dtypes.float64 else winograd.F4
+
+
 @shape_cache
 def _geometry(
-    name: str, input: Meta, weight: Meta, stride: Shape, padding: Shape | str, dilation: Shape, groups: int
+    name: str,
+    input: Meta,
+    weight: Meta,
+    stride: Shape,
+    padding: Shape | str,
+    dilation: Shape,
+    groups: int,
+    precision: str,
 ) -> Geometry:
     memory_format = _require_compatible(name, input, weight, groups, weight.shape[1] * groups)
     sizes, taps = input.shape[2:], weight.shape[2:]
@@ -55,12 +68,20 @@ def _geometry(
         slides = slides_over(
             name, sizes, taps, stride, dilation, (0,) * len(sizes) if isinstance(padding, str) else padding
         )
-    return Geometry(input.shape, weight.shape, slides, groups, memory_format)
+    return Geometry(input.shape, weight.shape, slides, groups, memory_format, _scheme(input, precision))
 
 
 @shape_cache
 def _transposed_geometry(
-    name: str, input: Meta, weight: Meta, stride: Shape, padding: Shape, extra: Shape, dilation: Shape, groups: int
+    name: str,
+    input: Meta,
+    weight: Meta,
+    stride: Shape,
+    padding: Shape,
+    extra: Shape,
+    dilation: Shape,
+    groups: int,
+    precision: str,
 ) -> Geometry:
     """The geometry of the convolution whose input gradient is this transposed convolution."""
     memory_format = _require_compatible(name, input, weight, groups, weight.shape[0])
@@ -71,14 +92,15 @@ def _transposed_geometry(
             f"{name}: got output_padding {list(extra)} and an output of {sizes}; the first must be below the stride "
             "or the dilation, and the second positive"
         )
-    return Geometry((input.shape[0], weight.shape[1] * groups, *sizes), weight.shape, slides, groups, memory_format)
+    shape = (input.shape[0], weight.shape[1] * groups, *sizes)
+    return Geometry(shape, weight.shape, slides, groups, memory_format, _scheme(input, precision))
 
 
 def _run(
     name: str,
     rank: int,
     primitive: Callable[[Tensor, Tensor, Geometry], Tensor],
-    plan: Callable[[Meta], Geometry],
+    plan: Callable[[Meta, str], Geometry],
     input: Tensor,
     weight: Tensor,
     bias: Tensor | None,
@@ -90,7 +112,7 @@ def _run(
         )
     if input.ndim == rank + 1:
         return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
-    geometry, wide = plan(input._meta), dtypes.widened(input.dtype)
+    geometry, wide = plan(input._meta, get_float32_matmul_precision()), dtypes.widened(input.dtype)
     # Half-precision operands are widened before windows are taken. The result is rounded once, after the bias.
     result = (
         primitive(input, weight, geometry)
@@ -124,8 +146,8 @@ def _declare(rank: int) -> None:
         )
         pads = padding if isinstance(padding, str) else each_dim(forward, "padding", padding, rank, 0)
 
-        def plan(batched: Meta) -> Geometry:
-            return _geometry(forward, batched, weight._meta, steps, pads, dilations, operator.index(groups))
+        def plan(batched: Meta, precision: str) -> Geometry:
+            return _geometry(forward, batched, weight._meta, steps, pads, dilations, operator.index(groups), precision)
 
         return _run(forward, rank, correlate, plan, input, weight, bias)
 
@@ -147,9 +169,9 @@ def _declare(rank: int) -> None:
         )
         pads, extra = (each_dim(transposed, "padding", each, rank, 0) for each in (padding, output_padding))
 
-        def plan(batched: Meta) -> Geometry:
+        def plan(batched: Meta, precision: str) -> Geometry:
             return _transposed_geometry(
-                transposed, batched, weight._meta, steps, pads, extra, dilations, operator.index(groups)
+                transposed, batched, weight._meta, steps, pads, extra, dilations, operator.index(groups), precision
             )
 
         return _run(transposed, rank, spread_back, plan, input, weight, bias)

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import itertools
 import math
+import operator
 from typing import NamedTuple
 
 from evenflow.core.meta import Meta, shape_cache
@@ -27,11 +28,15 @@ from evenflow.operators.nn.sliding_windows import (
     cropped,
     empty_padded,
     image_like,
+    overlap_add,
     padded,
     padded_for_windows,
     windows_of,
 )
 from evenflow.runtime import backend_of
+
+_SUM = kernels.Reduction("convolution", lambda value: value, operator.add, [0])
+_require_finite = kernels.Map(winograd.require_finite)
 
 
 class Geometry(NamedTuple):
@@ -40,6 +45,7 @@ class Geometry(NamedTuple):
     slides: Slides
     groups: int
     memory_format: MemoryFormat
+    scheme: winograd.Scheme  # the one to use where Winograd's algorithm suits
 
     @property
     def output(self) -> Shape:
@@ -61,19 +67,23 @@ def _labels(rank: int, is_grouped: bool, *templates: str) -> list[str]:
     return [template.translate(table) for template in templates]
 
 
+def _can_check(operand: Meta) -> bool:
+    """Whether to check that values are finite. On a GPU, that would synchronise at every convolution."""
+    return operand.dtype.is_floating_point and backend_of(operand.device).is_host
+
+
 @shape_cache
 def _suits_winograd(geometry: Geometry, operand: Meta) -> bool:
-    # Winograd's results are checked to be finite. On a GPU, that check would synchronise at every convolution.
-    if not (operand.dtype.is_floating_point and backend_of(operand.device).is_host):
+    if not _can_check(operand):
         return False
-    input, weight, slides, groups, _ = geometry
+    input, weight, slides, groups, _, scheme = geometry
     is_plain = all(
         s.stride == s.dilation == 1 and s.before < s.taps and s.after(size) < s.taps
         for s, size in zip(slides, input[2:], strict=True)
     )
     if not (is_plain and groups == 1 and len(slides) == 2 and weight[2] == winograd.TAPS):
         return False
-    return winograd.is_worthwhile(input, weight, *geometry.output[2:])
+    return winograd.is_worthwhile(scheme, input, weight, *geometry.output[2:])
 
 
 @shape_cache
@@ -101,7 +111,9 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The convolution forward: the output for an input and a weight."""
     if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
-            return winograd.forward(input, weight, geometry.before, geometry.output, geometry.memory_format)
+            return winograd.forward(
+                geometry.scheme, input, weight, geometry.before, geometry.output, geometry.memory_format
+            )
     groups, output = geometry.groups, image_like(input, geometry.output, geometry.memory_format)
     windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngoP", "goiT", "ngiPT")
@@ -118,7 +130,9 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
     """The weight gradient, where `output` is the gradient of the convolution's output."""
     if _suits_winograd(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
-            return winograd.weight_gradient(input, output, geometry.before, geometry.weight, geometry.memory_format)
+            return winograd.weight_gradient(
+                geometry.scheme, input, output, geometry.before, geometry.weight, geometry.memory_format
+            )
     groups, weight = geometry.groups, image_like(input, geometry.weight, geometry.memory_format)
     windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "goiT", "ngoP", "ngiPT")
@@ -133,20 +147,29 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 @replayed
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The input gradient, where `output` is the gradient of the output. It is also the transposed convolution."""
-    shape, _, slides, groups, memory_format = geometry
+    shape, _, slides, groups, memory_format, scheme = geometry
     if _suits_winograd(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
-            return winograd.forward(output, _flipped(weight), before, shape, memory_format)
+            return winograd.forward(scheme, output, _flipped(weight), before, shape, memory_format)
     if any(slide.overlaps for slide in slides):
-        return _input_gradient_by_phases(output, _grouped(weight, 0, groups), geometry)
+        with contextlib.suppress(FloatingPointError):
+            return _input_gradient_by_phases(output, _grouped(weight, 0, groups), geometry)
+        windows = output.new_empty(*shape[:2], *geometry.output[2:], *geometry.weight[2:])
+        return overlap_add(_fill_windows(windows, output, weight, groups), shape, slides, memory_format)
     padded_image = empty_padded(output, shape, slides, memory_format)
     windows = windows_of(padded_image, slides)
     if windows.numel() < padded_image.numel():
         kernels.copy(0, out=padded_image)
-    out, left, right = _labels(len(geometry.slides), groups > 1, "ngiPT", "goiT", "ngoP")
-    contract(_grouped(windows, 1, groups), out, _grouped(weight, 0, groups), left, _grouped(output, 1, groups), right)
+    _fill_windows(windows, output, weight, groups)
     return cropped(padded_image, shape, slides, memory_format)
+
+
+def _fill_windows(windows: Tensor, output: Tensor, weight: Tensor, groups: int) -> Tensor:
+    """Write to each window what its own element of the output gradient sends back."""
+    out, left, right = _labels(weight.ndim - 2, groups > 1, "ngiPT", "goiT", "ngoP")
+    contract(_grouped(windows, 1, groups), out, _grouped(weight, 0, groups), left, _grouped(output, 1, groups), right)
+    return windows
 
 
 def _flipped(weight: Tensor) -> Tensor:
@@ -182,8 +205,9 @@ def _input_gradient_by_phases(output: Tensor, weight: Tensor, geometry: Geometry
     """The input gradient, by polyphase decomposition.
 
     Each phase is a convolution of stride 1 over the output gradient, so no product with an inserted zero is computed.
+    Taps do meet zeros around that gradient, so a weight that is not finite raises FloatingPointError.
     """
-    shape, _, slides, groups, memory_format = geometry
+    shape, _, slides, groups, memory_format, _ = geometry
     by_dim = [_phases(slide, size) for slide, size in zip(slides, shape[2:], strict=True)]
     result = image_like(output, shape, memory_format)
     if math.prod(sum(phase.length for phase in phases) for phases in by_dim) < math.prod(shape[2:]):
@@ -193,6 +217,8 @@ def _input_gradient_by_phases(output: Tensor, weight: Tensor, geometry: Geometry
         max([0, *(p.position + p.length - s.positions for p in phases)])
         for s, phases in zip(slides, by_dim, strict=True)
     ]
+    if any(before + after) and _can_check(weight._meta):
+        _require_finite(_SUM.reduce(tuple(range(weight.ndim)), weight)[0])
     target, source = _grouped(result, 1, groups), _grouped(padded(output, before, after), 1, groups)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngiP", "goiT", "ngoPT")
     for phases in itertools.product(*by_dim):
