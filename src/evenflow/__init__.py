@@ -94,6 +94,22 @@ if _typing.TYPE_CHECKING:
     from evenflow._functions import *  # noqa: F403
     from evenflow.accelerator import get_device_module as get_device_module
     from evenflow.amp import GradScaler as GradScaler, autocast as autocast, is_autocast_enabled as is_autocast_enabled
+    from evenflow.amp.autocast_mode import (
+        autocast_decrement_nesting as autocast_decrement_nesting,
+        autocast_increment_nesting as autocast_increment_nesting,
+        clear_autocast_cache as clear_autocast_cache,
+        get_autocast_cpu_dtype as get_autocast_cpu_dtype,
+        get_autocast_dtype as get_autocast_dtype,
+        get_autocast_gpu_dtype as get_autocast_gpu_dtype,
+        is_autocast_cache_enabled as is_autocast_cache_enabled,
+        is_autocast_cpu_enabled as is_autocast_cpu_enabled,
+        set_autocast_cache_enabled as set_autocast_cache_enabled,
+        set_autocast_cpu_dtype as set_autocast_cpu_dtype,
+        set_autocast_cpu_enabled as set_autocast_cpu_enabled,
+        set_autocast_dtype as set_autocast_dtype,
+        set_autocast_enabled as set_autocast_enabled,
+        set_autocast_gpu_dtype as set_autocast_gpu_dtype,
+    )
     from evenflow.compiler import compile as compile
     from evenflow.func import vmap as vmap
     from evenflow.func._control import cond as cond
@@ -108,6 +124,24 @@ _serve_lazily(
     func=["vmap"],
     serialization=["load", "save"],
     **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
+    **{
+        "amp.autocast_mode": [
+            "autocast_decrement_nesting",
+            "autocast_increment_nesting",
+            "clear_autocast_cache",
+            "get_autocast_cpu_dtype",
+            "get_autocast_dtype",
+            "get_autocast_gpu_dtype",
+            "is_autocast_cache_enabled",
+            "is_autocast_cpu_enabled",
+            "set_autocast_cache_enabled",
+            "set_autocast_cpu_dtype",
+            "set_autocast_cpu_enabled",
+            "set_autocast_dtype",
+            "set_autocast_enabled",
+            "set_autocast_gpu_dtype",
+        ]
+    },
 )
 
 __version__ = _version.Version(_version.__version__)

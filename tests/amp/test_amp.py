@@ -2,8 +2,10 @@
 
 import importlib
 
+import numpy as np
 import pytest
-from harness import agree, both_refuse
+import torch
+from harness import agree, both_refuse, tensors_in, to_numpy
 
 import evenflow
 
@@ -109,3 +111,108 @@ def test_the_dtype_outlasts_a_block_that_is_off():
             return t.ones(2, 2) @ t.ones(2, 2)
 
     agree(program)
+
+
+def test_the_scalers_schedule_can_be_read_and_changed():
+    def program(library):
+        scaler = library.amp.GradScaler("cpu")
+        before = scaler.get_growth_factor(), scaler.get_backoff_factor(), scaler.get_growth_interval()
+        scaler.set_growth_factor(3.0), scaler.set_backoff_factor(0.1), scaler.set_growth_interval(7)
+        return before, scaler.state_dict()
+
+    agree(program)
+
+
+def test_the_state_can_be_read_and_set():
+    def program(library):
+        def state():
+            dtypes = library.get_autocast_dtype("cpu"), library.get_autocast_gpu_dtype(), (x @ x).dtype
+            return dtypes, library.is_autocast_cpu_enabled(), library.is_autocast_cache_enabled()
+
+        x = library.ones(2, 2)
+        with library.autocast("cpu", library.float16, enabled=False, cache_enabled=False):
+            seen = [state(), library.autocast_increment_nesting(), library.autocast_decrement_nesting()]
+            library.set_autocast_enabled("cpu", True)
+            seen.append(state())
+            library.set_autocast_dtype("cpu", library.bfloat16)
+            library.clear_autocast_cache()
+            seen.append(state())
+        return seen, state(), [library.amp.is_autocast_available(each) for each in ("cpu", "cuda", "meta")]
+
+    agree(program)
+
+
+@pytest.mark.parametrize("cast_inputs", [None, "float32"])
+def test_a_custom_function_runs_both_ways_in_one_state(cast_inputs):
+    def program(library):
+        seen = []
+
+        class Square(library.autograd.Function):
+            @staticmethod
+            @library.amp.custom_fwd(device_type="cpu", cast_inputs=cast_inputs and getattr(library, cast_inputs))
+            def forward(ctx, x):
+                seen.append(x.dtype)
+                return x @ x
+
+            @staticmethod
+            @library.amp.custom_bwd(device_type="cpu")
+            def backward(ctx, grad):
+                seen.append((grad.float() @ grad.float()).dtype)
+                return grad
+
+        x = library.ones(2, 2, dtype=library.bfloat16, requires_grad=True)
+        with library.autocast("cpu"):
+            result = Square.apply(x)
+        return result, library.autograd.grad(result.sum(), x), seen
+
+    agree(program)
+
+
+def seeded(library, name, **options):
+    library.manual_seed(0)
+    return getattr(library.nn, name)(3, 4, **options), library.rand(5, 2, 3)
+
+
+@pytest.mark.parametrize("name", ["RNNCell", "GRUCell", "LSTMCell", "RNN", "GRU", "LSTM"])
+def test_a_recurrent_layer_takes_back_its_state(name):
+    def program(library):
+        (layer, steps), state = seeded(library, name), None
+        with library.autocast("cpu"):
+            for step in steps:
+                state = layer(step, state) if name.endswith("Cell") else layer(step[None], state)[1]
+        parts = tensors_in(state, library)
+        (grad,) = library.autograd.grad(parts[0].sum(), next(layer.parameters()))
+        return [each.dtype for each in parts], [each.half() for each in (*parts, grad)]
+
+    (dtypes, ours), (wanted, theirs) = program(evenflow), program(torch)
+    assert repr(dtypes) == repr(wanted)
+    for got, want in zip(ours, theirs, strict=True):
+        np.testing.assert_allclose(to_numpy(got), to_numpy(want), atol=0.03)
+
+
+@pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
+def test_dtypes_of_a_packed_sequence(name):
+    def program(library):
+        layer, steps = seeded(library, name, num_layers=2, bidirectional=True)
+        with library.autocast("cpu"):
+            output, state = layer(library.nn.utils.rnn.pack_padded_sequence(steps, [5, 3]))
+        return [each.dtype for each in (output.data, *tensors_in(state, library))]
+
+    agree(program)
+
+
+def test_a_slowly_changing_state_moves():
+    def program(library):
+        layer = library.nn.GRU(1, 1).requires_grad_(False)
+        for each in layer.parameters():
+            each.zero_()
+        layer.bias_ih_l0.copy_(library.tensor([0.0, 6.0, 0.5]))
+        with library.autocast("cpu"):
+            return layer(library.zeros(50, 1, 1), library.ones(1, 1, 1))[1]
+
+    agree(program, slack=10)
+
+
+@pytest.mark.parametrize("name", ["GRU", "GRUCell"])
+def test_a_recurrent_layer_refuses_another_dtype(name):
+    both_refuse(lambda library: getattr(library.nn, name)(3, 4)(library.ones(2, 3).double()))

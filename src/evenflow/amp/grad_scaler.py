@@ -115,12 +115,36 @@ class GradScaler:
         if any(progress.overflowed for progress in self._unscaled.values()):
             self._good_steps = 0
             return self._scale * self._backoff_factor
-        self._good_steps = (self._good_steps + 1) % self._growth_interval
+        self._good_steps = 0 if self._good_steps + 1 == self._growth_interval else self._good_steps + 1
         return self._scale if self._good_steps else self._scale * self._growth_factor
 
     def get_scale(self) -> float:
         """The current scale, which is 1 when disabled."""
         return self._scale if self._enabled else 1.0
+
+    def get_growth_factor(self) -> float:
+        """What multiplies the scale after `growth_interval` good steps."""
+        return self._growth_factor
+
+    def set_growth_factor(self, new_factor: float) -> None:
+        """Choose what `get_growth_factor` returns."""
+        self._growth_factor = new_factor
+
+    def get_backoff_factor(self) -> float:
+        """What multiplies the scale after an overflow."""
+        return self._backoff_factor
+
+    def set_backoff_factor(self, new_factor: float) -> None:
+        """Choose what `get_backoff_factor` returns."""
+        self._backoff_factor = new_factor
+
+    def get_growth_interval(self) -> int:
+        """How many good steps in a row raise the scale."""
+        return self._growth_interval
+
+    def set_growth_interval(self, new_interval: int) -> None:
+        """Choose what `get_growth_interval` returns."""
+        self._growth_interval = new_interval
 
     def is_enabled(self) -> bool:
         """Whether scaling is on."""

@@ -17,9 +17,12 @@ Rule = Callable[[DType, tuple[Any, ...]], DType | None]
 
 class _State(threading.local):
     dtype: DType | None = None  # None while autocast is off
+    cache_enabled = True
+    nesting = 0
 
     def __init__(self) -> None:
-        self.outer: list[DType | None] = []
+        self.chosen: dict[str, DType] = {}  # for a type of device, the dtype that it gets when autocast is on
+        self.outer: list[tuple[DType | None, dict[str, DType], bool]] = []  # what each open block will restore
 
 
 AUTOCAST = _State()

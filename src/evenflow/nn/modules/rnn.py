@@ -8,7 +8,8 @@ from typing import Any, ClassVar
 
 from evenflow import _functions as ops
 from evenflow.core.devices import DeviceLike
-from evenflow.core.dtypes import DType
+from evenflow.core.dtypes import DType, float32
+from evenflow.engine.dispatch.autocast import AUTOCAST, casting_to
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
 from evenflow.nn.modules._layer import empty_parameter, fill_uniform, non_default_settings
@@ -46,7 +47,7 @@ class _Recurrent(Module):
         state = [hx] if isinstance(hx, Tensor) else list(hx)
         if (got := [list(each.shape) for each in state]) != shapes:
             raise RuntimeError(f"{type(self).__name__}: got a state of shapes {got}; this input takes {shapes}")
-        if any(each.dtype not in (input.dtype, next(self.parameters()).dtype) for each in state):
+        if not AUTOCAST.dtype and any(each.dtype is not input.dtype for each in state):
             raise RuntimeError(f"{type(self).__name__}: the state must have the input's dtype, {input.dtype.name}")
         return state
 
@@ -137,6 +138,16 @@ class RNNBase(_Recurrent):
             lasts += [run[1:] for run in runs]
         return rows, [ops.stack(each) for each in zip(*lasts, strict=True)]
 
+    def _stack_padded(self, rows: Tensor, sizes: Sequence[int], state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """`_stack`. Under autocast, PyTorch's plain LSTM is one op, whose state is rounded only on the way out."""
+        half = AUTOCAST.dtype
+        is_plain = self.mode == "LSTM" and not self.proj_size
+        if not (half and is_plain and self.weight_ih_l0.dtype is float32 and rows.dtype in (float32, half)):
+            return self._stack(rows, sizes, state)
+        with casting_to(None):
+            rows, state = self._stack(rows.float(), sizes, [each.float() for each in state])
+        return rows.to(half), [each.to(half) for each in state]
+
     def _on_packed(self, input: PackedSequence, hx: Hidden) -> tuple[PackedSequence, list[Tensor]]:
         def ordered(state: list[Tensor], order: Tensor | None) -> list[Tensor]:
             return state if order is None else [each.index_select(1, order) for each in state]
@@ -151,17 +162,20 @@ class RNNBase(_Recurrent):
         self._require_rank(input, 2, 3)
         if input.ndim == 2:
             state = [each.unsqueeze(1) for each in self._first_state(hx, input, self._state_shapes())]
-            rows, state = self._stack(input, [1] * len(input), state)
+            rows, state = self._stack_padded(input, [1] * len(input), state)
             return rows, [each.squeeze(1) for each in state]
         steps = input.transpose(0, 1) if self.batch_first else input
         length, batch, _ = steps.shape
         state = self._first_state(hx, input, self._state_shapes(batch))
-        rows, state = self._stack(steps.flatten(0, 1), [batch] * length, state)
+        rows, state = self._stack_padded(steps.flatten(0, 1), [batch] * length, state)
         output = rows.view(length, batch, rows.shape[1])
         return output.transpose(0, 1) if self.batch_first else output, state
 
     def forward(self, input: Tensor | PackedSequence, hx: Hidden = None) -> tuple[Any, Any]:
         """The last layer's output at each step, and each layer's last state."""
+        given, dtype = (input.data if isinstance(input, PackedSequence) else input).dtype, self.weight_ih_l0.dtype
+        if given is not dtype and not AUTOCAST.dtype:
+            raise ValueError(f"{type(self).__name__}: got {given.name}, but the weights are {dtype.name}; convert one")
         output, state = self._on_packed(input, hx) if isinstance(input, PackedSequence) else self._on_padded(input, hx)
         return output, tuple(state) if self.mode == "LSTM" else state[0]
 

@@ -21,6 +21,7 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor, raw_view
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.operators.creation.factories import empty_like, zeros_like
+from evenflow.operators.linalg.matmul import linear
 from evenflow.operators.nn.activations import relu
 from evenflow.operators.pointwise.elementary import sigmoid
 from evenflow.operators.pointwise.trigonometry import tanh
@@ -217,10 +218,11 @@ def _unrolled(
     cell, outputs, steps = CELLS[walk.mode], [], inputs.split(list(walk.sizes))
     for rows in steps[::-1] if walk.reverse else steps:
         active = [each[: len(rows)] for each in state]
-        hiddens = active[0] @ weight.t() + bias
+        hiddens = linear(active[0], weight, bias)
         hidden, *rest = cell.step(rows.chunk(cell.gates, 1), hiddens.chunk(cell.gates, 1), active)
         outputs.append(hidden if projection is None else hidden @ projection.t())
-        state = tuple(cat([new, old[len(rows) :]]) for new, old in zip((outputs[-1], *rest), state, strict=True))
+        pairs = zip((outputs[-1], *rest), state, strict=True)
+        state = tuple(new if len(new) == len(old) else cat([new, old[len(new) :].to(new.dtype)]) for new, old in pairs)
     return cat(outputs[::-1] if walk.reverse else outputs), *state
 
 
@@ -234,9 +236,8 @@ def recur(
     wanted = [[sum(walk.sizes), gates], [gates], [batch, width], [batch, gates // cell.gates]][: 2 + cell.states]
     if got != wanted or not 0 <= min(walk.sizes) <= max(walk.sizes) <= batch:
         raise RuntimeError(f"{walk.mode}: the gates, bias and state have shapes {got}; the weights take {wanted}")
-    # Under autocast, the gates' dtype is the one to compute in.
-    weight, bias, *state = (each.to(inputs.dtype) for each in (weight, bias, *state))
-    if projection is None and gates == cell.gates * width:
+    # Under autocast only the products are in a half, and the state keeps its own dtype. The fused loop has one dtype.
+    if projection is None and gates == cell.gates * width and all(t.dtype is inputs.dtype for t in (weight, *state)):
         tape = [inputs.new_empty(len(inputs), columns) for columns in (gates, *[width] * cell.states)]
         return _recurrence(inputs, weight, bias, state, tape, walk)
     return _unrolled(walk, projection, inputs, weight, bias, *state)
