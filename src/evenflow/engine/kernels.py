@@ -1,4 +1,4 @@
-"""`Map` and `Reduction` run formulas over tensors. Autograd does not see them; primitives are built from them.
+"""`Map`, `Reduction` and `Scatter` run formulas over tensors, unseen by autograd. Primitives are built from them.
 
 Operands are tensors, Python numbers and `Position`s, and they broadcast. A formula gets halves as float32, and numbers
 as weak values that take the dtype of what they meet. Its keyword options are fixed at tracing, so each value of one is
@@ -276,6 +276,32 @@ class Reduction(_Kernel):
     def _empty_result(self, fold: Fold) -> list[Expr]:
         state = map(constant, (*fold.identity, 0), fold.finish.inputs)
         return _stored(as_tuple(self._finish(*state), Expr), fold.finish.outputs, ())
+
+
+class Scatter(_Kernel):
+    """A kernel whose formula gives an offset and a value, so that neither needs a tensor of its own."""
+
+    def __init__(self, name: str, formula: Formula, combine: Formula) -> None:
+        super().__init__(name)
+        self._formula, self._combine = formula, combine
+
+    def __call__(self, target: Tensor, *operands: Operand, **options: Hashable) -> None:
+        """At each point, in row-major order, the element at that offset from `target` becomes `combine(old, value)`.
+
+        `target` broadcasts with the operands, and is no half. Points may meet only along the dimensions where it is
+        broadcast. Nothing checks the offsets, so build them from `bounded_index(..., reports=False)`.
+        """
+        self._run(self._plan, operands, (target,), *options.items())
+
+    def _plan(self, specs: Sequence[Spec], out: Sequence[Meta], *options: tuple[str, Any]) -> _Plan:
+        (target,), shape = out, shape_of(self.name, [*out, *specs])
+        backend, types = backend_of(device_of(self.name, [*out, *specs])), (dtypes.int64, target.dtype)
+        if 0 in shape:
+            return _Plan(skip, out)
+        program = traced(functools.partial(self._formula, **dict(options)), specs, lambda r: _stored(r, types, specs))
+        combine, inputs = Program(self._combine, (target.dtype,) * 2), [access(spec, shape) for spec in specs]
+        launch = backend.scatter(program, combine, shape, access(target, shape), inputs)
+        return _Plan(backend.expecting(launch, [target, *specs]), out)
 
 
 copy = Map(lambda value: value)

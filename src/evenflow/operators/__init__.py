@@ -16,6 +16,7 @@ LAZY = (
     "linalg.vandermonde",
     "pointwise.special",
     "nn.ctc",
+    "nn.embedding_bag",
     "nn.fractional_pooling",
     "nn.rrelu",
     "reductions.calculus",

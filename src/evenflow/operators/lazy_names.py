@@ -73,6 +73,9 @@ LAZY_NAMES = {
     "evenflow.operators.nn.ctc": {
         "FUNCTIONAL": "ctc_loss",
     },
+    "evenflow.operators.nn.embedding_bag": {
+        "FUNCTIONAL": "embedding_bag",
+    },
     "evenflow.operators.nn.fractional_pooling": {
         "FUNCTIONAL": "fractional_max_pool2d fractional_max_pool2d_with_indices fractional_max_pool3d "
         "fractional_max_pool3d_with_indices",

@@ -114,3 +114,9 @@ def test_out_is_filled_only_if_it_has_the_dtype_and_its_own_memory():
 def test_a_large_integer_pad_value_is_exact(device):
     padded = evenflow.nn.functional.pad(evenflow.tensor([1], device=device), (1, 0), value=2**53 + 1)
     assert padded.tolist() == [2**53 + 1, 1]
+
+
+def test_nonzero_of_a_mask_of_several_chunks():
+    mask = np.random.default_rng(0).random((3, 200_001)) < 0.01
+    mask[1, :150_000] = False
+    agree(lambda library: library.tensor(mask).nonzero())

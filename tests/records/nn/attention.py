@@ -19,6 +19,10 @@ def attention(make):
     yield args(*inputs(2, queries=150, keys=140), is_causal=True)
     yield args(*inputs(2, queries=130, keys=200), is_causal=True)
     yield args(small(2, 4, 5, 8), *inputs(2, 2)[1:], enable_gqa=True)
+    for mask in (small(2, 6, 5, 11, grad=False), small(6, 1, 11), make(2, 1, 5, 11, dtype="bool")):
+        yield args(small(2, 6, 5, 8, layout="reversed"), *inputs(2, 3)[1:], mask, enable_gqa=True)
+    yield args(small(4, 130, 8), *inputs(1, keys=140)[1:], is_causal=True, enable_gqa=True)
+    yield args(small(4, 5, 8), small(2, 11, 8), small(1, 11, 8), enable_gqa=True)
     yield args(small(3, 5, 8, layout="reversed"), small(11, 8, layout="gapped"), small(2, 1, 11, 3))
     yield args(*inputs(queries=2, keys=2), make.of([[False, False], [True, False]], "bool"))
     yield args(*inputs(queries=2, keys=2), make.of([[-math.inf, -math.inf], [0.5, -math.inf]]))

@@ -12,11 +12,12 @@ from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.engine import indexed
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, op
-from evenflow.engine.kernels import Map, Position
+from evenflow.engine.kernels import Map, Position, Scatter
 from evenflow.engine.overlap import apart_from, require_distinct_elements
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr
 from evenflow.formula.integers import truncated_divmod
+from evenflow.formula.primitives import minimum
 from evenflow.operators.arguments import require_same_dtype
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.indexing.lookup import gathered, scatter_into, slices_lookup
@@ -24,7 +25,14 @@ from evenflow.operators.reductions.sums import NONZERO
 from evenflow.operators.shape.joining import cat
 from evenflow.operators.shape.rearranging import packed_copy
 
-_next_position = Map(lambda position: position + 1)
+_CHUNK = 1 << 18  # elements of a mask whose running counts are held at once
+
+
+def _next_index(count: Expr, earlier: Expr, index: Expr, start: Expr, found: Expr) -> tuple[Expr, Expr]:
+    return minimum(count + earlier, found), index + start + 1
+
+
+_scatter_next_index = Scatter("nonzero", _next_index, indexed.replace)
 
 
 @Map
@@ -34,13 +42,16 @@ def _split_coordinate(position: Expr, size: Expr) -> tuple[Expr, Expr]:
 
 def _flat_indices(mask: Tensor) -> Tensor:
     """The indices of the nonzero elements of the flattened mask."""
-    length = mask._meta.numel
-    (counts,) = NONZERO.scan(0, mask._alias().reshape(length))
-    found = int(counts[-1]) if length else 0
-    # Each index is scattered to its running count, and the last write wins. The last index whose count is k comes
-    # just before nonzero element k, counted from 0.
-    before = indexed.scatter("nonzero", counts.new_full((found + 1,), -1), [counts], Position((length,), (1,)))
-    return _next_position(restrided(before, (found,), (1,)))
+    length, flat = mask._meta.numel, mask._alias().reshape(-1)
+    found = int(NONZERO.reduce((0,), flat)[0])
+    indices, earlier = (flat.new_zeros(shape, dtype=dtypes.int64) for shape in ((found + 1,), ()))
+    # The last index whose running count is k comes just before nonzero element k, counted from 0. So each index
+    # writes its successor to its running count, and the last write wins.
+    for start in range(0, length, _CHUNK):
+        (counts,) = NONZERO.scan(0, flat[start : start + _CHUNK])
+        _scatter_next_index(indices[:1], counts, earlier, Position(counts._meta.shape, (1,)), start, found)
+        earlier += counts[-1]
+    return restrided(indices, (found,), (1,))
 
 
 def _coordinates(mask: Tensor) -> Tensor:

@@ -117,8 +117,10 @@ def _part(tensor: Tensor, dim: int, start: int, length: int) -> Tensor:
 
 
 def _multiply(out: Tensor, labels: str, left: Tensor, left_labels: str, right: Tensor, right_labels: str) -> Tensor:
+    """The product of each pair of matrices. Where `out` has a batch size of 1, the products along it are summed."""
     batch = range(out.ndim - 2)
-    return contract(out, (*batch, *labels), left, (*batch, *left_labels), right, (*batch, *right_labels))
+    kept = [dim if out.shape[dim] > 1 else -1 - dim for dim in batch]
+    return contract(out, (*kept, *labels), left, (*batch, *left_labels), right, (*batch, *right_labels))
 
 
 def _blocks(query: Tensor, key: Tensor, is_causal: bool) -> list[_Block]:
@@ -196,7 +198,7 @@ def _attention(
 ) -> Tensor:
     """The attention output. `kept` holds the `_weights` of every block, or is empty if they are to be computed.
 
-    All operands have the same batch shape, and the mask has the shape of the scores.
+    The query has the whole batch shape, and the mask that of the scores. Keys and values broadcast, with no copy.
     """
     return _output(meta, query, key, value, mask, scale, is_causal, *kept)
 
@@ -228,7 +230,8 @@ def _in_blocks(
 ) -> Tensor:
     *batch, queries, _ = meta.shape
     scores = (*batch, queries, key.shape[-2])
-    query, key, value = (_expanded(each, (*batch, *each._meta.shape[-2:])) for each in (query, key, value))
+    query = _expanded(query, (*batch, *query._meta.shape[-2:]))
+    key, value = (_expanded(each, (1,) * (query.ndim - each.ndim) + each._meta.shape) for each in (key, value))
     mask = None if mask is None else _expanded(mask, scores)
     is_recorded = MODE.enabled and (query.requires_grad or key.requires_grad or value.requires_grad)
     is_kept = is_recorded and math.prod(scores) <= _KEPT_SCORES
@@ -247,6 +250,13 @@ def _with_heads(tensor: Tensor, heads: int) -> Tensor:
     if not own or heads % own:
         raise RuntimeError(f"{_NAME}: {own} heads of keys or values cannot be shared evenly by {heads} of queries")
     return tensor.unsqueeze(-3).expand(replaced(tensor.shape, tensor.ndim - 3, own, heads // own)).flatten(-4, -3)
+
+
+def _in_groups(tensor: Tensor, groups: int) -> Tensor:
+    """A view with the heads split into [group, head of the group]. A single head serves all groups."""
+    if tensor.ndim < 3:
+        return tensor
+    return tensor.unsqueeze(-3) if tensor.shape[-3] == 1 else tensor.unflatten(-3, (groups, -1))
 
 
 def _scores_shape(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None) -> Shape:
@@ -300,8 +310,27 @@ def scaled_dot_product_attention(
     follows_query = dropout_p == 0 and _pytorch_fuses(query, key, value, attn_mask, enable_gqa)
     if is_causal and attn_mask is not None and not follows_query:
         raise RuntimeError(f"{_NAME}: got both `attn_mask` and is_causal=True; put the causal condition in the mask")
+    if enable_gqa and 0 < (groups := key.size(-3)) == value.size(-3) < query.size(-3) and not query.size(-3) % groups:
+        # The mask must suit the heads as they are before the split.
+        _scores_shape(query, key.narrow(-3, 0, 1), value, attn_mask)
+        query, key, value = (_in_groups(each, groups) for each in (query, key, value))
+        mask = None if attn_mask is None else _in_groups(attn_mask, groups)
+        return _attend(query, key, value, mask, dropout_p, is_causal, scale, follows_query).flatten(-4, -3)
     if enable_gqa:
         key, value = _with_heads(key, query.size(-3)), _with_heads(value, query.size(-3))
+    return _attend(query, key, value, attn_mask, dropout_p, is_causal, scale, follows_query)
+
+
+def _attend(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    follows_query: bool,
+) -> Tensor:
     scores = _scores_shape(query, key, value, attn_mask)
     shape = (*broadcast(_NAME, scores[:-2], value._meta.shape[:-2]), scores[-2], value.shape[-1])
     factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
@@ -309,6 +338,12 @@ def scaled_dot_product_attention(
     dtype, wide = query.dtype, dtypes.widened(query.dtype)
     if dtype is not wide:
         query, key, value = query.to(wide), key.to(wide), value.to(wide)
+    if MODE.enabled and (query.requires_grad or key.requires_grad or value.requires_grad):
+        # PyTorch saves copies of these, so a program may write to them before the backward pass.
+        if not follows_query:
+            query, key = query.clone(), key.clone()
+        if attn_mask is not None and (not follows_query or attn_mask.dtype is dtypes.bool_):
+            attn_mask = attn_mask.clone()
     if dropout_p > 0 or 0 in (*scores, *shape) or (attn_mask is not None and attn_mask.requires_grad):
         weights = _whole_weights(query, key, attn_mask, factor, bool(is_causal))
         return (dropout(weights, dropout_p) if dropout_p > 0 else weights).matmul(value).to(dtype)

@@ -182,7 +182,9 @@ def cross_entropy(
         _checked_target(name, input, target, weight), operator.index(ignore_index)
     )
     dim = _class_dim(input.ndim)
-    scores = _picked_log_softmax(input, classes, normalisers(input, (dim,)))
+    # PyTorch saves only the log-probabilities, so a program may write to the logits before the backward pass.
+    logits = input.clone() if MODE.enabled and input.requires_grad else input
+    scores = _picked_log_softmax(logits, classes, normalisers(input, (dim,)))
     loss, shares = _index_loss(name, scores, classes, counted, weight, reduction)
     if label_smoothing > 0:
         totals = _weighted_total(log_softmax(input, dim, scores.dtype), weight)

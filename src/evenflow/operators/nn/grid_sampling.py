@@ -3,56 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
-from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
-from evenflow.core.shapes import replaced
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.arguments import require_same_dtype
-from evenflow.operators.creation.ranges import arange, linspace
-from evenflow.operators.nn.interpolation_taps import neighbour_weights
-from evenflow.operators.shape.joining import stack
+from evenflow.operators.creation.ranges import linspace
+from evenflow.operators.nn.grid_kernels import Sampler, sampled
 
 _MODES = ("bilinear", "nearest", "bicubic")
 _PADDINGS = ("zeros", "border", "reflection")
-
-
-class _Axis(NamedTuple):
-    """One dimension of the image, and how points on it are read."""
-
-    size: int
-    padding: str
-    align_corners: bool
-
-    def point(self, coordinate: Tensor) -> Tensor:
-        """The point, in pixels, that a coordinate in [-1, 1] stands for."""
-        if self.align_corners:
-            return (coordinate + 1) * ((self.size - 1) / 2)
-        return (coordinate + 1) * (self.size / 2) - 0.5
-
-    def padded(self, point: Tensor) -> Tensor:
-        """The point that is read for `point` under the padding mode."""
-        if self.padding == "zeros":
-            return point
-        low, span = (0, self.size - 1) if self.align_corners else (-0.5, self.size)
-        if self.padding == "reflection" and span:
-            phase = (point - low).abs() % (2 * span)
-            point = phase.where(phase < span, 2 * span - phase) + low
-        # Unlike `clamp`, this sends NaN to 0, and no gradient to a point on the border.
-        return point.where(point > 0, 0).masked_fill(point >= self.size - 1, self.size - 1)
-
-    def neighbours(self, coordinate: Tensor, mode: str) -> tuple[Tensor, Tensor]:
-        """The pixels that each point reads, stacked along a new first dimension, and their weights."""
-        point = self.point(coordinate) if mode == "bicubic" else self.padded(self.point(coordinate))
-        if mode == "nearest":
-            # The weight is 1, but is computed from the point so that the grid stays in the autograd graph.
-            return point.detach().round()[None], 1 + 0 * point.sign()[None]
-        below = point.detach().floor()
-        weights = neighbour_weights(point - below, "cubic" if mode == "bicubic" else "linear")
-        entries = stack([below + n for n in weights])
-        return self.padded(entries) if mode == "bicubic" else entries, stack(list(weights.values()))
 
 
 def _require_grid(input: Tensor, grid: Tensor, mode: str) -> None:
@@ -78,18 +38,7 @@ def grid_sample(
             f"grid_sample: got {mode!r} and {padding_mode!r}; it takes one each of {_MODES} and {_PADDINGS}"
         )
     _require_grid(input, grid, mode)
-    spatial, grid = input.ndim - 2, grid.to(dtypes.widened(grid.dtype))
-    indices = [arange(len(input), device=input.device).view(-1, *[1] * spatial)]
-    weight, inside = grid.new_ones(()), grid.new_ones((), dtype=dtypes.bool_)
-    for number, size in enumerate(input.shape[2:]):
-        entries, weights = _Axis(size, padding_mode, bool(align_corners)).neighbours(grid[..., -1 - number], mode)
-        # The neighbours along each axis get a leading dimension of their own.
-        shape = (*replaced((1,) * spatial, number, len(entries)), *grid.shape[:-1])
-        exists = ((entries >= 0) & (entries < size)).reshape(shape)
-        indices.append(entries.reshape(shape).where(exists, 0).to(dtypes.int64))
-        weight, inside = weight * weights.reshape(shape), inside & exists
-    values = input.movedim(1, -1)[tuple(indices)].where(inside[..., None], 0)
-    return (values * weight[..., None]).sum(tuple(range(spatial))).movedim(-1, 1).contiguous().to(input.dtype)
+    return sampled(input, grid, Sampler(mode, padding_mode, bool(align_corners), (0,) * (input.ndim - 2)))
 
 
 @op(FUNCTION, aliases=["grid_sampler_2d", "grid_sampler_3d"])

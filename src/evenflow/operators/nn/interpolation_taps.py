@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
@@ -12,35 +12,35 @@ from evenflow.core.meta import Meta, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.autograd.derivatives import differentiable
-from evenflow.engine.kernels import Map, Position, Reduction
+from evenflow.engine.kernels import Map, Operand, Position, Reduction, Scatter
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.elementary import sin
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import bounded_index, copysign, displaced, floor, maximum, minimum
-from evenflow.operators.indexing.lookup import slices_lookup, summed
-
-V = TypeVar("V", Expr, Tensor)
 
 # How many entries each filter reaches to either side.
 RADIUS = {"linear": 1, "cubic": 2, "lanczos": 3}
 
 
 class Taps(NamedTuple):
-    """The indices and weights of the taps, as matrices with a row for each tap and a column for each new entry."""
+    """The indices and weights of the taps, as matrices with a row for each tap and a column for each new entry.
+
+    An entry that has fewer taps than others is filled up with the index -1. A weight of 0 would not stop a NaN.
+    """
 
     indices: Tensor
     weights: Tensor
 
 
-def _cubic_near(distance: V, slope: float) -> V:
+def _cubic_near(distance: Expr, slope: float) -> Expr:
     return ((slope + 2) * distance - (slope + 3)) * distance * distance + 1
 
 
-def _cubic_far(distance: V, slope: float) -> V:
+def _cubic_far(distance: Expr, slope: float) -> Expr:
     return ((slope * distance - 5 * slope) * distance + 8 * slope) * distance - 4 * slope
 
 
-def neighbour_weights(fraction: V, filter: str) -> dict[int, V]:
+def _neighbour_weights(fraction: Expr, filter: str) -> dict[int, Expr]:
     """The weights of the entries around a point that lies `fraction` past entry 0."""
     if filter == "linear":
         return {0: 1 - fraction, 1: fraction}
@@ -65,9 +65,9 @@ def _point_taps(
     below = minimum(floor(point).to(dtypes.int64), size - 1)
     index = maximum(below + 1 - RADIUS[filter], 0) + tap
     # A neighbour that lies outside the input adds its weight to the entry at that edge.
-    neighbours = neighbour_weights(_clamped(point - below.to(real), 1), filter)
+    neighbours = _neighbour_weights(_clamped(point - below.to(real), 1), filter)
     first, *rest = (where(_clamped(below + n, size - 1) == index, weight, 0) for n, weight in neighbours.items())
-    return minimum(index, size - 1), sum(rest, first)
+    return where(index <= minimum(below + RADIUS[filter], size - 1), index, -1), sum(rest, first)
 
 
 def _sinc(x: Expr) -> Expr:
@@ -87,7 +87,8 @@ def _area_taps(tap: Expr, entry: Expr, size: Expr, scale: Expr, *, filter: str, 
     centre, stretch = (entry.to(real) + 0.5) * scale, maximum(scale.to(real), 1)
     index = maximum((centre - stretch * RADIUS[filter] + 0.5).to(dtypes.int64), 0) + tap
     distance = abs(index.to(real) - centre + 0.5) / stretch
-    return minimum(index, size - 1), where((index < size) & (distance < RADIUS[filter]), _response(distance, filter), 0)
+    is_tap = index < minimum((centre + stretch * RADIUS[filter] + 0.5).to(dtypes.int64), size)
+    return where(is_tap, index, -1), where(is_tap & (distance < RADIUS[filter]), _response(distance, filter), 0)
 
 
 def taps_for(
@@ -108,27 +109,43 @@ def taps_for(
 
 
 def _weighted(first: Expr, index: Expr, weight: Expr, size: Expr, stride: Expr) -> Expr:
-    return displaced(first, bounded_index(index, size, wrap=False) * stride).to(weight.dtype) * weight
+    value = displaced(first, bounded_index(index, size, wrap=False, reports=False) * stride)
+    return where(index < 0, 0, value.to(weight.dtype) * weight)
+
+
+def _share(value: Expr, index: Expr, weight: Expr, size: Expr, stride: Expr) -> tuple[Expr, Expr]:
+    return bounded_index(index, size, wrap=False, reports=False) * stride, where(index < 0, 0, value * weight)
 
 
 _WEIGHTED_SUM = Reduction("interpolate", _weighted, operator.add, [0])
+_add_shares = Scatter("interpolate", _share, operator.add)
 
 
-def _resampled_gradient(grad: Tensor, input_meta: Meta, dim: int, indices: Tensor, weights: Tensor) -> Tensor:
-    lookup = slices_lookup("interpolate", input_meta.shape, (dim,), indices._meta.shape)
-    shares = grad.unsqueeze(dim) * weights.view(weights.shape + (1,) * lookup.trailing)
-    return summed(shares, (indices,), lookup, input_meta.shape)
+def _tap_operands(old: Tensor, dim: int, indices: Tensor, weights: Tensor) -> tuple[Tensor, list[Operand]]:
+    """The first entry of `old` along `dim`, and the other operands of a formula over [tap, *new shape]."""
+    meta, (count, size) = old._meta, indices.shape
+    tables = (each.view(count, *replaced((1,) * old.ndim, dim, size)) for each in (indices, weights))
+    return restrided(old, replaced(meta.shape, dim, 1), meta.strides), [*tables, meta.shape[dim], meta.strides[dim]]
 
 
-@differentiable(input=_resampled_gradient)
+@differentiable(
+    values=lambda grad, dim, indices, weights: resampled(grad, dim, indices, weights, grad._meta.memory_format)
+)
+def _spread(values: Tensor, dim: int, indices: Tensor, weights: Tensor, like: Meta) -> Tensor:
+    """The transpose of `resampled`: each old entry gets its shares of the new ones."""
+    result = allocate(packed_meta(values.dtype, like.shape, like.device, like.memory_format)).zero_()
+    first, operands = _tap_operands(result, dim, indices, weights)
+    _add_shares(first, values, *operands)
+    return result
+
+
+@differentiable(input=lambda grad, dim, indices, weights, input_meta: _spread(grad, dim, indices, weights, input_meta))
 def resampled(input: Tensor, dim: int, indices: Tensor, weights: Tensor, memory_format: MemoryFormat) -> Tensor:
     """The weighted sums along `dim`, in the dtype of the weights. `input` may not be empty along it."""
-    input = input.data  # the kernel trusts its size, so no other thread may rebind it
-    meta, (count, size) = input._meta, indices.shape
-    result = allocate(packed_meta(weights.dtype, replaced(meta.shape, dim, size), meta.device, memory_format))
-    first = restrided(input, replaced(meta.shape, dim, 1), meta.strides)
-    tables = (each.view(count, *replaced((1,) * input.ndim, dim, size)) for each in (indices, weights))
-    _WEIGHTED_SUM.reduce((0,), first, *tables, meta.shape[dim], meta.strides[dim], out=[result.data[None]])
+    shape = replaced(input._meta.shape, dim, indices.shape[1])
+    result = allocate(packed_meta(weights.dtype, shape, input.device, memory_format))
+    first, operands = _tap_operands(input, dim, indices, weights)
+    _WEIGHTED_SUM.reduce((0,), first, *operands, out=[result.data[None]])
     return result
 
 

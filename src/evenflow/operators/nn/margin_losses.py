@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
+from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import FUNCTIONAL, op, require_dtype
+from evenflow.engine.kernels import Position, Reduction
 from evenflow.engine.tensor import Tensor
+from evenflow.formula.expr import Expr, where
+from evenflow.formula.primitives import minimum
+from evenflow.operators.creation.ranges import arange
 from evenflow.operators.nn.distances import pairwise_distance
 from evenflow.operators.nn.loss_reduction import chosen_reduction, reduced
 
@@ -163,6 +169,35 @@ def multi_margin_loss(
     return reduced(losses if weight is None else losses * weight.take(target), reduction)
 
 
+def _hinge(own: Expr, is_counted: Expr, rival: Expr, is_rival: Expr, *, is_slope: bool = False) -> Expr:
+    shortfall = 1 - own + rival
+    is_active = is_counted & is_rival & (shortfall > 0)
+    return is_active.to(own.dtype) if is_slope else where(is_active, shortfall, 0)
+
+
+_HINGES = Reduction("multilabel_margin_loss", _hinge, operator.add, [0])
+_LIST_LENGTH = Reduction(
+    "multilabel_margin_loss", lambda entry, place, size: where(entry < 0, place, size), minimum, [dtypes.highest]
+)
+
+
+def _pairs(scores: Tensor, chosen: Tensor, is_counted: Tensor, is_rival: Tensor) -> tuple[Tensor, ...]:
+    """The operands of `_hinge`, which broadcast to [sample, listed class, other class]."""
+    return scores.gather(1, chosen)[:, :, None], is_counted[:, :, None], scores[:, None], is_rival[:, None]
+
+
+def _pair_hinges_gradient(grad: Tensor, scores: Tensor, chosen: Tensor, is_counted: Tensor, is_rival: Tensor) -> Tensor:
+    pairs = _pairs(scores.detach(), chosen, is_counted, is_rival)
+    (as_rival,), (as_own,) = (_HINGES.reduce((dim,), *pairs, is_slope=True) for dim in (1, 2))
+    return as_rival.scatter_add_(1, chosen, as_own.neg_()).mul_(grad[:, None])
+
+
+@differentiable(scores=_pair_hinges_gradient)
+def _pair_hinges(scores: Tensor, chosen: Tensor, is_counted: Tensor, is_rival: Tensor) -> Tensor:
+    """For each sample, the sum of the hinges of all pairs of a listed class and an unlisted one."""
+    return _HINGES.reduce((1, 2), *_pairs(scores, chosen, is_counted, is_rival))[0]
+
+
 @op(FUNCTIONAL)
 def multilabel_margin_loss(
     input: Tensor, target: Tensor, size_average: bool | None = None, reduce: bool | None = None, reduction: str = "mean"
@@ -177,11 +212,13 @@ def multilabel_margin_loss(
     if (target.shape or (1,)) != (input.shape or (1,)):
         raise RuntimeError(f"{name}: got a target of shape {list(target.shape)}; it must be {list(input.shape)}")
     listed, classes = target.reshape(scores.shape), scores.shape[1]
-    if ((listed < -1) | (listed >= classes)).any():
+    if listed.numel() and not -1 <= int(listed.min()) <= int(listed.max()) < classes:
         raise RuntimeError(f"{name}: a target is out of range; each must lie in [-1, {classes - 1}]")
-    counted = (listed < 0).cumsum(1) == 0
-    mentions = scores.new_zeros(scores.shape).scatter_add_(1, listed.clamp_min(0), counted.to(scores.dtype))
-    pairs = mentions.unsqueeze(2) * (mentions == 0).unsqueeze(1)
-    shortfalls = (1 - scores.unsqueeze(2) + scores.unsqueeze(1)).relu()
-    losses = (shortfalls.where(pairs > 0, 0) * pairs).sum((1, 2)) / classes
+    (counts,) = _LIST_LENGTH.reduce((1,), listed, Position.along(listed.shape, 1), classes, keepdim=True)
+    longest = int(counts.max()) if counts.numel() else 0
+    is_counted = arange(longest, device=input.device) < counts
+    # An entry past the end of a list repeats its first class, which is harmless unless the list is empty.
+    chosen = listed[:, :longest].where(is_counted, listed[:, :1].clamp_min(0))
+    is_rival = is_counted.new_ones(scores.shape).scatter_(1, chosen, False)
+    losses = _pair_hinges(scores, chosen, is_counted, is_rival) / classes
     return reduced(losses.view(input.shape[:-1]), reduction)

@@ -1,0 +1,132 @@
+"""List each op's peak memory beside PyTorch's: `python tools/measure_memory.py [REGEX]`. It needs Linux and glibc.
+
+An op is over the bound if it takes more than twice PyTorch's peak plus its results. The exit status is then 1.
+Each op runs in a forked child, once to compile its kernels and once more to be measured.
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import importlib
+import json
+import os
+import re
+import subprocess
+import sys
+import warnings
+from pathlib import Path
+
+from memory_recipes import DEFAULTS, INPUTS, RECIPES
+
+NOISE = 1.0  # MiB, of page tables, Python objects and small blocks
+# Without a fixed threshold, malloc keeps large blocks that were freed, and a later peak does not show.
+ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "65536", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+
+
+def resident(key):
+    return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def tensors_in(value):
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in tensors_in(part)]
+    return [value] if hasattr(value, "requires_grad") else []
+
+
+def peak_of(library, job):
+    """The MiB that `job` adds to the resident memory at its peak, and the MiB of the tensors that it returns."""
+    job()
+    gc.collect()
+    if library.__name__ == "evenflow":
+        importlib.import_module("evenflow.runtime.shared.allocator").POOL._shrink_to(0)
+    ctypes.CDLL(None).malloc_trim(0)
+    Path("/proc/self/clear_refs").write_text("5")
+    before = resident("VmRSS")
+    results = tensors_in(job())
+    return resident("VmHWM") - before, sum(each.numel() * each.element_size() for each in results) / 2**20
+
+
+class Inputs(dict):
+    """The names that a recipe may use. Each tensor is made when it is first named."""
+
+    def __missing__(self, name):
+        self[name] = eval(INPUTS[name], {"torch": self["torch"]}, self)
+        return self[name]
+
+
+def measure(library, path, recipe):
+    """Yields the figures of the forward pass, and then those of both passes together."""
+    names = Inputs(torch=library, call=lambda *positional, **keywords: (positional, keywords))
+    positional, keywords = eval(f"call({recipe})", {}, names)
+    function = functools.reduce(getattr, path.split("."), library)
+    forward = functools.partial(function if callable(function) else function.__get__, *positional, **keywords)
+    yield peak_of(library, forward)
+    given = tensors_in([positional, list(keywords.values())])
+    constants = [id(names[name]) for name in names if name.startswith("fixed")]
+    leaves = [each.requires_grad_() for each in given if each.is_floating_point() and id(each) not in constants]
+    seeds = [library.ones_like(each) for each in tensors_in(forward()) if each.requires_grad]
+
+    def both():
+        results = forward()
+        outputs = [each for each in tensors_in(results) if each.requires_grad]
+        return results, library.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+
+    if seeds:
+        yield peak_of(library, both)
+
+
+def serve(name):
+    """Answer each request on the standard input with a line of figures. It is empty if the library refuses."""
+    warnings.simplefilter("ignore")
+    library = importlib.import_module(name)
+    library.set_num_threads(1)
+    library.ones(9, requires_grad=True).mul(2).backward(library.ones(9))  # loads what every child needs
+    gc.freeze()
+    for request in sys.stdin:
+        if not (child := os.fork()):
+            with contextlib.suppress(Exception):
+                for figures in measure(library, *json.loads(request)):
+                    print(*figures, end=" ", flush=True)
+            os._exit(0)
+        os.waitpid(child, 0)
+        print(flush=True)
+
+
+def ask(server, path, recipe):
+    print(json.dumps([path, recipe]), file=server.stdin, flush=True)
+    numbers = list(map(float, server.stdout.readline().split()))
+    return list(zip(numbers[::2], numbers[1::2], strict=True))
+
+
+def main(pattern=""):
+    importlib.import_module("evenflow.operators").load_all()
+    paths = sorted(importlib.import_module("evenflow.engine.dispatch.registry").DECLARATIONS)
+    options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | ENVIRONMENT}
+    ours, theirs = (
+        subprocess.Popen([sys.executable, __file__, "--serve", n], **options) for n in ("evenflow", "torch")
+    )
+    over, unmeasured = set(), []
+    print("| Op | Arguments | Backward | evenflow, MiB | PyTorch, MiB | Results, MiB | Over |\n" + "|---" * 7 + "|")
+    for path in filter(re.compile(pattern).search, paths):
+        name, is_measured = path.rpartition(".")[2].removesuffix("_copy"), False
+        own = [recipe for names, *recipes in RECIPES if re.fullmatch(f"({names})_?", name) for recipe in recipes]
+        for recipe in own or DEFAULTS:
+            if not (reference := ask(theirs, path, recipe)):
+                continue
+            for passes, ((want, results), (got, _)) in enumerate(zip(reference, ask(ours, path, recipe), strict=False)):
+                is_measured, is_over = True, got > 2 * want + results + NOISE
+                over |= {path} if is_over else set()
+                cells = path, f"`{recipe}`", ("no", "yes")[passes], *(f"{n:.1f}" for n in (got, want, results))
+                print("|", " | ".join(cells), "|", "OVER" * is_over, "|", flush=True)
+            if not own:
+                break
+        unmeasured += [] if is_measured else [path]
+    for server in (ours, theirs):
+        server.communicate()
+    print(f"\nNo recipe fits: {' '.join(unmeasured)}\n\n{len(over)} ops are over the bound: {' '.join(sorted(over))}")
+    return bool(over)
+
+
+if __name__ == "__main__":
+    sys.exit(serve(sys.argv[2]) if sys.argv[1:2] == ["--serve"] else main(*sys.argv[1:]))
