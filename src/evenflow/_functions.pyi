@@ -58,7 +58,7 @@ def add(input: TensorOrNumber, other: TensorOrNumber, *, alpha: Scalar = ..., ou
     """`input + alpha * other`."""
 
 def addbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
 
@@ -73,20 +73,20 @@ def addcmul(
     """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
 
 def addmm(
-    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
 
 def addmv(
-    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = ..., alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
 
-def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+def addmv_(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
 
 def addr(
-    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
 
@@ -274,7 +274,7 @@ def atleast_3d(*tensors: Tensor | Sequence[Tensor]) -> Tensor | builtins.tuple[T
     """Each tensor with at least three dimensions. A smaller one becomes a matrix and then gains a last dimension."""
 
 def baddbmm(
-    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
 
@@ -2341,7 +2341,7 @@ def var_mean(
     """`var` and `mean`."""
 
 def vdot(input: Tensor, other: Tensor, *, out: Tensor | None = ...) -> Tensor:
-    """The same as `dot`, because every dtype is real."""
+    """`dot` with the conjugate of `input`."""
 
 def view_as_complex(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A complex view of a tensor whose last dimension holds the real and the imaginary part."""

@@ -30,8 +30,14 @@ def det(A: Tensor) -> Tensor:
 def diagonal(A: Tensor, *, offset: builtins.int = ..., dim1: builtins.int = ..., dim2: builtins.int = ...) -> Tensor:
     """`diagonal`, by default of the last two dimensions."""
 
+def eig(input: Tensor) -> results.linalg_eig:
+    """The complex eigenvalues of each square matrix, in no particular order, and its eigenvectors of norm 1."""
+
 def eigh(input: Tensor, UPLO: builtins.str = ...) -> results.linalg_eig:
     """The eigenvalues of each Hermitian matrix in ascending order, and its eigenvectors. It reads one triangle."""
+
+def eigvals(input: Tensor) -> Tensor:
+    """The complex eigenvalues of each square matrix, in no particular order."""
 
 def eigvalsh(input: Tensor, UPLO: builtins.str = ...) -> Tensor:
     """The eigenvalues of each Hermitian matrix in ascending order. It reads one triangle."""
@@ -154,7 +160,7 @@ def vander(x: Tensor, *, N: builtins.int | None = ...) -> Tensor:
     """For each vector, the matrix whose `N` columns are its powers from 0 up. By default it is square."""
 
 def vecdot(x: Tensor, y: Tensor, *, dim: builtins.int = ...) -> Tensor:
-    """The dot products along a dimension of two tensors that broadcast."""
+    """The dot products along a dimension of two tensors that broadcast, with `x` conjugated."""
 
 def vector_norm(
     x: Tensor,

@@ -135,9 +135,9 @@ class TensorMethods(Strided):
         """`input + alpha * other`."""
     def add_(self, other: TensorOrNumber, *, alpha: Scalar = ...) -> Tensor:
         """`input + alpha * other`."""
-    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
-    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     def addcdiv(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 / tensor2`."""
@@ -147,17 +147,17 @@ class TensorMethods(Strided):
         """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
     def addcmul_(self, tensor1: Tensor, tensor2: Tensor, *, value: Scalar = ...) -> Tensor:
         """`input + value * tensor1 * tensor2`. For integers, `value` loses its fraction."""
-    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addmm(self, mat1: Tensor, mat2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * mm(mat1, mat2)`."""
-    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addmm_(self, mat1: Tensor, mat2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * mm(mat1, mat2)`."""
-    def addmv(self, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addmv(self, mat: Tensor, vec: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * mv(mat, vec)`."""
-    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addmv_(self, mat: Tensor, vec: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * mv(mat, vec)`."""
-    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addr(self, vec1: Tensor, vec2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * outer(vec1, vec2)`."""
-    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def addr_(self, vec1: Tensor, vec2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * outer(vec1, vec2)`."""
     def adjoint(self) -> Tensor:
         """The same as `mH`."""
@@ -247,9 +247,9 @@ class TensorMethods(Strided):
         """The inverse hyperbolic tangent."""
     def atanh_(self) -> Tensor:
         """The inverse hyperbolic tangent."""
-    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def baddbmm(self, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2)`."""
-    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Number = ..., alpha: Number = ...) -> Tensor:
+    def baddbmm_(self, batch1: Tensor, batch2: Tensor, *, beta: Scalar = ..., alpha: Scalar = ...) -> Tensor:
         """`beta * input + alpha * bmm(batch1, batch2)`."""
     def bernoulli(self, p: builtins.float | None = ..., *, generator: Generator | None = ...) -> Tensor:
         """1 with the probability that `input` holds, or with `p` if it is given, and otherwise 0."""
@@ -1391,7 +1391,7 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """The sum of squared deviations from the mean, divided by their count minus `correction` (by default 1)."""
     def vdot(self, other: Tensor) -> Tensor:
-        """The same as `dot`, because every dtype is real."""
+        """`dot` with the conjugate of `input`."""
     def view(
         self, *shape: Dims | DType, size: Sequence[builtins.int] | None = ..., dtype: DType | None = ...
     ) -> Tensor:

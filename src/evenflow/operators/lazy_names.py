@@ -24,7 +24,7 @@ LAZY_NAMES = {
         "LINALG": "det slogdet",
     },
     "evenflow.operators.linalg.factorizations.eigen": {
-        "LINALG": "eigh eigvalsh",
+        "LINALG": "eig eigh eigvals eigvalsh",
     },
     "evenflow.operators.linalg.factorizations.exponential": {
         "FUNCTION": "matrix_exp",

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from evenflow.core import dtypes, strides
 from evenflow.core.checking import CHECKING
-from evenflow.core.dtypes import HALVES, NUMBERS
+from evenflow.core.dtypes import COMPLEX, HALVES, NUMBERS, DTypes
 from evenflow.core.meta import Meta, meta_like, packed_meta, shape_cache
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
@@ -28,7 +28,9 @@ from evenflow.engine.dispatch.registry import (
 )
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor, allocate, restrided
-from evenflow.operators.arguments import number_in, require_same_dtype
+from evenflow.operators.arguments import require_same_dtype, scalar_in
+
+FACTORS: DTypes = (*NUMBERS, *COMPLEX)
 
 
 class _Pattern(NamedTuple):
@@ -59,7 +61,7 @@ def _right_gradient(grad: Tensor, left: Tensor, right_meta: Meta, pattern: _Patt
     return _mm(grad, left, _gradient_pattern(pattern.out, pattern.left, pattern.right, right_meta), None)
 
 
-@differentiable(left=_left_gradient, right=_right_gradient, bias=lambda grad: grad)
+@differentiable(left=_left_gradient, right=_right_gradient, bias=lambda grad: grad, holomorphic=True)
 def _mm(left: Tensor, right: Tensor, pattern: _Pattern, bias: Tensor | None) -> Tensor:
     result = contract(allocate(pattern.meta), pattern.out, left, pattern.left, right, pattern.right)
     if bias is not None:
@@ -77,7 +79,7 @@ def product(
 
 def require_one_dtype(name: str, first: Meta, second: Meta) -> None:
     require_same_dtype(name, first, second)
-    require_dtype(name, first.dtype, NUMBERS)
+    require_dtype(name, first.dtype, FACTORS)
 
 
 @shape_cache
@@ -140,7 +142,7 @@ def _matmul(left: Tensor, right: Tensor) -> Tensor:
     return _mm(left, right, pattern, None)
 
 
-@op(BOTH | LINALG, accepts=NUMBERS, overflows=True)
+@op(BOTH | LINALG, accepts=FACTORS, overflows=True)
 def matmul(input: Tensor, other: Tensor) -> Tensor:
     """The matrix product. Leading dimensions broadcast, and a vector counts as one row or one column."""
     return _matmul(input, other)
@@ -182,34 +184,34 @@ def _multiplied(name: str, equation: str, left: Tensor, right: Tensor) -> Tensor
     return _mm(left, right, _fixed_pattern(name, equation, left._meta, right._meta), None)
 
 
-@op(BOTH, accepts=NUMBERS, overflows=True)
+@op(BOTH, accepts=FACTORS, overflows=True)
 def mm(input: Tensor, mat2: Tensor) -> Tensor:
     """The product of two matrices."""
     return _multiplied("mm", "mk,kn->mn", input, mat2)
 
 
-@op(BOTH, accepts=NUMBERS, overflows=True)
+@op(BOTH, accepts=FACTORS, overflows=True)
 def bmm(input: Tensor, mat2: Tensor) -> Tensor:
     """The products of two equally long batches of matrices."""
     return _multiplied("bmm", "bmk,bkn->bmn", input, mat2)
 
 
-@op(BOTH, accepts=NUMBERS, overflows=True)
+@op(BOTH, accepts=FACTORS, overflows=True)
 def mv(input: Tensor, vec: Tensor) -> Tensor:
     """The product of a matrix and a vector."""
     return _multiplied("mv", "mk,k->m", input, vec)
 
 
-@op(BOTH, accepts=NUMBERS, overflows=True)
+@op(BOTH, accepts=FACTORS, overflows=True)
 def dot(input: Tensor, tensor: Tensor) -> Tensor:
     """The sum of the products of two vectors' elements."""
     return _multiplied("dot", "k,k->", input, tensor)
 
 
-@op(BOTH, accepts=NUMBERS, overflows=True)
+@op(BOTH, accepts=FACTORS, overflows=True)
 def vdot(input: Tensor, other: Tensor) -> Tensor:
-    """The same as `dot`, because every dtype is real."""
-    return _multiplied("vdot", "k,k->", input, other)
+    """`dot` with the conjugate of `input`."""
+    return _multiplied("vdot", "k,k->", input.conj(), other)
 
 
 @shape_cache
@@ -220,7 +222,7 @@ def _require_addend(name: str, addend: Meta, result: Meta) -> None:
 
 
 def _added(
-    name: str, addend: Tensor, left: Tensor, right: Tensor, pattern: _Pattern, beta: Number = 1, alpha: Number = 1
+    name: str, addend: Tensor, left: Tensor, right: Tensor, pattern: _Pattern, beta: Scalar = 1, alpha: Scalar = 1
 ) -> Tensor:
     """`beta * addend + alpha * product`."""
     _require_addend(name, addend._meta, pattern.meta)
@@ -235,35 +237,35 @@ def _added(
     return scaled(name, _mm(left, right, pattern, None), alpha) + scaled(name, addend, beta)
 
 
-def scaled(name: str, term: Tensor, factor: Number) -> Tensor:
+def scaled(name: str, term: Tensor, factor: Scalar) -> Tensor:
     """`factor * term` in the term's dtype. A factor of 0 drops the term, with any NaN in it."""
-    factor = number_in(name, factor, term.dtype)
+    factor = scalar_in(name, factor, term.dtype)
     if factor == 0:
         return term.where(term.new_zeros((), dtype=dtypes.bool_), factor)
     return term if factor == 1 else term * factor
 
 
-@op(BOTH | IN_PLACE, accepts=NUMBERS, overflows=True)
-def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+@op(BOTH | IN_PLACE, accepts=FACTORS, overflows=True)
+def addmm(input: Tensor, mat1: Tensor, mat2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mm(mat1, mat2)`."""
     return _added("addmm", input, mat1, mat2, _fixed_pattern("addmm", "mk,kn->mn", mat1._meta, mat2._meta), beta, alpha)
 
 
-@op(BOTH | IN_PLACE | IN_PLACE_FUNCTION, accepts=NUMBERS, overflows=True)
-def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+@op(BOTH | IN_PLACE | IN_PLACE_FUNCTION, accepts=FACTORS, overflows=True)
+def addmv(input: Tensor, mat: Tensor, vec: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * mv(mat, vec)`."""
     return _added("addmv", input, mat, vec, _fixed_pattern("addmv", "mk,k->m", mat._meta, vec._meta), beta, alpha)
 
 
-@op(BOTH | IN_PLACE, accepts=NUMBERS, overflows=True)
-def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+@op(BOTH | IN_PLACE, accepts=FACTORS, overflows=True)
+def baddbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2)`."""
     pattern = _fixed_pattern("baddbmm", "bmk,bkn->bmn", batch1._meta, batch2._meta)
     return _added("baddbmm", input, batch1, batch2, pattern, beta, alpha)
 
 
-@op(BOTH | IN_PLACE, accepts=NUMBERS, overflows=True)
-def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+@op(BOTH | IN_PLACE, accepts=FACTORS, overflows=True)
+def addbmm(input: Tensor, batch1: Tensor, batch2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * bmm(batch1, batch2).sum(0)`."""
     pattern = _fixed_pattern("addbmm", "bmk,bkn->mn", batch1._meta, batch2._meta)
     return _added("addbmm", input, batch1, batch2, pattern, beta, alpha)
@@ -282,7 +284,7 @@ def _linear_pattern(input: Meta, weight: Meta) -> _Pattern:
     return _Pattern((*leading, "in"), (*features, "in"), (*leading, *features), meta)
 
 
-@op(FUNCTIONAL, accepts=NUMBERS, overflows=True)
+@op(FUNCTIONAL, accepts=FACTORS, overflows=True)
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input @ weight.T + bias`, over any leading dimensions."""
     pattern = _linear_pattern(input._meta, weight._meta)

@@ -6,7 +6,7 @@ import math
 import operator
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import FLOATS, DType
+from evenflow.core.dtypes import COMPLEX, FLOATS, DType
 from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import as_number
 from evenflow.core.shapes import Dims, Shape, reduced_dims, wrap_dim, wrap_dims
@@ -56,12 +56,14 @@ def _norm(input: Tensor, order: float, dims: Shape, keepdim: bool) -> Tensor:
 
 
 def _in_dtype(name: str, input: Tensor, dtype: DType | None) -> Tensor:
-    if dtype is not None and promote_types(input.dtype, dtype) is not dtype:
-        raise RuntimeError(f"{name}: {input.dtype.name} does not fit in `dtype` {dtype.name}; it may only widen")
-    return input if dtype is None else input.to(dtype)
+    if dtype is None:
+        return input
+    if promote_types(input.dtype, dtype) is not dtype or dtype.category is not input.dtype.category:
+        raise RuntimeError(f"{name}: got {input.dtype.name} and `dtype` {dtype.name}; that may only add precision")
+    return input.to(dtype)
 
 
-@op(LINALG, accepts=FLOATS, refusal=RuntimeError)
+@op(LINALG, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def vector_norm(
     x: Tensor, ord: float = 2, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -72,11 +74,14 @@ def vector_norm(
     count = reduced_count(x._meta.shape, dims)
     if not count and (order < 0 or order == math.inf):
         raise RuntimeError(f"vector_norm: order {order} has no answer for the empty dimensions of {list(x.shape)}")
+    x = _in_dtype("vector_norm", x, dtype)
     # The norm of one element is its magnitude, which cannot overflow.
-    return _norm(_in_dtype("vector_norm", x, dtype), 1.0 if count == 1 and order else float(order), dims, keepdim)
+    return _norm(
+        x.abs() if x._meta.dtype.is_complex else x, 1.0 if count == 1 and order else float(order), dims, keepdim
+    )
 
 
-@op(LINALG, accepts=FLOATS, refusal=RuntimeError)
+@op(LINALG, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def matrix_norm(
     input: Tensor, ord: float | str = "fro", dim: Dims = (-2, -1), keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -91,7 +96,7 @@ def matrix_norm(
     if ord in ("nuc", 2, -2):
         values: Tensor = published(LINALG, "svdvals")(_in_dtype("matrix_norm", input, dtype).movedim(dims, (-2, -1)))
         result = values.amin(-1) if ord == -2 else values.amax(-1) if ord == 2 and values.shape[-1] else values.sum(-1)
-        return restored(result, input.shape, dims) if keepdim else result
+        return result.unsqueeze(min(dims)).unsqueeze(max(dims)) if keepdim else result
     if isinstance(ord, str) or abs(ord) not in (1, math.inf):
         raise RuntimeError(f"matrix_norm: got order {ord!r}; it takes 'fro', 'nuc', ±1, ±2 or ±inf")
     summed, across = dims if abs(ord) == 1 else dims[::-1]
@@ -101,7 +106,7 @@ def matrix_norm(
     return sums.amax(dims, keepdim) if input.shape[across] else sums.sum(dims, keepdim)
 
 
-@op(LINALG, accepts=FLOATS, refusal=RuntimeError, name="norm")
+@op(LINALG, accepts=FLOATS + COMPLEX, refusal=RuntimeError, name="norm")
 def linalg_norm(
     input: Tensor, ord: Order = None, dim: Dims | None = None, keepdim: bool = False, *, dtype: DType | None = None
 ) -> Tensor:
@@ -114,7 +119,7 @@ def linalg_norm(
     return vector_norm(input, 2 if ord is None else ord, dim, keepdim, dtype=dtype)
 
 
-@op(BOTH, accepts=FLOATS, refusal=RuntimeError)
+@op(BOTH, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def norm(
     input: Tensor, p: Order = "fro", dim: Dims | None = None, keepdim: bool = False, dtype: DType | None = None
 ) -> Tensor:
@@ -132,7 +137,7 @@ def dist(input: Tensor, other: Tensor, p: float = 2) -> Tensor:
     return vector_norm(input - other, p)
 
 
-@op(BOTH | IN_PLACE, accepts=FLOATS, refusal=RuntimeError)
+@op(BOTH | IN_PLACE, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def renorm(input: Tensor, p: float, dim: int, maxnorm: float) -> Tensor:
     """Scale down each slice along `dim` whose `p`-norm exceeds `maxnorm`."""
     if p <= 0 or maxnorm < 0 or input.ndim < 2:

@@ -7,14 +7,14 @@ import operator
 from collections.abc import Sequence
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import FLOATS, NUMBERS
+from evenflow.core.dtypes import COMPLEX, DIFFERENTIABLE, FLOATS
 from evenflow.core.promotion import promote_types
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import Shape, broadcast, wrap_dim, wrap_dims
 from evenflow.engine.dispatch.publishing import published
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, FUNCTIONAL, IN_PLACE, LINALG, op
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.linalg.matmul import product, require_one_dtype, scaled
+from evenflow.operators.linalg.matmul import FACTORS, product, require_one_dtype, scaled
 from evenflow.operators.shape.diagonals import eye
 from evenflow.operators.shape.joining import listed_tensors
 from evenflow.operators.shape.rearranging import packed_copy
@@ -31,7 +31,7 @@ def _summed_over(name: str, a: Tensor, b: Tensor, a_dims: Shape, b_dims: Shape) 
     return product(a, left, b, right, tuple(kept.values()), tuple(kept))
 
 
-@op(FUNCTION, accepts=NUMBERS, overflows=True)
+@op(FUNCTION, accepts=FACTORS, overflows=True)
 def tensordot(a: Tensor, b: Tensor, dims: int | Sequence[Sequence[int]] | Tensor = 2) -> Tensor:
     """Sum products over the last `dims` dimensions of `a` and the first of `b`, or over two lists of dimensions."""
     given = (dims.item() if dims.numel() == 1 else dims.tolist()) if isinstance(dims, Tensor) else dims
@@ -55,11 +55,11 @@ def inner(input: Tensor, other: Tensor) -> Tensor:
     return _summed_over("inner", input, other, (input.ndim - 1,), (other.ndim - 1,))
 
 
-@op(LINALG, accepts=FLOATS, refusal=RuntimeError)
+@op(LINALG, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def vecdot(x: Tensor, y: Tensor, *, dim: int = -1) -> Tensor:
-    """The dot products along a dimension of two tensors that broadcast."""
+    """The dot products along a dimension of two tensors that broadcast, with `x` conjugated."""
     require_one_dtype("vecdot", x._meta, y._meta)
-    return x.dot(y) if x.ndim == y.ndim == 1 else (x * y).sum(dim)
+    return x.vdot(y) if x.ndim == y.ndim == 1 else (x.conj() * y).sum(dim)
 
 
 @op(BOTH, aliases=["ger"])
@@ -71,11 +71,11 @@ def outer(input: Tensor, vec2: Tensor) -> Tensor:
 
 
 @op(BOTH | IN_PLACE)
-def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Number = 1, alpha: Number = 1) -> Tensor:
+def addr(input: Tensor, vec1: Tensor, vec2: Tensor, *, beta: Scalar = 1, alpha: Scalar = 1) -> Tensor:
     """`beta * input + alpha * outer(vec1, vec2)`."""
     dtype = functools.reduce(promote_types, (input.dtype, vec1.dtype, vec2.dtype))
     for factor in (beta, alpha):
-        if isinstance(factor, float if dtype is dtypes.bool_ else bool if dtype in FLOATS else bool | float):
+        if isinstance(factor, float if dtype is dtypes.bool_ else bool if dtype in DIFFERENTIABLE else bool | float):
             raise RuntimeError(f"addr: a {type(factor).__name__} cannot scale a {dtype.name} result")
     products = outer(vec1.to(dtype), vec2.to(dtype))
     return scaled("addr", input.to(dtype).expand(products.shape), beta) + scaled("addr", products, alpha)
@@ -89,7 +89,7 @@ def kron(input: Tensor, other: Tensor) -> Tensor:
     return blocks.reshape(list(map(operator.mul, a, b)))
 
 
-@op(LINALG, accepts=NUMBERS, name="cross")
+@op(LINALG, accepts=FACTORS, name="cross")
 def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     """The cross products of the 3-vectors along a dimension. The other dimensions broadcast."""
     require_one_dtype("cross", input._meta, other._meta)
@@ -103,7 +103,7 @@ def linalg_cross(input: Tensor, other: Tensor, *, dim: int = -1) -> Tensor:
     return (input * other.roll(-1, dim) - input.roll(-1, dim) * other).roll(-1, dim).contiguous()
 
 
-@op(BOTH, accepts=NUMBERS)
+@op(BOTH, accepts=FACTORS)
 def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     """`linalg.cross`, by default along the first dimension of size 3."""
     if dim is None and 3 not in input.shape:
@@ -111,7 +111,7 @@ def cross(input: Tensor, other: Tensor, dim: int | None = None) -> Tensor:
     return linalg_cross(input, other, dim=input.shape.index(3) if dim is None else dim)
 
 
-@op(FUNCTION | FUNCTIONAL, accepts=NUMBERS, overflows=True)
+@op(FUNCTION | FUNCTIONAL, accepts=FACTORS, overflows=True)
 def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`input1 @ weight[n] @ input2 + bias[n]` for each output feature `n`, over any leading dimensions."""
     if (

@@ -14,7 +14,11 @@ def _powers(x: Tensor, count: int) -> Tensor:
     return cat([higher.new_ones(*x.shape, min(count, 1)), higher], -1)
 
 
-@op(LINALG, accepts=(*dtypes.INTEGERS, dtypes.float32, dtypes.float64), name="vander")
+@op(
+    LINALG,
+    accepts=(*dtypes.INTEGERS, dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128),
+    name="vander",
+)
 def linalg_vander(x: Tensor, *, N: int | None = None) -> Tensor:
     """For each vector, the matrix whose `N` columns are its powers from 0 up. By default it is square."""
     x = x if x.ndim else x.unsqueeze(0)

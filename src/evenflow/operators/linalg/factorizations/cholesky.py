@@ -9,7 +9,6 @@ from evenflow.engine.dispatch.registry import BOTH
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.linalg.factorizations import elimination, results
 from evenflow.operators.linalg.factorizations.matrices import (
-    by_columns,
     compute,
     diagonal_of,
     identity,
@@ -25,26 +24,31 @@ from evenflow.operators.linalg.factorizations.solving import SINGULAR, substitut
 from evenflow.runtime.interface import Array
 
 
-def _factor_gradient(grad: Tensor, result: Tensor) -> Tensor:
+def _factor_gradient(grad: Tensor, result: Tensor, upper: bool) -> Tensor:
+    L, for_L = (result.mH, grad.mH) if upper else (result, grad)
     # From dA = dL Lᴴ + L dLᴴ: L⁻¹ dL is the lower triangle of L⁻¹ dA L⁻ᴴ, with its diagonal halved.
-    inner = result.mH @ grad
+    inner = L.mH @ for_L
     inner = (inner.tril() + inner.tril(-1).mH) / 2
-    return substitute(result, substitute(result.mH, inner, upper=True), upper=False, left=False)
+    return substitute(L, substitute(L.mH, inner, upper=True), upper=False, left=False)
 
 
 @differentiable(A=_factor_gradient)
-def _linalg_cholesky_ex(A: Tensor) -> tuple[Tensor, ...]:
-    return compute("cholesky", elimination.cholesky_factored, [A], matrices_meta(A), info_meta(A))
+def _linalg_cholesky_ex(A: Tensor, upper: bool) -> tuple[Tensor, ...]:
+    def factor(a: Array) -> list[Array]:
+        lower, info = elimination.cholesky_factored(a.mT if upper else a)
+        return [lower.mT if upper else lower, info]
+
+    return compute("cholesky", factor, [A], matrices_meta(A), info_meta(A))
 
 
 @matrix_op()
 def cholesky_ex(input: Tensor, *, upper: bool = False, check_errors: bool = False) -> results.linalg_cholesky_ex:
     """The result of `cholesky`, and in place of an error the order of the first leading minor that has no factor."""
     require_square("cholesky", input)
-    factor, info = _linalg_cholesky_ex(input.mT if upper else input)
+    factor, info = _linalg_cholesky_ex(input, upper)
     if check_errors:
         require_success("cholesky", info, "not positive-definite: its leading minor of order {} is not")
-    return results.linalg_cholesky_ex(by_columns(factor.mT) if upper else factor, info)
+    return results.linalg_cholesky_ex(factor, info)
 
 
 @matrix_op(name="cholesky")

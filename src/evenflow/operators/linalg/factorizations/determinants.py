@@ -82,7 +82,7 @@ def _linalg_slogdet(A: Tensor) -> tuple[Tensor, ...]:
         sign, logarithm = np.linalg.slogdet(a)
         return [np.where(np.isnan(logarithm), 0, sign), logarithm]
 
-    return compute("slogdet", factor, [A], batch_meta(A), batch_meta(A, dtype=A.real.dtype))
+    return compute("slogdet", factor, [A], batch_meta(A), batch_meta(A, dtype=A.dtype.to_real()))
 
 
 @matrix_op(name="slogdet")

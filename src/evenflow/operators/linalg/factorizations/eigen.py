@@ -20,6 +20,7 @@ from evenflow.operators.linalg.factorizations.matrices import (
     matrix_op,
     require_square,
 )
+from evenflow.operators.linalg.factorizations.solving import solve_ex
 from evenflow.runtime.interface import Array
 
 
@@ -60,7 +61,7 @@ def _on_triangle(op: str, function: Callable[..., Sequence[Array]], UPLO: str) -
 
 
 def _values_meta(A: Tensor) -> Meta:
-    return batch_meta(A, A.shape[-1], dtype=A.real.dtype)
+    return batch_meta(A, A.shape[-1], dtype=A.dtype.to_real())
 
 
 @differentiable(A=_hermitian_gradient)
@@ -91,3 +92,46 @@ def eigh(input: Tensor, UPLO: str = "L") -> results.linalg_eig:
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of each Hermitian matrix in ascending order. It reads one triangle."""
     return _linalg_eigvalsh(input, _triangle_name("eigvalsh", input, UPLO))
+
+
+def _general_gradient(grads: Sequence[Tensor | None], result: Tensor, second_result: Tensor) -> Tensor:
+    for_values, for_V = grads
+    V = second_result
+    if for_V is None:
+        assert for_values is not None
+        return solve_ex(V.mH, for_values.unsqueeze(-1) * V.mH).result
+    inner = V.mH @ for_V
+    require_free_phase("eig", diagonal_of(inner))
+    # The vectors keep norm 1, so the part of the gradient that would stretch them is taken out.
+    inner = inner - V.mH @ (V * diagonal_of(inner).real.unsqueeze(-2))
+    return solve_ex(V.mH, with_diagonal(inner / gaps(result).conj(), for_values) @ V.mH).result
+
+
+def _finite(op: str, a: Array) -> Array:
+    if not np.isfinite(a).all():
+        raise RuntimeError(f"{op}: the matrix holds NaN or an infinity; it takes finite values")
+    return a
+
+
+@differentiable(A=_general_gradient)
+def _linalg_eig(A: Tensor) -> tuple[Tensor, ...]:
+    dtype = A.dtype.to_complex()
+    values, vectors = batch_meta(A, A.shape[-1], dtype=dtype), matrices_meta(A, dtype=dtype)
+    return compute("eig", lambda a: np.linalg.eig(_finite("eig", a)), [A], values, vectors)
+
+
+@matrix_op()
+def eig(input: Tensor) -> results.linalg_eig:
+    """The complex eigenvalues of each square matrix, in no particular order, and its eigenvectors of norm 1."""
+    require_square("eig", input)
+    return results.linalg_eig(*_linalg_eig(input))
+
+
+@matrix_op()
+def eigvals(input: Tensor) -> Tensor:
+    """The complex eigenvalues of each square matrix, in no particular order."""
+    require_square("eigvals", input)
+    if input.requires_grad:  # the gradient needs the vectors, in the same order
+        return _linalg_eig(input)[0]
+    values = batch_meta(input, input.shape[-1], dtype=input.dtype.to_complex())
+    return compute("eigvals", lambda a: [np.linalg.eigvals(_finite("eigvals", a))], [input], values)[0]

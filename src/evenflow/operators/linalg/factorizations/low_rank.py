@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from evenflow.core import dtypes
 from evenflow.engine.dispatch.publishing import published
-from evenflow.engine.dispatch.registry import FUNCTION
+from evenflow.engine.dispatch.registry import FUNCTION, require_dtype
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.linalg.factorizations.cholesky import linalg_cholesky
 from evenflow.operators.linalg.factorizations.eigen import eigh
@@ -104,6 +104,7 @@ def lobpcg(
     that requires grad is solved in full, since the gradient depends on every eigenvector.
     """
     require_square("lobpcg", A)
+    require_dtype("lobpcg", A.dtype, dtypes.FLOATS)
     if tracker or ortho_iparams or ortho_fparams or ortho_bparams:
         raise NotImplementedError("lobpcg: it takes no `tracker` or `ortho_*params`; use `niter` and `tol`")
     k = k if k is not None else 1 if X is None else X.shape[-1]

@@ -20,7 +20,7 @@ from evenflow.operators.linalg.errors import LinAlgError
 from evenflow.operators.shape.diagonals import eye
 from evenflow.runtime.interface import Array
 
-LAPACK_DTYPES: DTypes = (dtypes.float32, dtypes.float64)
+LAPACK_DTYPES: DTypes = (dtypes.float32, dtypes.float64, dtypes.complex64, dtypes.complex128)
 
 
 def matrix_op(forms: Form = LINALG, *, name: str | None = None) -> Callable[[F], F]:

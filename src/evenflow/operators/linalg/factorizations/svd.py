@@ -62,7 +62,7 @@ def _factors_gradient(
 
 
 def _values_meta(A: Tensor) -> Meta:
-    return batch_meta(A, min(A.shape[-2:]), dtype=A.real.dtype)
+    return batch_meta(A, min(A.shape[-2:]), dtype=A.dtype.to_real())
 
 
 @differentiable(A=_factors_gradient)
