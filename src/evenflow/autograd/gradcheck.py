@@ -14,6 +14,7 @@ from evenflow.core import dtypes
 from evenflow.core.containers import as_tuple
 from evenflow.engine.autograd.backward import grad
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.shape.complex_views import view_as_real
 
 
 class GradcheckError(RuntimeError):
@@ -21,7 +22,14 @@ class GradcheckError(RuntimeError):
 
 
 def _tensors(values: Any) -> list[Tensor]:
-    return [each for each in as_tuple(values, Tensor) if isinstance(each, Tensor) and each.dtype.is_floating_point]
+    return [
+        each for each in as_tuple(values, Tensor) if isinstance(each, Tensor) and each.dtype in dtypes.DIFFERENTIABLE
+    ]
+
+
+def _as_real(tensor: Tensor) -> Tensor:
+    """A complex function is checked as a real one of both parts, which is what PyTorch's gradients describe."""
+    return view_as_real(tensor) if tensor.is_complex() else tensor
 
 
 def _variables(arguments: Sequence[Any]) -> list[Tensor]:
@@ -32,9 +40,9 @@ def _estimates(
     evaluate: Callable[[], list[Tensor]], variable: Tensor, outputs: list[Tensor], eps: float
 ) -> list[Tensor]:
     """The Jacobian of each output by central differences. The variable is nudged in place, and then restored."""
-    blocks = [output.new_zeros(output.shape + variable.shape, dtype=dtypes.float64) for output in outputs]
-    elements = variable.data
-    for index in itertools.product(*map(range, variable.shape)):
+    elements = _as_real(variable.data)
+    blocks = [output.new_zeros(output.shape + elements.shape, dtype=dtypes.float64) for output in outputs]
+    for index in itertools.product(*map(range, elements.shape)):
         original = elements[index].item()
         try:
             for step in (eps, -eps):
@@ -70,20 +78,24 @@ def gradcheck(
     arguments = as_tuple(inputs, Tensor)
     if not (variables := _variables(arguments)):
         raise ValueError("gradcheck: no input requires grad; at least one must")
-    if any(variable.dtype is not dtypes.float64 for variable in variables):
+    if any(variable.dtype.to_real() is not dtypes.float64 for variable in variables):
         warnings.warn("gradcheck: an input is not float64, so rounding may well fail the check", stacklevel=2)
     if any(variable._meta.repeats_elements for variable in variables):
         raise RuntimeError("gradcheck: an input is expanded, so its elements cannot vary alone; make it contiguous")
-    outputs = _tensors(func(*arguments))
-    estimates = [_estimates(lambda: _tensors(func(*arguments)), variable, outputs, eps) for variable in variables]
+
+    def evaluate() -> list[Tensor]:
+        return [_as_real(each) for each in _tensors(func(*arguments))]
+
+    outputs = evaluate()
+    estimates = [_estimates(evaluate, variable, outputs, eps) for variable in variables]
     # Evaluate again, in case the calls in between have invalidated the first graph.
-    outputs = _tensors(func(*arguments))
+    outputs = evaluate()
     is_constant = not any(output.requires_grad for output in outputs)
     for row, output in enumerate(outputs):
         if not (output.requires_grad or is_constant):
             continue
         first, second = (jacobian_blocks(output, variables, create_graph=False, strict=False) for _ in range(2))
-        for column, (computed, again) in enumerate(zip(first, second, strict=True)):
+        for column, (computed, again) in enumerate(zip(map(_as_real, first), map(_as_real, second), strict=True)):
             estimate = estimates[column][row]
             if not ((computed - estimate).abs() <= atol + rtol * estimate.abs()).all():
                 fault = f"differs from its estimate\ncomputed: {computed}\nestimate: {estimate}"

@@ -36,7 +36,9 @@ class _Reduction:
         dtype = tensor_from(name, tensor).dtype
         if not isinstance(op, ReduceOp):
             raise TypeError(f"{name}: got the op {op!r}; it takes a ReduceOp")
-        if op in (_BITWISE if dtype.is_floating_point else [ReduceOp.AVG]):
+        if dtype.is_complex and op not in (ReduceOp.SUM, ReduceOp.AVG):
+            raise ValueError(f"{name}: got {dtype.name}; only ReduceOp.SUM and ReduceOp.AVG take complex numbers")
+        if op in (_BITWISE if dtype in dtypes.DIFFERENTIABLE else [ReduceOp.AVG]):
             wanted = "an integer or bool" if dtype.is_floating_point else "a floating"
             raise RuntimeError(f"{name}: got {dtype.name}; ReduceOp.{op.name} takes {wanted} dtype")
         self._name, self._members, self._op = name, members, op
@@ -53,7 +55,7 @@ class _Reduction:
 
         Integers are viewed as unsigned, because C defines wraparound only for those. MIN and MAX need the sign.
         """
-        if self._dtype.is_floating_point or (
+        if self._dtype in dtypes.DIFFERENTIABLE or (
             self._op in (ReduceOp.MIN, ReduceOp.MAX) and self._dtype is not dtypes.bool_
         ):
             return staged.array

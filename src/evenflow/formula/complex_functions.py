@@ -110,7 +110,7 @@ def log1p(z: Expr) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     """The principal value. It is computed in complex128, because `exp` magnifies rounding errors."""
-    return where(exponent == 0, 1, exp(exponent.to(complex128) * log(base.to(complex128))).to(base.dtype))
+    return exp(exponent.to(complex128) * log(base.to(complex128))).to(base.dtype)
 
 
 def sinh(z: Expr) -> Expr:

@@ -16,6 +16,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.operators.creation.factories import zeros_like
 from evenflow.operators.creation.interop import from_numpy
+from evenflow.operators.shape.complex_views import view_as_real
 from evenflow.optim.optimizer import Group, Optimizer, ParamsT
 
 State = dict[str, Any]
@@ -99,7 +100,10 @@ class FusedOptimizer(Optimizer):
                     steps, state = self._advance(param, slots)
                     if state and state[0]._meta is not param._meta:
                         _require_matching_state(param, state[0])
-                    operands = (param, param._grad, lr, decay, *numbers(steps), *state)
+                    grad = param._grad
+                    if param._meta.dtype.is_complex:  # each part is a parameter of its own
+                        param, grad, *state = (view_as_real(each.detach()) for each in (param, grad, *state))
+                    operands = (param, grad, lr, decay, *numbers(steps), *state)
                     kernel.several(*operands, out=(param, *state), **options)  # type: ignore[arg-type]
         return loss
 

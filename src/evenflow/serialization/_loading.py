@@ -22,6 +22,7 @@ from evenflow.operators.creation.interop import from_numpy
 from evenflow.operators.creation.storage import UntypedStorage
 from evenflow.runtime import usable
 from evenflow.runtime.interface import Array
+from evenflow.serialization._safetensors import read_safetensors
 from evenflow.serialization._unpickling import RestrictedUnpickler, Unpickler
 from evenflow.serialization._vocabulary import LEGACY_MAGIC, LEGACY_VERSION, StorageType, TypedStorage
 
@@ -236,9 +237,6 @@ class _LegacyReader(_Reader):
 
 
 def _load_safetensors(path: str | os.PathLike[str], map_location: MapLocation) -> dict[str, Tensor]:
-    import ml_dtypes  # noqa: F401  (it teaches NumPy bfloat16)
-    from safetensors.numpy import load_file
-
     if not isinstance(map_location, str | Device | None):
         raise RuntimeError("load: for a safetensors file, `map_location` must be a device")
-    return {name: from_numpy(array).to(map_location) for name, array in load_file(path).items()}
+    return {name: tensor.to(map_location) for name, tensor in read_safetensors(path).items()}

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.creation.interop import from_dlpack
+from evenflow.operators.creation.dlpack import from_dlpack
 
 __all__ = ["from_dlpack", "to_dlpack"]
 

@@ -9,6 +9,7 @@ import torch
 from harness import agree, both_refuse
 
 import evenflow
+from evenflow.core.dtypes import FLOAT8
 from evenflow.utils import dlpack
 
 PARTS = {
@@ -92,3 +93,41 @@ def test_numpy_needs_a_detached_tensor_only_while_recording():
 
 def test_a_numpy_function_gives_a_tensor():
     agree(lambda library: (np.sin(library.ones(2)), np.isnan(library.ones(2))))
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize(
+    "name",
+    ["bfloat16", "complex32", "complex64", "uint16", *(dtype.name for dtype in FLOAT8)],
+)
+@pytest.mark.parametrize(("producer", "consumer"), [(torch, evenflow), (evenflow, torch), (evenflow, evenflow)])
+def test_dlpack_carries_the_dtypes_that_numpy_lacks(name, producer, consumer):
+    source = producer.tensor([[1, 2], [4, 8]], dtype=getattr(producer, name)).t()
+    for given in (source, source.__dlpack__()):
+        twin = consumer.from_dlpack(given)
+        assert (str(twin.dtype), twin.tolist()) == (f"torch.{name}", [[1, 4], [2, 8]])
+        assert twin.data_ptr() == source.data_ptr()
+
+
+def test_an_older_producer_shares_its_memory():
+    array = np.zeros(3)
+
+    class Older:
+        def __dlpack__(self, stream=None):
+            return array.__dlpack__()
+
+    evenflow.from_dlpack(Older(), copy=False).add_(1)
+    evenflow.from_dlpack(Older(), copy=True).add_(1)
+    assert array.tolist() == [1, 1, 1]
+
+
+def test_dlpack_refuses_a_copy_that_is_forbidden_and_a_used_capsule():
+    array = np.zeros(3)
+    with pytest.raises(ValueError, match="copy=False"):
+        evenflow.from_dlpack(array, device="numpy", copy=False)
+    evenflow.from_dlpack(capsule := array.__dlpack__())
+    with pytest.raises(RuntimeError, match="not yet used"):
+        evenflow.from_dlpack(capsule)
+    array.flags.writeable = False
+    with pytest.raises(BufferError, match="read-only"):
+        evenflow.from_dlpack(array, copy=False)

@@ -9,6 +9,7 @@ import pickle
 import numpy as np
 import pytest
 import torch as reference
+from safetensors.torch import save_file
 
 import evenflow as torch
 
@@ -140,3 +141,14 @@ def test_float8_has_no_common_dtype_and_saturates():
     assert x.tolist() == [448, -448]
     with pytest.raises(RuntimeError, match="no common dtype"):
         x * torch.ones(2)
+
+
+def test_a_safetensors_file_loads(tmp_path):
+    names = [*FLOAT8, *UNSIGNED, "complex64", "bfloat16", "int8", "float64"]
+    stored = {name: reference.tensor([[1, 2, 4]], dtype=getattr(reference, name)) for name in names}
+    save_file(stored | {"empty": reference.ones(0, 2)}, tmp_path / "all.safetensors")
+    loaded = torch.load(tmp_path / "all.safetensors")
+    assert loaded.pop("empty").shape == (0, 2)
+    assert {name: (each.dtype.name, each.tolist()) for name, each in loaded.items()} == {
+        name: (name, [[1, 2, 4]]) for name in names
+    }

@@ -1,5 +1,5 @@
 import numpy as np
-from harness import Attribute, Record, args, refused, unary
+from harness import Attribute, Record, args, refused
 
 from records.shape.views import on_edges
 
@@ -26,15 +26,7 @@ RECORDS = [
     Record(
         "from_numpy", lambda make: [*arrays(make), refused([1]), refused(np.ones(2)[::-1]), refused(np.array(["a"]))]
     ),
-    Record("from_dlpack", arrays),
     Record("frombuffer", buffers),
-    Record(
-        "Tensor.__dlpack__",
-        unary(grad=False),
-        ["bool", "int16", "float32"],
-        observe=lambda capsule: type(capsule).__name__,
-    ),
-    Record("Tensor.__dlpack_device__", unary(), observe=lambda device: list(map(int, device))),
     Record(
         "Tensor.__array_wrap__",
         lambda make: [args(make(), np.ones(2)), args(make(), np.ones(2, bool))],

@@ -194,7 +194,11 @@ def _seed(op: str, output: Place, seed: Tensor | None) -> Tensor:
     if seed is not None:
         if seed._meta.shape != meta.shape:
             raise RuntimeError(f"{op}: got a gradient of shape {list(seed.shape)} for an output of {list(meta.shape)}")
+        if seed._meta.dtype.is_complex != meta.dtype.is_complex:
+            raise RuntimeError(f"{op}: got a {seed.dtype.name} gradient for a {meta.dtype.name} output; convert it")
         return seed
+    if meta.dtype.is_complex:
+        raise RuntimeError(f"{op}: a {meta.dtype.name} output needs a gradient; only a real scalar implies one")
     if meta.numel != 1:
         raise RuntimeError(f"{op}: an output of shape {list(meta.shape)} needs a gradient; only a scalar implies one")
     if isinstance(output, GradientEdge):

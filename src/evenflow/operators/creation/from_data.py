@@ -18,8 +18,9 @@ from evenflow.core.promotion import promote_types
 from evenflow.core.shapes import Shape
 from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, allocate
+from evenflow.operators.creation.dlpack import from_dlpack, is_capsule
 from evenflow.operators.creation.factories import placement
-from evenflow.operators.creation.interop import borrowed, dtype_of, from_dlpack, frombuffer, host_array, shared
+from evenflow.operators.creation.interop import borrowed, dtype_of, frombuffer, host_array, shared
 from evenflow.operators.creation.python_numbers import only_element
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
@@ -165,8 +166,8 @@ def asarray(
     """`as_tensor`, for buffers and DLPack arrays too. `copy=True` demands a copy, and `copy=False` forbids one."""
     if isinstance(obj, (Tensor, np.ndarray)):
         source = as_tensor(obj)
-    elif hasattr(obj, "__dlpack__") or type(obj).__name__ == "PyCapsule":
-        source = from_dlpack(obj)
+    elif hasattr(obj, "__dlpack__") or is_capsule(obj):
+        source = from_dlpack(obj, copy=False if copy is False else None)
     elif _has_buffer(obj) and not isinstance(obj, np.generic):
         source = frombuffer(obj, dtype=dtype or dtypes.defaults.dtype)
     elif copy is False:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import types
 import warnings
 from typing import Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 
 from evenflow.core import dtypes
-from evenflow.core.devices import CPU, DeviceLike
+from evenflow.core.devices import CPU
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
 from evenflow.engine.autograd.grad_mode import MODE
@@ -22,8 +21,6 @@ from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
 
 _NOT_IN_NUMPY = (dtypes.bfloat16, dtypes.complex32, *dtypes.FLOAT8)
-_DLPACK_HOST = (1, 0)  # DLPack's device type and index for host memory
-_DLPACK_GPUS = {"cuda": 2, "opencl": 4}
 
 
 def host_array(input: Tensor) -> Array:
@@ -90,46 +87,6 @@ def frombuffer(buffer: Any, *, dtype: DType, count: int = -1, offset: int = 0, r
     if not array.size:
         raise ValueError(f"frombuffer: got {memory.nbytes} bytes, offset {offset} and count {count}, so no elements")
     return shared("frombuffer", array).requires_grad_(requires_grad)
-
-
-def _unpacked_capsule(capsule: Any) -> Array:
-    source = types.SimpleNamespace(__dlpack__=lambda **_: capsule, __dlpack_device__=lambda: _DLPACK_HOST)
-    is_versioned = "versioned" in repr(capsule)
-    array = np.from_dlpack(source)
-    if is_versioned:
-        return array
-    # An unversioned capsule cannot say whether its memory is writable. PyTorch assumes so, and NumPy does not.
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(types.SimpleNamespace(__array_interface__=interface, owner=array))
-
-
-@op(FUNCTION)
-def from_dlpack(ext_tensor: Any, *, device: DeviceLike | None = None, copy: bool | None = None) -> Tensor:
-    """A tensor that shares host memory with another library's array, which is given as itself or as a capsule."""
-    if type(ext_tensor).__name__ == "PyCapsule":
-        array = _unpacked_capsule(ext_tensor)
-    elif hasattr(ext_tensor, "__dlpack__"):
-        array = np.from_dlpack(ext_tensor)
-    else:
-        raise RuntimeError(f"from_dlpack: got {type(ext_tensor).__name__}; it takes a DLPack array or capsule")
-    return shared("from_dlpack", array).to(device, copy=bool(copy))
-
-
-@op(METHOD)
-def __dlpack__(input: Tensor, **options: Any) -> Any:
-    if input.requires_grad:
-        raise BufferError("__dlpack__: the tensor requires grad; export tensor.detach()")
-    if input.dtype is dtypes.bfloat16:
-        raise BufferError("__dlpack__: bfloat16 cannot be exported; export tensor.view(int16) or tensor.float()")
-    if not backend_of(input.device).is_host:
-        raise BufferError(f"__dlpack__: a tensor on {input.device} cannot be exported; export tensor.cpu()")
-    return host_array(input).__dlpack__(**options)
-
-
-@op(METHOD)
-def __dlpack_device__(input: Tensor) -> tuple[int, int]:
-    device_type = _DLPACK_GPUS.get(input.device.type)
-    return (device_type, input.device.index or 0) if device_type else _DLPACK_HOST
 
 
 @op(METHOD)

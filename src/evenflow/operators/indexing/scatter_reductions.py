@@ -42,11 +42,11 @@ def reduce_into(
     if reduce != "mean":
         # The gradient needs the old elements.
         return target.copy_(_folded(target.clone(), index, values, lookup, reduce, include_self))
-    require_dtype(lookup.op, target.dtype, dtypes.NUMBERS)
+    require_dtype(lookup.op, target.dtype, dtypes.NUMBERS + dtypes.COMPLEX)
     counts = _fold_into(target.new_ones(target.shape), index, 1, lookup, "sum", include_self)
     counts += counts == 0  # a count can wrap around in a narrow dtype
     _fold_into(target, index, values, lookup, "sum", include_self)
-    return target.div_(counts, rounding_mode=None if target.dtype.is_floating_point else "floor")
+    return target.div_(counts, rounding_mode=None if target.dtype in dtypes.DIFFERENTIABLE else "floor")
 
 
 def _fold_into(

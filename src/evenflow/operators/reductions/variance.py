@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import COMPLEX, FLOATS, INTEGERS, NUMBERS, DType, DTypes
+from evenflow.core.dtypes import COMPLEX, FLOATS, INTEGERS, NUMBERS, DTypes
 from evenflow.core.shapes import Dims, Shape, reduced_dims
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, op
@@ -18,22 +18,13 @@ from evenflow.operators.reductions.sums import MEAN, averaged, reduced_count, re
 from evenflow.operators.shape.complex_views import view_as_complex, view_as_real
 
 
-def _double(dtype: DType) -> DType:
-    return dtypes.complex128 if dtype.is_complex else dtypes.float64
-
-
-def _squared_size(value: Expr) -> Expr:
-    return (value * value.conj()).real
-
-
 def _deviation(value: Expr, mean: Expr, degrees: Expr) -> tuple[Expr, Expr, Expr]:
     """The state for one element: its deviation, the square of that, and the degrees of freedom.
 
     They are float64, in which no square of a float32 overflows. `degrees` is in the state so that the last step has it.
     """
-    wide = _double(value.dtype)
-    difference = value.to(wide) - mean.to(wide)
-    return difference, _squared_size(difference), degrees.to(dtypes.float64)
+    difference = value.to(dtypes.float64) - mean.to(dtypes.float64)
+    return difference, difference * difference, degrees.to(dtypes.float64)
 
 
 def _add_deviations(
@@ -44,7 +35,7 @@ def _add_deviations(
 
 def _per_degree(total: Expr, squares: Expr, degrees: Expr, count: Expr) -> Expr:
     # The deviations would add up to 0 if the mean were exact, so their sum corrects for its rounding.
-    return maximum(squares - averaged(_squared_size(total), count), 0) / degrees
+    return maximum(squares - averaged(total * total, count), 0) / degrees
 
 
 _VAR = Reduction("var", _deviation, _add_deviations, [0, 0, 0], _per_degree)
@@ -62,8 +53,8 @@ def _std_gradient(grad: Tensor, input: Tensor, result: Tensor, dims: Shape, degr
 
 
 def _about_mean(reduction: Reduction, input: Tensor, dims: Shape, keepdim: bool, degrees: float) -> Tensor:
-    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=_double(input.dtype))
-    return reduction.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype.to_real())[0]
+    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=dtypes.widened(input.dtype), into=dtypes.float64)
+    return reduction.reduce(dims, input, mean, degrees, keepdim=keepdim, dtype=input.dtype)[0]
 
 
 @differentiable(input=_var_gradient)
@@ -90,7 +81,11 @@ def _dispersion(
         raise both_given(name, "`unbiased`", "`correction`")
     dims = reduced_dims(name, dim, input.ndim)
     degrees = float(max(reduced_count(input._meta.shape, dims) - correction, 0))
-    return (_std if name.startswith("std") else _var)(input, dims, keepdim, degrees), dims
+    if not input._meta.dtype.is_complex:
+        return (_std if name.startswith("std") else _var)(input, dims, keepdim, degrees), dims
+    total = _var(input.real, dims, keepdim, degrees) + _var(input.imag, dims, keepdim, degrees)
+    # The mask gives the root of 0 a gradient of 0, as `_std` does.
+    return total.masked_fill(total == 0, 0).sqrt() if name.startswith("std") else total, dims
 
 
 @op(BOTH, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
