@@ -11,6 +11,7 @@ from processes import output_of
 
 import evenflow
 from evenflow.compat import overlay
+from evenflow.compat.overlay import masked, utils
 from evenflow.compat.overlay._C._nn import _parse_to
 
 
@@ -84,7 +85,7 @@ def test_the_overlay_is_lazy_and_invents_nothing():
     code = """if True:
         import importlib, pkgutil, sys, pytest, evenflow.compat
         evenflow.compat.redirect()
-        assert not [name for name in sys.modules if "overlay" in name or name.startswith("evenflow.nn")]
+        assert not [name for name in sys.modules if "overlay" in name or name.startswith("evenflow.utils")]
         import torch
         from evenflow.compat import overlay
         assert torch._dynamo.config is importlib.import_module("torch._dynamo.config")
@@ -95,6 +96,12 @@ def test_the_overlay_is_lazy_and_invents_nothing():
             with pytest.raises(ModuleNotFoundError):
                 importlib.import_module(f"{name}.absent")
             print(name)
+        def transforms(x):
+            seen.append((torch._C._are_functorch_transforms_active(), torch._C._functorch.is_batchedtensor(x)))
+            return x
+        seen = []
+        torch.vmap(transforms)(transforms(torch.ones(2)))
+        assert seen == [(False, False), (True, True)]
         assert not isinstance(torch.ones(1), torch.fx.Proxy)
         for placeholder in (torch.fx.Proxy, type("Tracer", (torch.fx.Tracer,), {}), torch.distributed.fsdp.fully_shard):
             with pytest.raises(NotImplementedError, match="lacks `torch"):
@@ -105,7 +112,7 @@ def test_the_overlay_is_lazy_and_invents_nothing():
 
 
 def test_the_overlays_functions_answer_as_pytorchs():
-    def answers(library, root, parse_to):
+    def answers(library, root, parse_to, masked, utils):
         x, half = library.tensor([[0.25, 0.75]]), library.float16
         calls = [("cpu", half), (half, True), (x,), ("meta", None, True)]
         parsed = [*(parse_to(*call) for call in calls), parse_to(dtype=half, memory_format=library.channels_last)]
@@ -113,9 +120,28 @@ def test_the_overlays_functions_answer_as_pytorchs():
         for failing in (lambda: root._check(False), lambda: root._check_tensor_all(x > 0.5, lambda: "small")):
             with pytest.raises(RuntimeError):
                 failing()
-        return repr(parsed), root._shape_as_tensor(x), root._softmax_backward_data(x * 3, x, 1, library.float32)
+        y, mask = library.arange(8.0).view(2, 4) ** 2, library.tensor([True, True, False, True])
+        statistics = (
+            masked.mean(y, 1, mask=mask),
+            masked.var(y, (0, 1), keepdim=True, mask=mask),
+            masked.var(y, 0, False),
+        )
+        first, second = library.nn.Parameter(library.ones(2)), library.arange(3)
+        first.note = 1
+        utils.swap_tensors(first, second)
+        swapped = [(each, type(each).__name__, dict(vars(each))) for each in (first, second)]
+        return (
+            repr(parsed),
+            statistics,
+            swapped,
+            root._shape_as_tensor(x),
+            root._softmax_backward_data(x * 3, x, 1, library.float32),
+        )
 
-    assert_same(answers(evenflow, overlay, _parse_to), answers(torch, torch, torch._C._nn._parse_to))
+    assert_same(
+        answers(evenflow, overlay, _parse_to, masked, utils),
+        answers(torch, torch, torch._C._nn._parse_to, torch.masked, torch.utils),
+    )
 
 
 def test_inference_mode_can_be_asked_about():

@@ -4,6 +4,7 @@ import enum
 
 import evenflow
 from evenflow.compat.placeholders import add_placeholders as _add_placeholders
+from evenflow.engine.dispatch.interception import STATE
 from evenflow.engine.dispatch.overrides import overrides_disabled
 
 _add_placeholders(__name__, "Graph Value _ExcludeDispatchKeyGuard")
@@ -40,3 +41,7 @@ def _get_privateuse1_backend_name() -> str:
 
 def _len_torch_dispatch_stack() -> int:
     return 0  # there are no dispatch modes to enter
+
+
+def _are_functorch_transforms_active() -> bool:
+    return bool(STATE.modes and evenflow._C._functorch.get_interpreter_stack())  # type: ignore[attr-defined]

@@ -1,0 +1,1 @@
+"""Control flow for the compiler."""
