@@ -21,7 +21,7 @@ def matrices(make):
     yield from (refused(make(2, 3, 4), 3, (2, 0)), refused(make(3, 0), 3))
     yield refused(make(3))
     for order in ("nuc", 2, -2) if make.dtype not in ("float16", "bfloat16") else ():
-        yield args(make(2, 3, 4), order, (2, 0), True)
+        yield from (args(make(2, 3, 4), order, (2, 0), True), args(make(2, 3), order, keepdim=True))
         yield args(make(3, 0, grad=False), order).refused_if(order == -2)
 
 

@@ -25,6 +25,7 @@ def chains(make):
 
 def powers(make):
     yield from (args(make(2, 3, 3, low=-1, high=1), n) for n in (0, 1, 2, 5))
+    yield from (args(make.of([[2, 1], [1, 3]]), n) for n in (-1, -3))
     yield refused(make(2, 3), 2)
 
 

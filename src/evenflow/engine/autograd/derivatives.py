@@ -50,7 +50,7 @@ def undefined(op: str) -> Rule:
     """The rule of an op that enters the graph, as PyTorch's does, but has no derivative."""
 
     def refuse(grad: Tensor) -> Tensor:
-        raise RuntimeError(f"{op}: it has no derivative; detach its operands")
+        raise NotImplementedError(f"{op}: it has no derivative; detach its operands")
 
     return refuse
 
