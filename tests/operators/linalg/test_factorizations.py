@@ -164,7 +164,7 @@ def test_out_and_autocast():
         A, out = normal(library, 3, 3).float(), (library.empty(0), library.empty(0))
         library.linalg.qr(A, out=out)
         with library.autocast("cpu"):
-            return out, library.linalg.inv(A.bfloat16()), library.linalg.pinv(A), library.linalg.matrix_power(A, -1)
+            return out, library.linalg.inv(A.bfloat16()), library.pinverse(A), library.linalg.matrix_power(A, -1)
 
     agree(program, slack=10, strides=False)
 

@@ -9,7 +9,7 @@ def without_phases(factors):
     """A pair of singular vectors may be scaled by any number of magnitude 1. Vectors without a value are any basis."""
     U, S, Vh = factors
     phases, size = U[..., :1, : S.shape[-1]], S.shape[-1]
-    if not size:
+    if not S.numel():
         return U.shape, S, Vh.shape
     return U[..., :size] * phases.conj(), S, Vh[..., :size, :] * phases.mT, U.stride(), Vh.stride()
 
