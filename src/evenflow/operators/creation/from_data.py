@@ -22,6 +22,7 @@ from evenflow.operators.creation.dlpack import from_dlpack, is_capsule
 from evenflow.operators.creation.factories import placement
 from evenflow.operators.creation.interop import borrowed, dtype_of, frombuffer, host_array, shared
 from evenflow.operators.creation.python_numbers import only_element
+from evenflow.operators.creation.storage import UntypedStorage
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import numpy_dtype
 
@@ -166,6 +167,8 @@ def asarray(
     """`as_tensor`, for buffers and DLPack arrays too. `copy=True` demands a copy, and `copy=False` forbids one."""
     if isinstance(obj, (Tensor, np.ndarray)):
         source = as_tensor(obj)
+    elif isinstance(obj, UntypedStorage):  # safetensors passes slices of a mapped file
+        source = obj._bytes.data.view(dtype or dtypes.defaults.dtype)
     elif hasattr(obj, "__dlpack__") or is_capsule(obj):
         source = from_dlpack(obj, copy=False if copy is False else None)
     elif _has_buffer(obj) and not isinstance(obj, np.generic):
