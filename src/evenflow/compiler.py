@@ -10,6 +10,8 @@ from evenflow.core.namespaces import serve_lazily
 
 T = TypeVar("T")
 
+_MODES = ("default", "lite", "reduce-overhead", "max-autotune", "max-autotune-no-cudagraphs")
+
 
 class OptimizedModule(nn.Module):
     """Holds a module as PyTorch's `compile` does, so that checkpoints have the same `_orig_mod.` keys."""
@@ -34,8 +36,25 @@ class OptimizedModule(nn.Module):
             setattr(self._orig_mod, name, value)
 
 
-def compile(model: Callable[..., Any] | None = None, *, disable: bool = False, **options: object) -> Any:
+def compile(
+    model: Callable[..., Any] | None = None,
+    *,
+    fullgraph: bool = False,
+    dynamic: bool | None = None,
+    backend: str | Callable[..., Any] | None = None,
+    mode: str | None = None,
+    options: dict[str, object] | None = None,
+    name: str | None = None,
+    disable: bool = False,
+    recompile_limit: int | None = None,
+    isolate_recompiles: bool = False,
+    shapes_spec: object = None,
+) -> Any:
     """A module or function that runs `model` eagerly. The options only tune a compiler, so they change nothing."""
+    if mode is not None and options is not None:
+        raise RuntimeError("compile: give `mode` or `options`, not both")
+    if backend in (None, "inductor") and mode not in (None, *_MODES):
+        raise RuntimeError(f"compile: got {mode=}; it takes one of {', '.join(_MODES)}")
     if model is None:
         return lambda model: compile(model, disable=disable)
     return OptimizedModule(model) if isinstance(model, nn.Module) and not disable else model

@@ -6,6 +6,8 @@ import os
 import random
 import signal
 import time
+from collections import UserDict, UserList, deque
+from types import MappingProxyType
 
 import numpy as np
 import pytest
@@ -170,3 +172,94 @@ def test_a_setting_that_would_be_ignored_cannot_be_changed(name):
 
 def test_a_split_takes_no_broken_counts():
     both_refuse(lambda library: library.utils.data.random_split(range(5), [3.5, 2.5]))
+
+
+def rewinding(base):
+    """The textbook iterator: `__iter__` rewinds, and returns the object itself."""
+
+    class Counting(base):
+        def __iter__(self):
+            self.position = 0
+            return self
+
+        def __next__(self):
+            if self.position == 5:
+                raise StopIteration
+            self.position += 1
+            return self.position - 1
+
+    return Counting()
+
+
+def first_batches(loader):
+    return [batch for _, batch in zip(range(5), loader, strict=False)]
+
+
+@pytest.mark.parametrize("options", [{"batch_size": 2}, {"batch_size": 2, "drop_last": True, "num_workers": 1}])
+def test_a_stream_that_rewinds_is_read_once(options):
+    agree(lambda t: first_batches(t.utils.data.DataLoader(rewinding(t.utils.data.IterableDataset), **options)))
+
+
+def test_a_sampler_that_rewinds_is_read_once():
+    loader = evenflow.utils.data.DataLoader(range(5), 2, sampler=rewinding(object))
+    assert [batch.tolist() for batch in first_batches(loader)] == [[0, 1], [2, 3], [4]]
+
+
+def test_a_stream_needs_only_next_and_goes_on_after_an_error():
+    def program(t):
+        class Stream(t.utils.data.IterableDataset):
+            def __iter__(self):
+                divisors = iter([1, 0, 2, 3])
+                return type("Cursor", (), {"__next__": lambda _: 6 // next(divisors)})()
+
+        batches = iter(t.utils.data.DataLoader(Stream()))
+        first = next(batches)
+        with pytest.raises(ZeroDivisionError):
+            next(batches)
+        return first, list(batches)
+
+    agree(program)
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_the_batch_size_changes_within_an_epoch(drop_last):
+    def program(t):
+        loader = t.utils.data.DataLoader(range(9), 2, drop_last=drop_last)
+        next(batches := iter(loader))
+        loader.batch_sampler.batch_size = 3
+        return list(batches)
+
+    agree(program)
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1}, {"num_workers": 1, "persistent_workers": True}])
+def test_a_sampler_that_shuffles_when_asked_for_an_iterator(options):
+    def program(t):
+        class Shuffled(t.utils.data.Sampler):
+            def __iter__(self):
+                return iter(t.randperm(6).view(3, 2).tolist())
+
+        t.manual_seed(0)
+        loader = t.utils.data.DataLoader(range(6), batch_sampler=Shuffled(), **options)
+        return [*loader, *loader]
+
+    agree(program)
+
+
+@pytest.mark.parametrize(
+    "sample",
+    [deque([1], 3), UserList([1.5]), range(2), MappingProxyType({"a": 1}), UserDict(a=np.ones(1)), np.str_("a")],
+    ids=lambda sample: type(sample).__name__,
+)
+def test_other_containers_keep_their_type(sample):
+    agree(lambda t: repr([t.utils.data.default_collate([sample] * 2), t.utils.data.default_convert(sample)]))
+
+
+def test_stacked_datasets():
+    def program(t):
+        data, rows = t.utils.data, t.arange(6).view(3, 2)
+        pairs, named = data.StackDataset(rows, "abc"), data.StackDataset(x=rows, y=range(3))
+        return pairs[1], repr(named[2]), list(data.DataLoader(pairs, 2)), repr(list(data.DataLoader(named, 2)))
+
+    agree(program)
+    both_refuse(lambda t: t.utils.data.StackDataset("ab", "abc"))

@@ -15,10 +15,13 @@ class RemovableHandle:
     If a `hook` is given, it becomes that entry. `extra_dict` is a dict, or a list of them, that loses the entry too.
     """
 
+    __module__ = "evenflow.utils.hooks"  # its public home, which pickles name
     _extra: Sequence[dict[int, Any]] = ()
 
     def __init__(self, hooks_dict: dict[int, Any], hook: object = None, *, extra_dict: Any = None) -> None:
         self.id, self._hooks = next(_IDS), hooks_dict
+        while self.id in hooks_dict:  # an unpickled table holds ids from another process
+            self.id = next(_IDS)
         if hook is not None:
             hooks_dict[self.id] = hook
         if extra_dict is not None:
@@ -28,6 +31,13 @@ class RemovableHandle:
         """Take the hook out."""
         for hooks in (self._hooks, *self._extra):
             hooks.pop(self.id, None)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._hooks, self.id, tuple(self._extra)
+
+    def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
+        # The tuple is PyTorch's format. Earlier releases stored the attributes.
+        vars(self).update(state if isinstance(state, dict) else zip(("_hooks", "id", "_extra"), state, strict=False))
 
     def __enter__(self) -> Self:
         return self

@@ -9,7 +9,15 @@ from evenflow.nn import (
     utils as utils,
 )
 from evenflow.nn.modules import *  # noqa: F403
+from evenflow.nn.modules import _ON_FIRST_USE
+from evenflow.nn.modules._layer import factory_kwargs as factory_kwargs
 from evenflow.nn.parallel import DataParallel as DataParallel
-from evenflow.nn.parameter import Buffer as Buffer, Parameter as Parameter
+from evenflow.nn.parameter import (
+    Buffer as Buffer,
+    Parameter as Parameter,
+    UninitializedBuffer as UninitializedBuffer,
+    UninitializedParameter as UninitializedParameter,
+)
 
-_serve_lazily(__name__)
+factory_kwargs.__module__ = __name__
+_serve_lazily(__name__, modules=[name for names in _ON_FIRST_USE.values() for name in names])

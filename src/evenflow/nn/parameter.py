@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any, Self, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, Self, TypeVar
 
+from evenflow.core.devices import DeviceLike
+from evenflow.core.dtypes import DType
 from evenflow.engine.dispatch.overrides import no_override
 from evenflow.engine.dispatch.registry import require_tensor
 from evenflow.engine.dispatch.subclasses import with_class
-from evenflow.engine.tensor import Tensor
+from evenflow.engine.tensor import Tensor, wrap_buffer
 from evenflow.operators.creation.factories import empty
 
 T = TypeVar("T", bound=Tensor)
@@ -45,3 +48,82 @@ class Buffer(Tensor):
         buffer = _leaf(cls, data).requires_grad_(data is not None and data.requires_grad)
         buffer.persistent = persistent
         return buffer
+
+
+def _refuse_use(tensor: Tensor) -> NoReturn:
+    raise ValueError(f"an {type(tensor).__name__} has no elements yet; run the lazy module once on an input first")
+
+
+def _from_placeholder(name: str) -> Any:
+    return property(lambda self: getattr(self.data, name), doc=f"`Tensor.{name}`, which needs no shape.")
+
+
+class UninitializedTensorMixin:
+    """A tensor whose shape is not known yet. It can be moved and converted, but no op takes it."""
+
+    __slots__ = ()
+    __torch_function__ = staticmethod(no_override)
+    cls_to_become: type[Tensor]
+
+    # Every op reads `_meta`, so this refuses them all at no cost to other tensors.
+    _meta = property(_refuse_use, lambda self, meta: vars(self).update(_meta=meta))
+
+    def _placeholder(self: Any) -> Tensor:
+        return wrap_buffer(self._buffer, vars(self)["_meta"], self._offset)
+
+    data: Any = property(_placeholder, vars(Tensor)["data"].fset, doc="An empty tensor of this dtype and device.")
+    dtype, device, is_cuda, is_meta, size = map(_from_placeholder, ("dtype", "device", "is_cuda", "is_meta", "size"))
+    is_floating_point, is_complex = map(_from_placeholder, ("is_floating_point", "is_complex"))
+    to, cpu, cuda, half, float, double = map(_from_placeholder, ("to", "cpu", "cuda", "half", "float", "double"))
+
+    @property
+    def shape(self) -> Any:
+        """Raise RuntimeError."""
+        raise RuntimeError(f"an {type(self).__name__} has no shape yet; run the lazy module once on an input first")
+
+    def materialize(
+        self: Any, shape: int | Sequence[int], device: DeviceLike | None = None, dtype: DType | None = None
+    ) -> None:
+        """Become, in place, an ordinary tensor of this shape whose elements are not set."""
+        self.data = empty(shape, device=device or self.device, dtype=dtype or self.dtype)
+        with_class(self, self.cls_to_become)
+
+    def __reduce_ex__(self: Any, protocol: Any) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+        return type(self), (self.requires_grad, self.device, self.dtype)
+
+    def __deepcopy__(self: Any, memo: dict[int, Any]) -> Any:
+        return type(self)(self.requires_grad, self.device, self.dtype)
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+
+class UninitializedParameter(UninitializedTensorMixin, Parameter):
+    """A parameter that gets its shape from `materialize`."""
+
+    cls_to_become = Parameter
+
+    def __new__(cls, requires_grad: bool = True, device: DeviceLike | None = None, dtype: DType | None = None) -> Self:
+        return with_class(empty(0, device=device, dtype=dtype, requires_grad=requires_grad), cls)
+
+
+class UninitializedBuffer(UninitializedTensorMixin, Buffer):
+    """A buffer that gets its shape from `materialize`."""
+
+    cls_to_become = Tensor
+
+    def __new__(
+        cls,
+        requires_grad: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        persistent: bool = True,
+    ) -> Self:
+        buffer = with_class(empty(0, device=device, dtype=dtype, requires_grad=requires_grad), cls)
+        buffer.persistent = persistent
+        return buffer
+
+
+def is_lazy(param: object) -> bool:
+    """Whether this is a parameter or buffer whose shape is not known yet."""
+    return isinstance(param, UninitializedTensorMixin)

@@ -3,13 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import sqrt
-from evenflow.optim._fused import FusedOptimizer, State, Update, effective_gradient
-from evenflow.optim.optimizer import Group, ParamsT
+from evenflow.optim._fused import (
+    Closure,
+    FusedOptimizer,
+    Update,
+    constant_numbers,
+    count_step,
+    counter,
+    effective_gradient,
+    fused_step,
+    settings,
+    slot,
+)
+from evenflow.optim.optimizer import Group, ParamsT, all_params
 
 
 @Map
@@ -20,10 +32,13 @@ def _adagrad(*operands: Expr, **flags: bool) -> Sequence[Expr]:
     return param - lr / slowdown * grad / (sqrt(total) + eps), total
 
 
+def _adagrad_update(group: Group, start: float) -> Update:
+    lr_decay, eps = float(group["lr_decay"]), float(group["eps"])
+    return Update(_adagrad, lambda state: (1 + (count_step(state) - 1) * lr_decay, eps), {"sum": start}, {})
+
+
 class Adagrad(FusedOptimizer):
     """Divides the gradient by the root of the sum of its past squares (Duchi et al.)."""
-
-    _non_negative = ("lr_decay", "initial_accumulator_value", "eps")
 
     def __init__(
         self,
@@ -39,17 +54,19 @@ class Adagrad(FusedOptimizer):
         differentiable: bool = False,
         fused: bool | None = None,
     ) -> None:
-        super().__init__(params, locals())
-        for param in self._all_params():
-            self._start(param, self.state[param], ["sum"])
+        super().__init__(params, settings(locals(), "lr_decay", "initial_accumulator_value", "eps"))
+        for param in all_params(self):
+            self.state[param]["step"] = counter(0)
+            slot(self.state[param], "sum", param, initial_accumulator_value)
 
-    def _start(self, param: Tensor, state: State, slots: Sequence[str]) -> None:
-        super()._start(param, state, slots)
-        state["sum"].fill_(self.defaults["initial_accumulator_value"])
+    def step(self, closure: Closure = None) -> Any:
+        start = self.defaults["initial_accumulator_value"]
+        return fused_step(self, closure, lambda group: _adagrad_update(group, start))
 
-    def _update(self, group: Group) -> Update:
-        lr_decay, eps = float(group["lr_decay"]), float(group["eps"])
-        return Update(_adagrad, lambda steps: (1 + (steps - 1) * lr_decay, eps), ["sum"], {})
+    def share_memory(self) -> None:
+        """Move the sums to memory that worker processes share."""
+        for state in self.state.values():
+            state["sum"].share_memory_()
 
 
 @Map
@@ -66,10 +83,16 @@ def _rmsprop(*operands: Expr, coasts: bool, centered: bool, **flags: bool) -> Se
     return param - lr * step, square, *rest
 
 
+def _rmsprop_update(group: Group) -> Update:
+    coasts, centered = bool(group["momentum"]), bool(group["centered"])
+    needed = {"square_avg": True, "momentum_buffer": coasts, "grad_avg": centered}
+    numbers = constant_numbers(group["alpha"], group["eps"], group["momentum"])
+    slots = {name: 0 for name in needed if needed[name]}
+    return Update(_rmsprop, numbers, slots, {"coasts": coasts, "centered": centered})
+
+
 class RMSprop(FusedOptimizer):
     """Divides the gradient by its running root mean square, or if `centered` by its running deviation."""
-
-    _non_negative = ("alpha", "eps", "momentum")
 
     def __init__(
         self,
@@ -85,14 +108,10 @@ class RMSprop(FusedOptimizer):
         maximize: bool = False,
         differentiable: bool = False,
     ) -> None:
-        super().__init__(params, locals())
+        super().__init__(params, settings(locals(), "alpha", "eps", "momentum"))
 
-    def _update(self, group: Group) -> Update:
-        numbers = [float(group[key]) for key in ("alpha", "eps", "momentum")]
-        coasts, centered = bool(group["momentum"]), bool(group["centered"])
-        needed = {"square_avg": True, "momentum_buffer": coasts, "grad_avg": centered}
-        slots = [slot for slot in needed if needed[slot]]
-        return Update(_rmsprop, lambda steps: numbers, slots, {"coasts": coasts, "centered": centered})
+    def step(self, closure: Closure = None) -> Any:
+        return fused_step(self, closure, _rmsprop_update)
 
 
 @Map
@@ -104,10 +123,12 @@ def _adadelta(*operands: Expr, **flags: bool) -> Sequence[Expr]:
     return param - lr * step, square, rho * step_square + (1 - rho) * step * step
 
 
+def _adadelta_update(group: Group) -> Update:
+    return Update(_adadelta, constant_numbers(group["rho"], group["eps"]), {"square_avg": 0, "acc_delta": 0}, {})
+
+
 class Adadelta(FusedOptimizer):
     """Scales the gradient by the running size of past steps over that of past gradients (Zeiler)."""
-
-    _non_negative = ("eps",)
 
     def __init__(
         self,
@@ -124,8 +145,7 @@ class Adadelta(FusedOptimizer):
     ) -> None:
         if not 0 <= rho <= 1:
             raise ValueError(f"Adadelta: got {rho=}; it must lie between 0 and 1")
-        super().__init__(params, locals())
+        super().__init__(params, settings(locals(), "eps"))
 
-    def _update(self, group: Group) -> Update:
-        numbers = float(group["rho"]), float(group["eps"])
-        return Update(_adadelta, lambda steps: numbers, ["square_avg", "acc_delta"], {})
+    def step(self, closure: Closure = None) -> Any:
+        return fused_step(self, closure, _adadelta_update)

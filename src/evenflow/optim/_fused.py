@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,13 @@ from evenflow.engine.kernels import Map
 from evenflow.engine.overlap import require_distinct_elements
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
-from evenflow.operators.creation.factories import zeros_like
+from evenflow.operators.creation.factories import full_like
 from evenflow.operators.creation.interop import from_numpy
 from evenflow.operators.shape.complex_views import view_as_real
-from evenflow.optim.optimizer import Group, Optimizer, ParamsT
+from evenflow.optim.optimizer import Group, Optimizer
 
 State = dict[str, Any]
+Closure = Callable[[], Any] | None
 
 
 class Update(NamedTuple):
@@ -29,8 +30,8 @@ class Update(NamedTuple):
     """
 
     kernel: Map
-    numbers: Callable[[float], Sequence[float]]  # the kernel's scalars, from the step count including this step
-    slots: Sequence[str]  # the names of the state's tensors
+    numbers: Callable[[State], Sequence[float]]  # advances a parameter's counters, and returns the kernel's scalars
+    slots: Mapping[str, float]  # the names of the state's tensors, with the value that each starts from
     options: dict[str, Hashable]
 
 
@@ -40,9 +41,62 @@ def effective_gradient(param: Expr, grad: Expr, weight_decay: Expr, maximize: bo
     return grad + weight_decay * param if decays else grad
 
 
-def _counter(steps: float) -> Tensor:
+def counter(value: float) -> Tensor:
+    """A number in an optimizer's state, which PyTorch keeps as a tensor on the host."""
     wide = dtypes.defaults.dtype is dtypes.float64
-    return from_numpy(np.array(steps, np.float64 if wide else np.float32))
+    return from_numpy(np.array(value, np.float64 if wide else np.float32))
+
+
+def advance(state: State, name: str, start: float, change: Callable[[float], float]) -> float:
+    """Apply `change` to a `counter` of the state, in place. Returns its new value."""
+    if name not in state or state[name].device is not CPU or state[name].dtype.itemsize < 4:
+        state[name] = counter(float(state.get(name, start)))
+    number = state[name].numpy()  # NumPy launches no kernel
+    number[()] = change(number.item())
+    return float(number.item())
+
+
+def count_step(state: State) -> float:
+    """Add this step to the state's count. Returns the count."""
+    return advance(state, "step", 0, (1.0).__add__)
+
+
+def constant_numbers(*values: float) -> Callable[[State], Sequence[float]]:
+    """`Update.numbers` for a kernel whose scalars do not depend on the count of steps."""
+    numbers = tuple(map(float, values))
+
+    def count(state: State) -> Sequence[float]:
+        count_step(state)
+        return numbers
+
+    return count
+
+
+def settings(arguments: dict[str, Any], *non_negative: str) -> Group:
+    """The checked defaults of a group, from the `locals()` of an optimizer's constructor."""
+    name = type(arguments["self"]).__name__
+    defaults = {key: value for key, value in arguments.items() if key not in ("self", "params", "__class__")}
+    if isinstance(defaults["lr"], Tensor) and defaults["lr"].numel() != 1:
+        raise ValueError(f"{name}: got an `lr` of shape {list(defaults['lr'].shape)}; it takes one number")
+    for key in ("lr", "weight_decay", *non_negative):
+        if not float(defaults.get(key, 0)) >= 0:
+            raise ValueError(f"{name}: got {key}={defaults[key]}; it must be at least 0")
+    if "betas" in defaults and not all(0 <= defaults["betas"][number] < 1 for number in (0, 1)):
+        raise ValueError(f"{name}: got betas={defaults['betas']}; each must be at least 0 and below 1")
+    if defaults.get("differentiable"):
+        raise NotImplementedError(f"{name}: got differentiable=True; autograd cannot follow a step")
+    return defaults
+
+
+def evaluate(closure: Closure) -> Any:
+    return None if closure is None else enable_grad()(closure)()
+
+
+def slot(state: State, name: str, param: Tensor, start: float = 0) -> Tensor:
+    """A tensor of the state that is shaped like the parameter. It is made if it is missing."""
+    if state.get(name) is None:
+        state[name] = full_like(param, complex(start, start) if param.dtype.is_complex else start)
+    return state[name]  # type: ignore[no-any-return]
 
 
 def _require_matching_state(param: Tensor, state: Tensor) -> None:
@@ -52,60 +106,30 @@ def _require_matching_state(param: Tensor, state: Tensor) -> None:
         )
 
 
+def fused_step(optimizer: Optimizer, closure: Closure, update_for: Callable[[Group], Update]) -> Any:
+    """Take a step with each group's `Update`. Returns the closure's loss."""
+    loss = evaluate(closure)
+    for group in optimizer.param_groups:
+        kernel, numbers, slots, options = update_for(group)
+        lr, decay = float(group["lr"]), float(group.get("weight_decay", 0))
+        options = {"maximize": bool(group["maximize"]), "decays": decay != 0, **options}
+        params = [param for param in group["params"] if param._grad is not None]
+        states = [optimizer.state[param] if slots else {} for param in params]
+        # All scalars come first, so that both steps of a parameter that is listed twice see its earlier state.
+        for param, state, scalars in zip(params, states, list(map(numbers, states)), strict=True):
+            require_distinct_elements("step", param)
+            held = [slot(state, name, param, start) for name, start in slots.items()]
+            if held and held[0]._meta is not param._meta:
+                _require_matching_state(param, held[0])
+            grad = param._grad
+            if param.dtype.is_complex:  # the real and imaginary parts are parameters of their own
+                param, grad, *held = (view_as_real(each.detach()) for each in (param, grad, *held))
+            kernel.several(param, grad, lr, decay, *scalars, *held, out=(param, *held), **options)  # type: ignore[arg-type]
+    return loss
+
+
 class FusedOptimizer(Optimizer):
     """`foreach`, `fused` and `capturable` choose among PyTorch's implementations. Here there is one."""
-
-    _non_negative: ClassVar[Sequence[str]]  # the settings, besides `lr` and `weight_decay`, that cannot be below 0
-
-    def __init__(self, params: ParamsT, arguments: dict[str, Any]) -> None:
-        """`arguments` are the `locals()` of a constructor: all but the parameters are settings of a group."""
-        name = type(self).__name__
-        defaults = {key: value for key, value in arguments.items() if key not in ("self", "params", "__class__")}
-        for key in ("lr", "weight_decay", *self._non_negative):
-            if not float(defaults[key]) >= 0:
-                raise ValueError(f"{name}: got {key}={defaults[key]}; it must be at least 0")
-        if defaults["differentiable"]:
-            raise NotImplementedError(f"{name}: got differentiable=True; autograd cannot follow a step")
-        super().__init__(params, defaults)
-
-    def _update(self, group: Group) -> Update:
-        raise NotImplementedError
-
-    def _start(self, param: Tensor, state: State, slots: Sequence[str]) -> None:
-        """Create whatever state the parameter does not have yet."""
-        state.setdefault("step", _counter(0))
-        state.update({slot: zeros_like(param) for slot in slots if slot not in state})
-
-    def _advance(self, param: Tensor, slots: Sequence[str]) -> tuple[float, list[Tensor]]:
-        """Count a step. Returns the count and the state's tensors."""
-        state = self.state[param]
-        if len(state) <= len(slots):
-            self._start(param, state, slots)
-        if state["step"].device is not CPU:
-            state["step"] = _counter(state["step"].item())
-        count = state["step"].numpy()  # counting through NumPy launches no kernel
-        count[()] = steps = count.item() + 1
-        return steps, [state[slot] for slot in slots]
-
-    def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Update the parameters from their gradients. A `closure` recomputes them first, and its loss is returned."""
-        loss = None if closure is None else enable_grad()(closure)()
-        for group in self.param_groups:
-            kernel, numbers, slots, options = self._update(group)
-            lr, decay = float(group["lr"]), float(group["weight_decay"])
-            options = {"maximize": bool(group["maximize"]), "decays": decay != 0, **options}
-            for param in group["params"]:
-                if param._grad is not None:
-                    require_distinct_elements("step", param)
-                    steps, state = self._advance(param, slots)
-                    if state and state[0]._meta is not param._meta:
-                        _require_matching_state(param, state[0])
-                    grad = param._grad
-                    if param._meta.dtype.is_complex:  # each part is a parameter of its own
-                        param, grad, *state = (view_as_real(each.detach()) for each in (param, grad, *state))
-                    operands = (param, grad, lr, decay, *numbers(steps), *state)
-                    kernel.several(*operands, out=(param, *state), **options)  # type: ignore[arg-type]
-        return loss
 
     def __setstate__(self, state: State) -> None:
         # Older checkpoints lack the newer settings, and count steps in a Python number.
@@ -113,5 +137,6 @@ class FusedOptimizer(Optimizer):
         for group in self.param_groups:
             group.update({key: value for key, value in self.defaults.items() if key not in group})
         for entry in self.state.values():
-            if "step" in entry:
-                entry["step"] = _counter(float(entry["step"]))
+            for name in ("step", "eta", "mu", "mu_product"):
+                if isinstance(entry, dict) and isinstance(entry.get(name), int | float):
+                    entry[name] = counter(entry[name])

@@ -3,12 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import sqrt
-from evenflow.optim._fused import FusedOptimizer, State, Update, effective_gradient
+from evenflow.optim._fused import (
+    Closure,
+    FusedOptimizer,
+    State,
+    Update,
+    count_step,
+    effective_gradient,
+    fused_step,
+    settings,
+)
 from evenflow.optim.optimizer import Group, ParamsT
 
 
@@ -25,10 +35,19 @@ def _adam(*operands: Expr, maximize: bool, decays: bool, decoupled: bool) -> Seq
     return param - lr / mean_bias * mean / scale, mean, square, *peak
 
 
+def _update(group: Group) -> Update:
+    beta1, beta2, eps = map(float, (*group["betas"], group["eps"]))
+
+    def numbers(state: State) -> Sequence[float]:
+        steps = count_step(state)
+        return beta1, beta2, eps, 1 - beta1**steps, (1 - beta2**steps) ** 0.5
+
+    slots = ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])]
+    return Update(_adam, numbers, dict.fromkeys(slots, 0), {"decoupled": bool(group["decoupled_weight_decay"])})
+
+
 class Adam(FusedOptimizer):
     """Steps along the running mean of the gradient, divided by its running root mean square."""
-
-    _non_negative = ("eps",)
 
     def __init__(
         self,
@@ -47,18 +66,10 @@ class Adam(FusedOptimizer):
         decoupled_weight_decay: bool = False,
     ) -> None:
         betas = betas[0], betas[1]
-        if not all(0 <= beta < 1 for beta in betas):
-            raise ValueError(f"{type(self).__name__}: got {betas=}; each must be at least 0 and below 1")
-        super().__init__(params, locals())
+        super().__init__(params, settings(locals(), "eps"))
 
-    def _update(self, group: Group) -> Update:
-        beta1, beta2, eps = map(float, (*group["betas"], group["eps"]))
-        return Update(
-            _adam,
-            lambda steps: (beta1, beta2, eps, 1 - beta1**steps, (1 - beta2**steps) ** 0.5),
-            ["exp_avg", "exp_avg_sq", *(["max_exp_avg_sq"] if group["amsgrad"] else [])],
-            {"decoupled": bool(group["decoupled_weight_decay"])},
-        )
+    def step(self, closure: Closure = None) -> Any:
+        return fused_step(self, closure, _update)
 
 
 class AdamW(Adam):

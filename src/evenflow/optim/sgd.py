@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
-from evenflow.operators.creation.factories import zeros_like
-from evenflow.optim._fused import FusedOptimizer, Update, effective_gradient
+from evenflow.optim._fused import (
+    Closure,
+    FusedOptimizer,
+    Update,
+    effective_gradient,
+    fused_step,
+    settings,
+)
 from evenflow.optim.optimizer import Group, ParamsT
 
 
@@ -19,6 +26,7 @@ def _sgd(
     lr: Expr,
     decay: Expr,
     momentum: Expr,
+    kept: Expr,
     share: Expr,
     *state: Expr,
     nesterov: bool,
@@ -27,14 +35,23 @@ def _sgd(
     grad = effective_gradient(param, grad, decay, **flags)
     if not state:
         return [param - lr * grad]
-    velocity = momentum * state[0] + share * grad
+    velocity = kept * state[0] + share * grad
     return param - lr * (grad + momentum * velocity if nesterov else velocity), velocity
+
+
+def _update(group: Group) -> Update:
+    momentum, share = float(group["momentum"]), 1 - float(group["dampening"])
+    return Update(
+        _sgd,
+        # The first step's velocity is the gradient itself, with no dampening.
+        lambda state: (momentum, 0.0, 1.0) if state.get("momentum_buffer") is None else (momentum, momentum, share),
+        {"momentum_buffer": 0} if momentum else {},
+        {"nesterov": bool(group["nesterov"])},
+    )
 
 
 class SGD(FusedOptimizer):
     """Stochastic gradient descent, with optional momentum."""
-
-    _non_negative = ("momentum",)
 
     def __init__(
         self,
@@ -52,23 +69,7 @@ class SGD(FusedOptimizer):
     ) -> None:
         if nesterov and (momentum <= 0 or dampening):
             raise ValueError(f"SGD: got {momentum=} and {dampening=}; `nesterov` needs momentum, and no dampening")
-        super().__init__(params, locals())
+        super().__init__(params, settings(locals(), "momentum"))
 
-    def _update(self, group: Group) -> Update:
-        momentum, share = float(group["momentum"]), 1 - float(group["dampening"])
-        return Update(
-            _sgd,
-            lambda steps: (momentum, share if steps > 1 else 1.0),
-            ["momentum_buffer"] if momentum else [],
-            {"nesterov": bool(group["nesterov"])},
-        )
-
-    def _advance(self, param: Tensor, slots: Sequence[str]) -> tuple[float, list[Tensor]]:
-        # The state holds no count. All that matters is whether this step is the first, which is not dampened.
-        if not slots:
-            return 1, []
-        state = self.state[param]
-        if state.get("momentum_buffer") is None:
-            state["momentum_buffer"] = zeros_like(param)
-            return 1, [state["momentum_buffer"]]
-        return 2, [state["momentum_buffer"]]
+    def step(self, closure: Closure = None) -> Any:
+        return fused_step(self, closure, _update)

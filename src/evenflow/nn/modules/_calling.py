@@ -13,34 +13,48 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.tensor import Tensor
+from evenflow.nn.modules import _global_hooks as everywhere
+from evenflow.nn.modules._global_hooks import ON_CALLS, Hook, Hooks, Marks, add_hook
 
 Values = tuple[Any, ...]
 
-
-Hook = Callable[..., Any]
-Hooks = OrderedDict[int, Hook]
+HOOK_TABLES = (
+    "_backward_pre_hooks",
+    "_backward_hooks",
+    "_forward_hooks",
+    "_forward_hooks_with_kwargs",
+    "_forward_hooks_always_called",
+    "_forward_pre_hooks",
+    "_forward_pre_hooks_with_kwargs",
+    "_state_dict_hooks",
+    "_state_dict_pre_hooks",
+    "_load_state_dict_pre_hooks",
+    "_load_state_dict_post_hooks",
+)
 
 
 class _Hook(NamedTuple):
-    """A hook with its options. A hook without options is stored bare, as PyTorch's pickles and libraries expect."""
+    """How the pickles of commit 64f1f86 hold a hook with options. They name this class, so it cannot move."""
 
     function: Hook
     with_kwargs: bool = False
     always_call: bool = False
 
-    def __call__(self, *args: Any) -> Any:
-        return self.function(*args)
 
-
-def _with_options(hooks: Hooks) -> dict[int, _Hook]:
-    """A copy of the table with each hook as a `_Hook`. It is a copy because a hook may remove itself."""
-    return {key: hook if isinstance(hook, _Hook) else _Hook(hook) for key, hook in hooks.items()}
-
-
-def _add_hook(hooks: Hooks, hook: Hook, prepend: bool, **options: bool) -> RemovableHandle:
-    handle = RemovableHandle(hooks, _Hook(hook, **options) if any(options.values()) else hook)
-    hooks.move_to_end(handle.id, last=not prepend)
-    return handle
+def upgrade_hook_tables(module: Calling) -> None:
+    """Give a module from an older pickle the tables that it lacks, and move its hooks' options into them."""
+    tables = vars(module)
+    if "_forward_hooks_always_called" in tables:
+        return
+    tables.update({name: OrderedDict() for name in HOOK_TABLES if name not in tables})
+    for name in ("_forward_pre_hooks", "_forward_hooks"):
+        for key, hook in list(tables[name].items()):
+            if isinstance(hook, _Hook):
+                tables[name][key] = hook.function
+                if hook.with_kwargs:
+                    tables[f"{name}_with_kwargs"][key] = True
+                if hook.always_call:
+                    module._forward_hooks_always_called[key] = True
 
 
 @contextlib.contextmanager
@@ -52,59 +66,92 @@ def _as_warning() -> Iterator[None]:
         warnings.warn(f"the call failed, and then a hook with always_call=True raised {error!r}", stacklevel=5)
 
 
+def _forward_unimplemented(self: Any, *args: Any, **kwargs: Any) -> Any:
+    """What the module computes. Call the module itself, so that hooks run too."""
+    raise NotImplementedError(f"{type(self).__name__} defines no forward method")
+
+
+def _forward_hooks(module: Calling) -> list[tuple[int, Hook, bool, bool]]:
+    """Each forward hook's id, function, `with_kwargs` and `always_call`. It is a copy, as a hook may remove itself."""
+    shared = everywhere._global_forward_hooks_with_kwargs, everywhere._global_forward_hooks_always_called
+    own = module._forward_hooks_with_kwargs, module._forward_hooks_always_called
+    return [
+        (key, hook, key in with_kwargs, key in always)
+        for hooks, (with_kwargs, always) in ((everywhere._global_forward_hooks, shared), (module._forward_hooks, own))
+        for key, hook in list(hooks.items())
+    ]
+
+
+def _call_with_hooks(module: Calling, args: Values, kwargs: dict[str, Any]) -> Any:
+    upgrade_hook_tables(module)  # a subclass's `__setstate__` may have left that out
+    output, called = None, set[int]()
+
+    def after(key: int, hook: Hook, with_kwargs: bool) -> Any:
+        called.add(key)
+        answer = hook(module, args, kwargs, output) if with_kwargs else hook(module, args, output)
+        return output if answer is None else answer
+
+    try:
+        for key, hook in (*everywhere._global_forward_pre_hooks.items(), *module._forward_pre_hooks.items()):
+            if key in module._forward_pre_hooks_with_kwargs:
+                args, kwargs = hook(module, args, kwargs) or (args, kwargs)
+            elif (answer := hook(module, args)) is not None:
+                args = as_tuple(answer)
+        watch = _BackwardWatch.of(module)
+        args = watch.around_inputs(args) if watch else args
+        output = module.forward(*args, **kwargs)
+        for key, hook, with_kwargs, _ in _forward_hooks(module):
+            output = after(key, hook, with_kwargs)
+    except Exception:
+        for key, hook, with_kwargs, always in _forward_hooks(module):
+            if always and key not in called:
+                with _as_warning():
+                    output = after(key, hook, with_kwargs)
+        raise
+    return watch.around_output(output) if watch else output
+
+
 class Calling:
-    def __init__(self) -> None:
-        super().__init__()
-        self._forward_pre_hooks: Hooks = OrderedDict()
-        self._forward_hooks: Hooks = OrderedDict()
-        self._backward_pre_hooks: Hooks = OrderedDict()
-        self._backward_hooks: Hooks = OrderedDict()
+    _forward_pre_hooks: Hooks
+    _forward_pre_hooks_with_kwargs: Marks
+    _forward_hooks: Hooks
+    _forward_hooks_with_kwargs: Marks
+    _forward_hooks_always_called: Marks
+    _backward_pre_hooks: Hooks
+    _backward_hooks: Hooks
+    _is_full_backward_hook: bool | None = None
+    _compiled_call_impl = None
 
-    def _missing_forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What the module computes. Call the module itself, so that hooks run too."""
-        raise NotImplementedError(f"{type(self).__name__} defines no forward method")
+    forward: Callable[..., Any] = _forward_unimplemented  # an attribute, so that an override may have any signature
 
-    forward: Callable[..., Any] = _missing_forward  # an attribute, so that an override may have any signature
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        # Only a class that overrides `_call_impl` pays for a call through it.
+        super().__init_subclass__(**kwargs)
+        if cls._call_impl is not Calling._call_impl and cls.__call__ is Calling.__call__:
+            cls.__call__ = Calling._wrapped_call_impl  # type: ignore[method-assign]
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks:
-            return self._call_with_hooks(args, kwargs)
+        if (
+            self._forward_hooks
+            or self._forward_pre_hooks
+            or self._backward_hooks
+            or self._backward_pre_hooks
+            or ON_CALLS
+        ):
+            return _call_with_hooks(self, args, kwargs)
         return self.forward(*args, **kwargs)
 
-    def _call_with_hooks(self, args: Values, kwargs: dict[str, Any]) -> Any:
-        output, called = None, set[int]()
+    _call_impl = __call__
 
-        def after(key: int, hook: _Hook) -> Any:
-            called.add(key)
-            answer = hook(self, args, kwargs, output) if hook.with_kwargs else hook(self, args, output)
-            return output if answer is None else answer
-
-        try:
-            for hook in _with_options(self._forward_pre_hooks).values():
-                if hook.with_kwargs:
-                    args, kwargs = hook(self, args, kwargs) or (args, kwargs)
-                elif (answer := hook(self, args)) is not None:
-                    args = as_tuple(answer)
-            watch = None
-            if MODE.enabled and (self._backward_hooks or self._backward_pre_hooks):
-                watch = _BackwardWatch(self)
-                args = watch.around_inputs(args)
-            output = self.forward(*args, **kwargs)
-            for key, hook in _with_options(self._forward_hooks).items():
-                output = after(key, hook)
-        except Exception:
-            for key, hook in _with_options(self._forward_hooks).items():
-                if hook.always_call and key not in called:
-                    with _as_warning():
-                        output = after(key, hook)
-            raise
-        return watch.around_output(output) if watch else output
+    def _wrapped_call_impl(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._call_impl(*args, **kwargs)
 
     def register_forward_pre_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False
     ) -> RemovableHandle:
         """Call `hook(module, args[, kwargs])` before `forward`. It may return replacements for the arguments."""
-        return _add_hook(self._forward_pre_hooks, hook, prepend, with_kwargs=with_kwargs)
+        upgrade_hook_tables(self)
+        return add_hook(self._forward_pre_hooks, hook, prepend, (self._forward_pre_hooks_with_kwargs, with_kwargs))
 
     def register_forward_hook(
         self, hook: Hook, *, prepend: bool = False, with_kwargs: bool = False, always_call: bool = False
@@ -113,15 +160,18 @@ class Calling:
 
         With `always_call`, it runs even if `forward` raises.
         """
-        return _add_hook(self._forward_hooks, hook, prepend, with_kwargs=with_kwargs, always_call=always_call)
+        upgrade_hook_tables(self)
+        options = (self._forward_hooks_with_kwargs, with_kwargs), (self._forward_hooks_always_called, always_call)
+        return add_hook(self._forward_hooks, hook, prepend, *options)
 
     def register_full_backward_pre_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_output)` before the module's backward pass. It may return other gradients."""
-        return _add_hook(self._backward_pre_hooks, hook, prepend)
+        return add_hook(self._backward_pre_hooks, hook, prepend)
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may replace `grad_input`."""
-        return _add_hook(self._backward_hooks, hook, prepend)
+        vars(self)["_is_full_backward_hook"] = True
+        return add_hook(self._backward_hooks, hook, prepend)
 
 
 @differentiable(tensors=lambda grads, on_grads: on_grads(grads))
@@ -154,9 +204,15 @@ def _watch_gradients(values: Values, watcher: Callable[[Values], Values]) -> Val
 class _BackwardWatch:
     """Runs the backward hooks of one call of a module."""
 
-    def __init__(self, module: Calling) -> None:
-        self._module = module
-        self._before, self._after = list(module._backward_pre_hooks.values()), list(module._backward_hooks.values())
+    @classmethod
+    def of(cls, module: Calling) -> _BackwardWatch | None:
+        """A watch for one call, or None if no hook would run."""
+        before = [*everywhere._global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
+        after = [*everywhere._global_backward_hooks.values(), *module._backward_hooks.values()]
+        return cls(module, before, after) if MODE.enabled and (before or after) else None
+
+    def __init__(self, module: Calling, before: list[Hook], after: list[Hook]) -> None:
+        self._module, self._before, self._after = module, before, after
         self._grad_output: Values | None = None
         self._constant_inputs: int | None = None  # how many inputs there are, if no gradient will reach any
 

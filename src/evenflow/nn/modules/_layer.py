@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Sequence
+from types import SimpleNamespace
 from typing import Any, TypeVar, dataclass_transform
 
 from evenflow.core.devices import DeviceLike
@@ -44,7 +45,7 @@ def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[
                 raise TypeError(f"{type(self).__name__}: {error}") from None
             vars(self).update({field.name: given.get(field.name, field.default) for field in fields})
             if hasattr(cls, "__post_init__"):
-                self.__post_init__()
+                cls.__post_init__(self)  # not the instance's, which may be a dataclass's
 
         def extra_repr(self: Module) -> str:
             if shows is not None:
@@ -61,6 +62,28 @@ def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[
         return cls
 
     return decorate
+
+
+def variant(**constants: object) -> Callable[[type[M]], type[M]]:
+    """Give a layer the constants that set it apart from its siblings, such as its rank, as `__variant__`.
+
+    They share one reserved name because a subclass may use any ordinary one, such as `_rank`, for itself.
+    """
+
+    def decorate(cls: type[M]) -> type[M]:
+        setattr(cls, "__variant__", SimpleNamespace(**constants))  # noqa: B010
+        return cls
+
+    return decorate
+
+
+def factory_kwargs(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """A constructor's `device`, `dtype` and `memory_format`, merged with those in its entry `factory_kwargs`."""
+    given = dict(kwargs or {})
+    nested = dict(given.pop("factory_kwargs", {}))
+    if wrong := (given.keys() - {"device", "dtype", "memory_format"}) | (given.keys() & nested.keys()):
+        raise TypeError(f"factory_kwargs: got {sorted(wrong)}; it takes device, dtype and memory_format, each once")
+    return nested | given
 
 
 def empty_parameter(shape: Ints, device: DeviceLike | None, dtype: DType | None, wanted: bool = True) -> Any:

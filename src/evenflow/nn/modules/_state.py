@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from evenflow.engine.autograd.grad_mode import no_grad
 from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.tensor import Tensor
 from evenflow.nn.modules._tree import Tree
-from evenflow.nn.parameter import Parameter
+from evenflow.nn.parameter import Parameter, is_lazy
 
 State = dict[str, Any]
 Hook = Callable[..., Any]
@@ -29,16 +28,27 @@ class _IncompatibleKeys(NamedTuple):
         return f"_IncompatibleKeys(missing_keys={self.missing_keys}, unexpected_keys={self.unexpected_keys})"
 
 
+class _WrappedHook:
+    """A hook that is given `module` first, if there is one."""
+
+    __module__ = "evenflow.nn.modules.module"  # where PyTorch has it, which pickles name
+    module: object = None
+
+    def __init__(self, hook: Hook, module: object = None) -> None:
+        self.hook, self.with_module, self.module = hook, module is not None, module
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.hook(self.module, *args, **kwargs) if self.with_module else self.hook(*args, **kwargs)
+
+
 class Stateful(Tree):
     # The version of the state's layout. A checkpoint records it, so that a module can convert an older one.
     _version = 1
 
-    def __init__(self) -> None:
-        super().__init__()
-        self._state_dict_pre_hooks: dict[int, Hook] = OrderedDict()
-        self._state_dict_hooks: dict[int, Hook] = OrderedDict()
-        self._load_state_dict_pre_hooks: dict[int, Hook] = OrderedDict()
-        self._load_state_dict_post_hooks: dict[int, Hook] = OrderedDict()
+    _state_dict_pre_hooks: dict[int, Hook]
+    _state_dict_hooks: dict[int, Hook]
+    _load_state_dict_pre_hooks: dict[int, Hook]
+    _load_state_dict_post_hooks: dict[int, Hook]
 
     def get_extra_state(self) -> Any:
         """Override this and `set_extra_state` to keep any object in the `state_dict`."""
@@ -117,7 +127,7 @@ class Stateful(Tree):
         error_msgs: list[str],
     ) -> None:
         """Load this module's own entries, and add what is wrong to the lists. Subclasses convert old layouts here."""
-        for hook in self._load_state_dict_pre_hooks.values():
+        for hook in list(self._load_state_dict_pre_hooks.values()):
             hook(state_dict, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs)
         names = [*self.__persistent_tensors(), *([_EXTRA] if self.__overrides("set_extra_state") else [])]
         found = {key.removeprefix(prefix): value for key, value in state_dict.items() if key.startswith(prefix)}
@@ -139,6 +149,8 @@ class Stateful(Tree):
         target = self.__persistent_tensors()[name]
         if not isinstance(value, Tensor):
             return "no tensor", f"the checkpoint has {type(value).__name__}"
+        if is_lazy(target):  # the checkpoint's is lazy too, or a hook would have given this one its shape
+            return None
         if not target.ndim and value.shape == (1,):
             value = value.view(())  # early checkpoints had no 0-dim tensors
         if value.shape != target.shape:
@@ -167,7 +179,7 @@ class Stateful(Tree):
         return self._register_load_state_dict_pre_hook(hook, with_module=True)
 
     def _register_load_state_dict_pre_hook(self, hook: Hook, with_module: bool = False) -> RemovableHandle:
-        return RemovableHandle(self._load_state_dict_pre_hooks, functools.partial(hook, self) if with_module else hook)
+        return RemovableHandle(self._load_state_dict_pre_hooks, _WrappedHook(hook, self if with_module else None))
 
     def register_load_state_dict_post_hook(self, hook: Hook) -> RemovableHandle:
         """Call `hook(module, incompatible_keys)` after the module has loaded. It may edit the two lists."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, cast
 
 from evenflow.engine.tensor import Tensor
+from evenflow.nn.modules import _global_hooks
 from evenflow.nn.parameter import Buffer, Parameter
 
 if TYPE_CHECKING:
@@ -13,6 +14,16 @@ if TYPE_CHECKING:
 
 # Pickles and third-party code know the tables by these names.
 _TABLES = ("_parameters", "_modules", "_buffers")
+_REGISTRATION_HOOKS = {
+    "_parameters": _global_hooks._global_parameter_registration_hooks,
+    "_modules": _global_hooks._global_module_registration_hooks,
+    "_buffers": _global_hooks._global_buffer_registration_hooks,
+}
+
+
+def require_member_type(owner: object, name: str, value: object, expected: type, label: str) -> None:
+    if value is not None and not isinstance(value, expected):
+        raise TypeError(f"{type(owner).__name__}: {name!r} takes a {label} or None, not {type(value).__name__}")
 
 
 def _joined(prefix: str, name: str) -> str:
@@ -26,9 +37,6 @@ class Tree:
     _buffers: dict[str, Tensor | None]
     _modules: dict[str, Module | None]
     _non_persistent_buffers_set: set[str]
-
-    def __init__(self) -> None:
-        vars(self).update(_parameters={}, _buffers={}, _modules={}, _non_persistent_buffers_set=set())
 
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
@@ -45,16 +53,16 @@ class Tree:
                 self.__forget(name)
             self.register_parameter(name, value)
         elif isinstance(value, Tree) or table == "_modules":
-            self._require_member_type(name, value, Tree, "Module")
+            require_member_type(self, name, value, Tree, "Module")
             if table != "_modules":
                 self.__forget(name)
-            self.__table("_modules")[name] = value
+            self.__store("_modules", name, value)
         elif isinstance(value, Buffer):
             vars(self).pop(name, None)
             self.register_buffer(name, value, value.persistent)
         elif table == "_buffers":
-            self._require_member_type(name, value, Tensor, "tensor")
-            self._buffers[name] = value
+            require_member_type(self, name, value, Tensor, "tensor")
+            self.register_buffer(name, value, name not in self._non_persistent_buffers_set)
         else:
             super().__setattr__(name, value)
 
@@ -84,9 +92,11 @@ class Tree:
             members.pop(name, None)
         self._non_persistent_buffers_set.discard(name)
 
-    def _require_member_type(self, name: str, value: object, expected: type, label: str) -> None:
-        if value is not None and not isinstance(value, expected):
-            raise TypeError(f"{type(self).__name__}: {name!r} takes a {label} or None, not {type(value).__name__}")
+    def __store(self, table: str, name: str, value: object) -> None:
+        if value is not None or table != "_parameters":
+            for hook in _REGISTRATION_HOOKS[table].values():
+                value = value if (answer := hook(self, name, value)) is None else answer
+        self.__table(table)[name] = value
 
     def __register(self, table: str, name: str, value: object, expected: type, label: str) -> None:
         members, owner = self.__table(table), type(self).__name__
@@ -96,8 +106,8 @@ class Tree:
             raise KeyError(f"{owner}: got {name!r}; the name of a {label} cannot be empty or contain a dot")
         if name not in members and hasattr(self, name):
             raise KeyError(f"{owner}: the attribute {name!r} already exists")
-        self._require_member_type(name, value, expected, label)
-        members[name] = value
+        require_member_type(self, name, value, expected, label)
+        self.__store(table, name, value)
 
     def register_parameter(self, name: str, param: Parameter | None) -> None:
         """Add a parameter. None keeps the name, and is left out of `parameters` and `state_dict`."""
@@ -117,20 +127,25 @@ class Tree:
         """Add a submodule."""
         self.__register("_modules", name, module, Tree, "Module")
 
-    register_module = add_module
+    def register_module(self, name: str, module: Module | None) -> None:
+        """`add_module`."""
+        self.add_module(name, module)
 
     def __member(self, target: str, table: str) -> Any:
         path, _, name = target.rpartition(".")
         owner = self.get_submodule(path)
         member = getattr(owner, name)
-        expected = Parameter if table == "_parameters" else Tree
-        if not (name in owner._buffers if table == "_buffers" else isinstance(member, expected)):
+        if not (name in owner._buffers if table == "_buffers" else isinstance(member, Parameter)):
             raise AttributeError(f"{target!r} is not one of the {table[1:]} of {type(self).__name__}")
         return member
 
     def get_submodule(self, target: str) -> Module:
         """The submodule at a dotted path. The empty path leads to this module."""
-        return cast("Module", self.__member(target, "_modules") if target else self)
+        module = self
+        for name in target.split(".") if target else ():
+            if not isinstance(module := getattr(module, name), Tree):
+                raise AttributeError(f"{target!r} is not one of the modules of {type(self).__name__}")
+        return cast("Module", module)
 
     def get_parameter(self, target: str) -> Parameter:
         """The parameter at a dotted path."""
@@ -145,9 +160,9 @@ class Tree:
         if not target or not isinstance(module, Tree):
             raise ValueError(f"set_submodule: got {target!r} and {type(module).__name__}; it takes a path and a Module")
         path, _, name = target.rpartition(".")
-        owner = self.get_submodule(path)
+        owner = self.get_submodule(path) if path else self
         if strict or hasattr(owner, name):
-            owner.get_submodule(name)
+            Tree.get_submodule(owner, name)
         setattr(owner, name, module)
 
     def named_children(self) -> Iterator[tuple[str, Module]]:
@@ -172,25 +187,32 @@ class Tree:
             if child is not None:
                 yield from child.named_modules(seen, _joined(prefix, name), remove_duplicate)
 
-    def __named_tensors(self, table: str, prefix: str, recurse: bool, once: bool) -> Iterator[tuple[str, Any]]:
+    def _named_members(
+        self,
+        get_members_fn: Callable[[Any], Iterable[tuple[str, Any]]],
+        prefix: str = "",
+        recurse: bool = True,
+        remove_duplicate: bool = True,
+    ) -> Iterator[tuple[str, Any]]:
         seen: set[int] = set()
-        for path, module in self.named_modules(prefix=prefix, remove_duplicate=once) if recurse else [(prefix, self)]:
-            for name, tensor in module.__dict__[table].items():
-                if tensor is not None and not (once and id(tensor) in seen):
-                    seen.add(id(tensor))
-                    yield _joined(path, name), tensor
+        modules = self.named_modules(prefix=prefix, remove_duplicate=remove_duplicate) if recurse else [(prefix, self)]
+        for path, module in modules:
+            for name, member in get_members_fn(module):
+                if member is not None and not (remove_duplicate and id(member) in seen):
+                    seen.add(id(member))
+                    yield _joined(path, name), member
 
     def named_parameters(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Parameter]]:
         """The parameters with their paths. A tied parameter appears once, under its first path."""
-        return self.__named_tensors("_parameters", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._parameters.items(), prefix, recurse, remove_duplicate)
 
     def named_buffers(
         self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
     ) -> Iterator[tuple[str, Tensor]]:
         """The buffers with their paths."""
-        return self.__named_tensors("_buffers", prefix, recurse, remove_duplicate)
+        return self._named_members(lambda module: module._buffers.items(), prefix, recurse, remove_duplicate)
 
     def children(self) -> Iterator[Module]:
         """The direct submodules."""

@@ -238,6 +238,27 @@ class Softmax(Module):
         return F.softmax(input, self.dim)
 
 
+class Softmax2d(Module):
+    """`Softmax` over the channels of `([batch, ]channels, height, width)`."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim not in (3, 4):
+            raise ValueError(f"Softmax2d: got shape {list(input.shape)}; it takes 3 or 4 dimensions")
+        return F.softmax(input, -3)
+
+
+@layer()
+class RReLU(Module):
+    """A leaky ReLU whose slope is drawn from `lower` to `upper` in training, and is their mean otherwise."""
+
+    lower: float = 1 / 8
+    upper: float = 1 / 3
+    inplace: bool = False
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.rrelu(input, self.lower, self.upper, self.training, self.inplace)
+
+
 @layer()
 class Softmin(Module):
     """`softmax(-x)`."""

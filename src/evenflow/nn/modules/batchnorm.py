@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from evenflow.core import dtypes
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
-from evenflow.nn.modules._layer import empty_parameter, fill_affine
+from evenflow.nn.modules._layer import empty_parameter, fill_affine, variant
 from evenflow.nn.modules.module import Module
 from evenflow.operators.creation.factories import empty
 
@@ -19,11 +19,11 @@ else:
     Group = Any  # importing `distributed` would join a launcher's job
 
 
+@variant(ranks=())  # the numbers of dimensions that an input may have; empty allows any
 class _NormBase(Module):
     """A norm with a scale, a shift and running statistics for each channel, all optional."""
 
     _version = 2  # version 1 had no `num_batches_tracked`
-    _ranks: ClassVar[tuple[int, ...]] = ()  # the numbers of dimensions that an input may have; empty allows any
 
     def __init__(
         self,
@@ -63,8 +63,8 @@ class _NormBase(Module):
         fill_affine(self)
 
     def _check_input_dim(self, input: Tensor) -> None:
-        if self._ranks and input.ndim not in self._ranks:
-            ranks = " or ".join(map(str, self._ranks))
+        if self.__variant__.ranks and input.ndim not in self.__variant__.ranks:
+            ranks = " or ".join(map(str, self.__variant__.ranks))
             raise ValueError(f"{type(self).__name__}: got shape {list(input.shape)}; it takes {ranks} dimensions")
 
     def _load_from_state_dict(
@@ -84,36 +84,40 @@ class _NormBase(Module):
 class _BatchNorm(_NormBase):
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        mean, var, momentum = self.running_mean, self.running_var, self.momentum
-        if self.training and not self.track_running_stats:
-            mean = var = None
-        elif self.training and (batches := self.num_batches_tracked) is not None:
-            batches.add_(1)
-            if momentum is None:  # a cumulative average, in which every batch weighs the same
-                momentum = 1 / batches.item()
-        return self._normalised(input, mean, var, momentum or 0.0)
-
-    def _normalised(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
-        from_batch = self.training or (mean is None and var is None)
-        return F.batch_norm(input, mean, var, self.weight, self.bias, from_batch, momentum, self.eps)
+        mean, var, momentum = _count_batch(self)
+        return _normalised(self, input, mean, var, momentum)
 
 
+def _count_batch(norm: _NormBase) -> tuple[Tensor | None, Tensor | None, float]:
+    """Count a batch if the norm is training. Returns the running mean and variance, and the momentum for them."""
+    momentum = norm.momentum
+    if norm.training and not norm.track_running_stats:
+        return None, None, momentum or 0.0
+    if norm.training and (batches := norm.num_batches_tracked) is not None:
+        batches.add_(1)
+        if momentum is None:  # a cumulative average, in which every batch weighs the same
+            momentum = 1 / batches.item()
+    return norm.running_mean, norm.running_var, momentum or 0.0
+
+
+def _normalised(norm: _NormBase, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+    from_batch = norm.training or (mean is None and var is None)
+    return F.batch_norm(input, mean, var, norm.weight, norm.bias, from_batch, momentum, norm.eps)
+
+
+@variant(ranks=(2, 3))
 class BatchNorm1d(_BatchNorm):
     """Normalises each channel of `(batch, channels[, length])`: by the batch in training, else by past batches."""
 
-    _ranks = (2, 3)
 
-
+@variant(ranks=(4,))
 class BatchNorm2d(_BatchNorm):
     """`BatchNorm1d` for `(batch, channels, height, width)`."""
 
-    _ranks = (4,)
 
-
+@variant(ranks=(5,))
 class BatchNorm3d(_BatchNorm):
     """`BatchNorm1d` for `(batch, channels, depth, height, width)`."""
-
-    _ranks = (5,)
 
 
 class SyncBatchNorm(_BatchNorm):
@@ -139,12 +143,14 @@ class SyncBatchNorm(_BatchNorm):
         if input.ndim < 2 or not input.shape[1]:
             raise ValueError(f"SyncBatchNorm: got shape {list(input.shape)}; it takes [batch, channels, ...]")
 
-    def _normalised(self, input: Tensor, mean: Tensor | None, var: Tensor | None, momentum: float) -> Tensor:
+    def forward(self, input: Tensor) -> Tensor:
         # Imported here, as few programs that use `nn` need `distributed`.
         from evenflow.nn.modules._across_ranks import batch_norm_across_ranks, has_other_ranks
 
+        self._check_input_dim(input)
+        mean, var, momentum = _count_batch(self)
         if not (self.training and has_other_ranks(self.process_group)):
-            return super()._normalised(input, mean, var, momentum)
+            return _normalised(self, input, mean, var, momentum)
         if input.shape[1] != self.num_features or not input.is_floating_point():
             raise RuntimeError(f"SyncBatchNorm: got {input._meta}; it takes floats in {self.num_features} channels")
         return batch_norm_across_ranks(input, mean, var, self.weight, self.bias, momentum, self.eps, self.process_group)

@@ -6,6 +6,7 @@ from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
+from evenflow.nn.modules._layer import variant
 from evenflow.nn.modules.batchnorm import _NormBase
 
 
@@ -24,9 +25,12 @@ class _InstanceNorm(_NormBase):
     ) -> None:
         super().__init__(num_features, eps, momentum, affine, track_running_stats, device, dtype, bias=bias)
 
+    def _get_no_batch_dim(self) -> int:
+        return int(self.__variant__.ranks[0])
+
     def forward(self, input: Tensor) -> Tensor:
         self._check_input_dim(input)
-        batch = input if input.ndim == self._ranks[-1] else input.unsqueeze(0)
+        batch = input if input.ndim != self._get_no_batch_dim() else input.unsqueeze(0)
         if self.affine and batch.shape[1] != self.num_features:
             raise ValueError(f"{type(self).__name__}: got {batch.shape[1]} channels; it takes {self.num_features}")
         from_input = self.training or not self.track_running_stats
@@ -43,19 +47,16 @@ class _InstanceNorm(_NormBase):
         return output if batch is input else output.squeeze(0)
 
 
+@variant(ranks=(2, 3))
 class InstanceNorm1d(_InstanceNorm):
     """Normalises each channel of each sample of `([batch, ]channels, length)`."""
 
-    _ranks = (2, 3)
 
-
+@variant(ranks=(3, 4))
 class InstanceNorm2d(_InstanceNorm):
     """`InstanceNorm1d` for `([batch, ]channels, height, width)`."""
 
-    _ranks = (3, 4)
 
-
+@variant(ranks=(4, 5))
 class InstanceNorm3d(_InstanceNorm):
     """`InstanceNorm1d` for `([batch, ]channels, depth, height, width)`."""
-
-    _ranks = (4, 5)

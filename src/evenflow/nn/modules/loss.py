@@ -2,9 +2,16 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Callable, Sequence
+
+from evenflow.core.devices import DeviceLike
+from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F
 from evenflow.nn.modules._layer import layer
+from evenflow.nn.modules.distance import PairwiseDistance
+from evenflow.nn.modules.linear import Linear
 from evenflow.nn.modules.module import Module
 
 
@@ -274,3 +281,82 @@ class MultiLabelMarginLoss(_Loss):
 
     def forward(self, input: Tensor, target: Tensor) -> Tensor:
         return F.multilabel_margin_loss(input, target, reduction=self.reduction)
+
+
+class NLLLoss2d(NLLLoss):
+    """An old name for `NLLLoss`, which takes images too."""
+
+
+@layer("", kw_only=True)
+class TripletMarginWithDistanceLoss(_Loss):
+    """`TripletMarginLoss` with any function for the distance. The default is `PairwiseDistance`."""
+
+    distance_function: Callable[[Tensor, Tensor], Tensor] | None = None
+    margin: float = 1.0
+    swap: bool = False
+    reduction: str = "mean"
+
+    def __post_init__(self) -> None:
+        if self.margin <= 0:
+            raise ValueError(f"TripletMarginWithDistanceLoss: got margin={self.margin}; it must be above 0")
+        distance = vars(self).pop("distance_function")
+        self.distance_function = PairwiseDistance() if distance is None else distance
+
+    def forward(self, anchor: Tensor, positive: Tensor, negative: Tensor) -> Tensor:
+        settings = {name: getattr(self, name) for name in ("distance_function", "margin", "swap", "reduction")}
+        return F.triplet_margin_with_distance_loss(anchor, positive, negative, **settings)
+
+
+@layer("")
+class CTCLoss(_Loss):
+    """The negated log-probability of the targets, summed over all their alignments with the input (Graves et al.)."""
+
+    blank: int = 0
+    reduction: str = "mean"
+    zero_infinity: bool = False
+
+    def forward(self, log_probs: Tensor, targets: Tensor, input_lengths: Tensor, target_lengths: Tensor) -> Tensor:
+        lengths = input_lengths, target_lengths
+        return F.ctc_loss(log_probs, targets, *lengths, self.blank, self.reduction, self.zero_infinity)
+
+
+class LinearCrossEntropyLoss(_WeightedLoss):
+    """A `Linear` layer that gives logits of shape `(num_classes, *out_features)`, and their cross entropy."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int,
+        *,
+        out_features: Sequence[int] = (),
+        bias: bool = False,
+        device: DeviceLike | None = None,
+        dtype: DType | None = None,
+        reduction: str = "mean",
+        weight: Tensor | None = None,
+        ignore_index: int | None = None,
+        label_smoothing: float = 0.0,
+        options: None = None,
+    ) -> None:
+        super().__init__(weight, reduction=reduction)
+        self.num_classes, self.out_features, self.options = num_classes, out_features, options
+        self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
+        self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)
+
+    def forward(self, input: Tensor, target: Tensor) -> Tensor:
+        shape, bias = (self.num_classes, *self.out_features), self.linear.bias
+        names = "weight", "reduction", "ignore_index", "label_smoothing", "options"
+        return F.linear_cross_entropy(
+            input,
+            self.linear.weight.reshape(*shape, -1),
+            target,
+            linear_bias=None if bias is None else bias.reshape(shape),
+            **{name: getattr(self, name) for name in names},
+        )
+
+    def extra_repr(self) -> str:
+        return (
+            f"in_features={self.linear.in_features}, num_classes={self.num_classes}, out_features={self.out_features}, "
+            f"bias={self.linear.bias is not None}, reduction={self.reduction}, ignore_index={self.ignore_index}, "
+            f"label_smoothing={self.label_smoothing}, options={self.options}"
+        )

@@ -11,12 +11,13 @@ from evenflow.nn.modules.module import Module
 from evenflow.nn.modules.utils import _single
 
 
-class _AffineNorm(Module):
-    def _add_affine(self, shape: Ints, device: DeviceLike | None, dtype: DType | None, **wanted: bool) -> None:
-        for name in wanted:
-            self.register_parameter(name, empty_parameter(shape, device, dtype, wanted[name]))
-        self.reset_parameters()
+def _add_affine(norm: Module, shape: Ints, device: DeviceLike | None, dtype: DType | None, **wanted: bool) -> None:
+    for name in wanted:
+        norm.register_parameter(name, empty_parameter(shape, device, dtype, wanted[name]))
+    norm.reset_parameters()
 
+
+class _AffineNorm(Module):
     def reset_parameters(self) -> None:
         """Set the weight to 1, and any bias to 0."""
         fill_affine(self)
@@ -36,7 +37,7 @@ class LayerNorm(_AffineNorm):
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _single(normalized_shape), eps, elementwise_affine
-        self._add_affine(normalized_shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias)
+        _add_affine(self, normalized_shape, device, dtype, weight=elementwise_affine, bias=elementwise_affine and bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.layer_norm(input, self.normalized_shape, self.weight, self.bias, self.eps)
@@ -59,7 +60,7 @@ class RMSNorm(_AffineNorm):
     ) -> None:
         super().__init__()
         self.normalized_shape, self.eps, self.elementwise_affine = _single(normalized_shape), eps, elementwise_affine
-        self._add_affine(normalized_shape, device, dtype, weight=elementwise_affine)
+        _add_affine(self, normalized_shape, device, dtype, weight=elementwise_affine)
 
     def forward(self, x: Tensor) -> Tensor:
         return F.rms_norm(x, self.normalized_shape, self.weight, self.eps)
@@ -86,7 +87,7 @@ class GroupNorm(_AffineNorm):
             raise ValueError(f"GroupNorm: {num_channels} channels do not divide into {num_groups} groups")
         super().__init__()
         self.num_groups, self.num_channels, self.eps, self.affine = num_groups, num_channels, eps, affine
-        self._add_affine(num_channels, device, dtype, weight=affine, bias=affine and bias)
+        _add_affine(self, num_channels, device, dtype, weight=affine, bias=affine and bias)
 
     def forward(self, input: Tensor) -> Tensor:
         return F.group_norm(input, self.num_groups, self.weight, self.bias, self.eps)
@@ -107,3 +108,18 @@ class LocalResponseNorm(Module):
 
     def forward(self, input: Tensor) -> Tensor:
         return F.local_response_norm(input, self.size, self.alpha, self.beta, self.k)
+
+
+@layer("{size}, alpha={alpha}, beta={beta}, k={k}")
+class CrossMapLRN2d(Module):
+    """`LocalResponseNorm` for images, as Torch7 had it: an even window reaches further forward than back."""
+
+    size: int
+    alpha: float = 1e-4
+    beta: float = 0.75
+    k: float = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.ndim != 4:
+            raise ValueError(f"CrossMapLRN2d: got shape {list(input.shape)}; it takes 4 dimensions")
+        return F.local_response_norm(input.flip(1), self.size, self.alpha, self.beta, self.k).flip(1)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any
 
 from evenflow import _functions as ops
 from evenflow.core.devices import DeviceLike
@@ -13,6 +13,7 @@ from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
 from evenflow.nn import functional as F, init
 from evenflow.nn.modules._attention import MultiheadAttention
+from evenflow.nn.modules._layer import variant
 from evenflow.nn.modules.container import ModuleList
 from evenflow.nn.modules.dropout import Dropout
 from evenflow.nn.modules.linear import Linear
@@ -40,10 +41,18 @@ def _attend(layer: Module, x: Tensor, source: Tensor, mask: Mask, padding: Mask,
     return output
 
 
+def _residual(layer: Module, norm: Activation, block: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
+    return x + block(norm(x), *rest) if layer.norm_first else norm(x + block(x, *rest))
+
+
+def _through(stack: Module, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    for layer in stack.layers:
+        x = layer(x, *args, **kwargs)
+    return x if stack.norm is None else stack.norm(x)
+
+
 class _Layer(Module):
     """Some attention blocks and then a feed-forward block, each with a norm, dropout and a residual connection."""
-
-    _attentions: ClassVar[Sequence[str]]
 
     def __init__(
         self,
@@ -61,11 +70,11 @@ class _Layer(Module):
     ) -> None:
         super().__init__()
         shared: dict[str, Any] = {"bias": bias, "device": device, "dtype": dtype}
-        for name in self._attentions:
+        for name in self.__variant__.attentions:
             self.add_module(name, MultiheadAttention(d_model, nhead, dropout, batch_first=batch_first, **shared))
         self.linear1, self.dropout = Linear(d_model, dim_feedforward, **shared), Dropout(dropout)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
-        blocks = range(1, len(self._attentions) + 2)
+        blocks = range(1, len(self.__variant__.attentions) + 2)
         for number in blocks:
             self.add_module(f"norm{number}", LayerNorm(d_model, layer_norm_eps, **shared))
         for number in blocks:
@@ -73,33 +82,28 @@ class _Layer(Module):
         self.norm_first = norm_first
         self.activation = _get_activation_fn(activation) if isinstance(activation, str) else activation
 
-    def _residual(self, norm: Activation, block: Callable[..., Tensor], x: Tensor, *rest: Any) -> Tensor:
-        return x + block(norm(x), *rest) if self.norm_first else norm(x + block(x, *rest))
-
     def _sa_block(self, x: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False) -> Any:
         return self.dropout1(_attend(self.self_attn, x, x, attn_mask, key_padding_mask, is_causal))
 
     def _ff_block(self, x: Tensor) -> Any:
         hidden = self.dropout(self.activation(self.linear1(x)))
-        return getattr(self, f"dropout{len(self._attentions) + 1}")(self.linear2(hidden))
+        return getattr(self, f"dropout{len(self.__variant__.attentions) + 1}")(self.linear2(hidden))
 
 
+@variant(attentions=("self_attn",))
 class TransformerEncoderLayer(_Layer):
     """Self-attention and a feed-forward network."""
-
-    _attentions = ("self_attn",)
 
     def forward(
         self, src: Tensor, src_mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool = False
     ) -> Tensor:
-        x = self._residual(self.norm1, self._sa_block, src, src_mask, src_key_padding_mask, is_causal)
-        return self._residual(self.norm2, self._ff_block, x)
+        x = _residual(self, self.norm1, self._sa_block, src, src_mask, src_key_padding_mask, is_causal)
+        return _residual(self, self.norm2, self._ff_block, x)
 
 
+@variant(attentions=("self_attn", "multihead_attn"))
 class TransformerDecoderLayer(_Layer):
     """Self-attention, attention to the encoder's output, and a feed-forward network."""
-
-    _attentions = ("self_attn", "multihead_attn")
 
     def _mha_block(
         self, x: Tensor, mem: Tensor, attn_mask: Mask, key_padding_mask: Mask, is_causal: bool = False
@@ -117,22 +121,17 @@ class TransformerDecoderLayer(_Layer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        x = self._residual(self.norm1, self._sa_block, tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
-        x = self._residual(
-            self.norm2, self._mha_block, x, memory, memory_mask, memory_key_padding_mask, memory_is_causal
+        x = _residual(self, self.norm1, self._sa_block, tgt, tgt_mask, tgt_key_padding_mask, tgt_is_causal)
+        x = _residual(
+            self, self.norm2, self._mha_block, x, memory, memory_mask, memory_key_padding_mask, memory_is_causal
         )
-        return self._residual(self.norm3, self._ff_block, x)
+        return _residual(self, self.norm3, self._ff_block, x)
 
 
 class _Stack(Module):
     def __init__(self, layer: Module, num_layers: int, norm: Module | None) -> None:
         super().__init__()
         self.layers, self.num_layers, self.norm = _get_clones(layer, num_layers), num_layers, norm
-
-    def _through(self, x: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-        for layer in self.layers:
-            x = layer(x, *args, **kwargs)
-        return x if self.norm is None else self.norm(x)
 
 
 class TransformerEncoder(_Stack):
@@ -154,7 +153,7 @@ class TransformerEncoder(_Stack):
     def forward(
         self, src: Tensor, mask: Mask = None, src_key_padding_mask: Mask = None, is_causal: bool | None = None
     ) -> Tensor:
-        return self._through(src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
+        return _through(self, src, src_mask=mask, src_key_padding_mask=src_key_padding_mask, is_causal=bool(is_causal))
 
 
 class TransformerDecoder(_Stack):
@@ -174,7 +173,8 @@ class TransformerDecoder(_Stack):
         tgt_is_causal: bool | None = None,
         memory_is_causal: bool = False,
     ) -> Tensor:
-        return self._through(
+        return _through(
+            self,
             tgt,
             memory,
             tgt_mask=tgt_mask,

@@ -64,13 +64,13 @@ class DistributedDataParallel(Module):
         self.gradient_as_bucket_view = gradient_as_bucket_view
         self.require_backward_grad_sync = self.require_forward_param_sync = True
         if init_sync:
-            self._require_one_model()
-            self._take_from_first_rank(module.parameters())
+            self.__require_one_model()
+            self.__take_from_first_rank(module.parameters())
             if broadcast_buffers is not False or forward_sync_buffers is not None:
-                self._take_from_first_rank(module.buffers())
-        self._attach_reducer()
+                self.__take_from_first_rank(module.buffers())
+        self.__attach_reducer()
 
-    def _require_one_model(self) -> None:
+    def __require_one_model(self) -> None:
         ours = {
             name: f"{each.dtype.name} {list(each.shape)}{'' if each.requires_grad else ', frozen'}"
             for name, each in self.module.named_parameters()
@@ -85,7 +85,7 @@ class DistributedDataParallel(Module):
                         "every rank must build the same model"
                     )
 
-    def _take_from_first_rank(self, tensors: Iterable[Tensor]) -> None:
+    def __take_from_first_rank(self, tensors: Iterable[Tensor]) -> None:
         # The write is hidden from autograd, as a graph from an earlier forward pass may have saved these tensors.
         is_source = self.process_group.rank() == 0
         for bucket in buckets_of((each.data for each in tensors), self.bucket_bytes_cap):
@@ -96,7 +96,7 @@ class DistributedDataParallel(Module):
             for tensor, slot in () if is_source else pairs:
                 tensor.copy_(slot)
 
-    def _attach_reducer(self) -> None:
+    def __attach_reducer(self) -> None:
         self._reducer = Reducer(
             {name: each for name, each in self.module.named_parameters() if each.requires_grad},
             self.process_group,
@@ -108,7 +108,7 @@ class DistributedDataParallel(Module):
 
     def forward(self, *inputs: Any, **kwargs: Any) -> Any:
         if self.broadcast_buffers and self.require_forward_param_sync:
-            self._take_from_first_rank(self.module.buffers())
+            self.__take_from_first_rank(self.module.buffers())
         if self.device_ids:
             inputs, kwargs = moved((inputs, kwargs), self.device)
         output = self.module(*inputs, **kwargs)
@@ -141,4 +141,4 @@ class DistributedDataParallel(Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         self.process_group = group_of(_NAME, None)
-        self._attach_reducer()
+        self.__attach_reducer()

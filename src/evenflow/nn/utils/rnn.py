@@ -2,13 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Self
 
 from evenflow import _functions as ops
 from evenflow.core import dtypes
 from evenflow.core.devices import DeviceLike
 from evenflow.engine.tensor import Tensor
+
+
+def invert_permutation(permutation: Tensor | None) -> Tensor | None:
+    """The order that undoes this one, or None for None."""
+    return None if permutation is None else permutation.argsort()
+
+
+def _conversion(dtype: dtypes.DType) -> Callable[[PackedSequence], PackedSequence]:
+    def convert(self: PackedSequence) -> PackedSequence:
+        return self.to(dtype)
+
+    convert.__doc__ = f"The batch with its data as {dtype.name}."
+    return convert
 
 
 class _Packed(NamedTuple):
@@ -28,13 +41,15 @@ class PackedSequence(_Packed):
         sorted_indices: Tensor | None = None,
         unsorted_indices: Tensor | None = None,
     ) -> Self:
-        if sorted_indices is not None and unsorted_indices is None:
-            unsorted_indices = sorted_indices.argsort()
+        if unsorted_indices is None:
+            unsorted_indices = invert_permutation(sorted_indices)
         return super().__new__(cls, data, batch_sizes, sorted_indices, unsorted_indices)
 
     def to(self, *args: Any, **kwargs: Any) -> Self:
         """The batch with its data converted. `batch_sizes` stays where it is."""
         data = self.data.to(*args, **kwargs)
+        if data is self.data:
+            return self
         orders = (None if order is None else order.to(data.device) for order in self[2:])
         return type(self)(data, self.batch_sizes, *orders)
 
@@ -42,9 +57,21 @@ class PackedSequence(_Packed):
         """`to("cpu")`."""
         return self.to("cpu")
 
-    def cuda(self, device: int | DeviceLike | None = None, non_blocking: bool = False) -> Self:
+    def cuda(self, device: DeviceLike | None = None, non_blocking: bool = False) -> Self:
         """The batch on a CUDA device."""
         return self.to(self.data.new_empty(0).cuda(device).device)
+
+    def pin_memory(self) -> Self:
+        """The batch with its data in pinned memory."""
+        return type(self)(self.data.pin_memory(), *self[1:])
+
+    def is_pinned(self) -> bool:
+        """Whether the data is in pinned memory."""
+        return self.data.is_pinned()
+
+    double, float, half = map(_conversion, (dtypes.float64, dtypes.float32, dtypes.float16))
+    long, int, short = map(_conversion, (dtypes.int64, dtypes.int32, dtypes.int16))
+    char, byte = map(_conversion, (dtypes.int8, dtypes.uint8))
 
     @property
     def is_cuda(self) -> bool:

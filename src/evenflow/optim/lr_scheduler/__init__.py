@@ -1,5 +1,7 @@
 """Schedules for the learning rate. Call a scheduler's `step` after the optimizer's."""
 
+from typing import TYPE_CHECKING
+
 from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
 from evenflow.optim.lr_scheduler._base import (
     ChainedScheduler as ChainedScheduler,
@@ -23,8 +25,11 @@ from evenflow.optim.lr_scheduler._factors import (
 )
 from evenflow.optim.lr_scheduler._plateau import ReduceLROnPlateau as ReduceLROnPlateau
 
+if TYPE_CHECKING:
+    from evenflow.optim.lr_scheduler._cyclic import CyclicLR as CyclicLR
+
 _LRScheduler = LRScheduler  # the older name, which many programs subclass
 
-_serve_lazily(__name__)
+_serve_lazily(__name__, _cyclic=["CyclicLR"])
 
 _adopt_exports(__name__)

@@ -6,7 +6,7 @@ Attributes have PyTorch's names, because they are the keys of the `state_dict`.
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from evenflow.engine.tensor import Tensor
@@ -39,11 +39,30 @@ def _copy_rate(rate: Any) -> Any:
     return rate.clone() if isinstance(rate, Tensor) else rate
 
 
+def current_rates(scheduler: LRScheduler) -> list[Any]:
+    return [_copy_rate(group["lr"]) for group in scheduler.optimizer.param_groups]
+
+
+def set_rates(scheduler: LRScheduler, rates: Iterable[Any]) -> None:
+    for group, rate in zip(scheduler.optimizer.param_groups, rates, strict=False):
+        group["lr"] = group["lr"].fill_(float(rate)) if isinstance(group["lr"], Tensor) else rate
+    scheduler._last_lr = current_rates(scheduler)
+
+
+def within_step(scheduler: LRScheduler, get_rates: Callable[[], list[Any]]) -> list[Any]:
+    scheduler._get_lr_called_within_step = True
+    try:
+        return get_rates()
+    finally:
+        scheduler._get_lr_called_within_step = False
+
+
 class LRScheduler:
     """Sets the learning rate of each group at each step. A subclass defines `get_lr`."""
 
     _is_initial = False  # whether this step is the constructor's
-    _get_lr_called_within_step = True  # subclasses written for PyTorch warn if it is not
+    _get_lr_called_within_step = False  # subclasses written for PyTorch warn if it is not
+    _last_lr: list[Any]
 
     def __init__(self, optimizer: Optimizer, last_epoch: int = -1) -> None:
         for number, group in enumerate(groups_of(optimizer)):
@@ -52,7 +71,7 @@ class LRScheduler:
             if "initial_lr" not in group:
                 raise KeyError(f"{type(self).__name__}: cannot resume, as group {number} has no 'initial_lr'")
         self.optimizer, self.last_epoch = optimizer, last_epoch
-        self.base_lrs = [group["initial_lr"] for group in optimizer.param_groups]
+        self.base_lrs = [_copy_rate(group["initial_lr"]) for group in optimizer.param_groups]
         self._initial_step()
 
     def _initial_step(self) -> None:
@@ -64,27 +83,20 @@ class LRScheduler:
         """The rate of each group at `last_epoch`. It may build on the groups' present rates."""
         raise NotImplementedError(f"{type(self).__name__} defines no get_lr method")
 
-    def _get_closed_form_lr(self) -> list[Any]:
-        """`get_lr`, for an epoch that does not follow the last one."""
-        return self.get_lr()
-
     def get_last_lr(self) -> list[Any]:
         """The rates that the last step set."""
         return self._last_lr
 
-    def _rates(self) -> list[Any]:
-        return [_copy_rate(group["lr"]) for group in self.optimizer.param_groups]
-
-    def _set_rates(self, rates: Iterable[Any]) -> None:
-        for group, rate in zip(self.optimizer.param_groups, rates, strict=True):
-            group["lr"] = group["lr"].fill_(float(rate)) if isinstance(group["lr"], Tensor) else rate
-        self._last_lr = self._rates()
-
     def step(self, epoch: Any = None) -> None:
         """Go on to the next epoch, or jump to the given one."""
         self._step_count += 1
+        self._update_lr(epoch)
+
+    def _update_lr(self, epoch: Any = None) -> None:
         self.last_epoch = self.last_epoch + 1 if epoch is None else epoch
-        self._set_rates(self.get_lr() if epoch is None else self._get_closed_form_lr())
+        # `get_lr` may build on the last epoch's rates, so a jump uses the closed form if there is one.
+        get_rates = self.get_lr if epoch is None else getattr(self, "_get_closed_form_lr", self.get_lr)
+        set_rates(self, within_step(self, get_rates))
 
     def state_dict(self) -> State:
         """Every attribute but the optimizer."""
@@ -103,7 +115,7 @@ class _Combination(LRScheduler):
         fits = all(each.optimizer is self.optimizer and hasattr(each, "base_lrs") for each in schedulers)
         require(fits, self, "those of one optimizer, and no ReduceLROnPlateau", schedulers=schedulers)
         self.base_lrs = schedulers[0].base_lrs
-        self._last_lr = self._rates()
+        self._last_lr = current_rates(self)
 
     def state_dict(self) -> State:
         return super().state_dict() | {"_schedulers": [each.state_dict() for each in self._schedulers]}
@@ -123,7 +135,7 @@ class ChainedScheduler(_Combination):
     def step(self) -> None:  # type: ignore[override]
         for scheduler in self._schedulers:
             scheduler.step()
-        self._last_lr = self._rates()
+        self._last_lr = current_rates(self)
 
 
 class SequentialLR(_Combination):
@@ -135,20 +147,21 @@ class SequentialLR(_Combination):
         super().__init__(optimizer, schedulers)
         require(len(milestones) == len(schedulers) - 1, self, "one between each two schedulers", milestones=milestones)
         self._milestones, self.last_epoch = milestones, last_epoch + 1
-        # Each scheduler's constructor has taken a step, but only the first scheduler's step should count.
-        self._set_rates(group["initial_lr"] for group in optimizer.param_groups)
+        # Each scheduler's constructor has taken a step, but only that of the one in charge should count.
+        set_rates(self, [group["initial_lr"] for group in optimizer.param_groups])
         _rewind(self)
-        schedulers[0]._initial_step()
-        self._last_lr = self._rates()
+        first = schedulers[bisect.bisect_right(milestones, 0)]
+        first._initial_step()
+        self._last_lr = current_rates(self)
 
     def step(self) -> None:  # type: ignore[override]
         self.last_epoch += 1
         current = self._schedulers[bisect.bisect_right(self._milestones, self.last_epoch)]
         if self.last_epoch in self._milestones and not isinstance(current, _Combination):
-            current.step(0)
+            current._update_lr(0)
         else:
             current.step()
-        self._last_lr = self._rates()
+        self._last_lr = current_rates(self)
 
 
 def _rewind(scheduler: LRScheduler) -> None:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from evenflow.optim.lr_scheduler._base import LRScheduler, per_group, require
+from evenflow.optim.lr_scheduler._base import LRScheduler, current_rates, per_group, require, set_rates, within_step
 from evenflow.optim.optimizer import Optimizer
 
 PerGroup = float | Sequence[float]
@@ -21,6 +21,17 @@ def _between(low: Any, high: Any, share: float) -> Any:
     return low + (high - low) * share
 
 
+def uses_beta1(scheduler: LRScheduler, optimizer: Optimizer) -> bool:
+    """Whether the momentum to cycle is the first of `betas`, and not `momentum`."""
+    has_momentum = "betas" in optimizer.defaults or "momentum" in optimizer.defaults
+    require(has_momentum, scheduler, "False, as the optimizer has no momentum", cycle_momentum=True)
+    return "betas" in optimizer.defaults
+
+
+def set_momentum(group: dict[str, Any], momentum: float, is_beta1: bool) -> None:
+    group.update({"betas": (momentum, *group["betas"][1:])} if is_beta1 else {"momentum": momentum})
+
+
 class CosineAnnealingLR(LRScheduler):
     """Follows half a cosine down to `eta_min` over `T_max` epochs, and then back up."""
 
@@ -30,12 +41,14 @@ class CosineAnnealingLR(LRScheduler):
 
     def get_lr(self) -> list[Any]:
         if self._is_initial:
-            return self._rates()
+            return current_rates(self)
         now, before = (_cosine(epoch / self.T_max) for epoch in (self.last_epoch, self.last_epoch - 1))
         if before:
-            return [_between(self.eta_min, rate, now / before) for rate in self._rates()]
+            return [_between(self.eta_min, rate, now / before) for rate in current_rates(self)]
         # The rate was at `eta_min`, so the ratio above would divide by zero. Add the rise instead.
-        return [rate + (base - self.eta_min) * now for rate, base in zip(self._rates(), self.base_lrs, strict=True)]
+        return [
+            rate + (base - self.eta_min) * now for rate, base in zip(current_rates(self), self.base_lrs, strict=True)
+        ]
 
     def _get_closed_form_lr(self) -> list[Any]:
         return [_between(self.eta_min, base, _cosine(self.last_epoch / self.T_max)) for base in self.base_lrs]
@@ -70,7 +83,7 @@ class CosineAnnealingWarmRestarts(LRScheduler):
             self.T_cur = epoch % self.T_0 if self.T_mult == 1 else epoch
             while self.T_cur >= self.T_i:
                 self.T_cur, self.T_i = self.T_cur - self.T_i, self.T_i * self.T_mult
-        self._set_rates(self.get_lr())
+        set_rates(self, within_step(self, self.get_lr))
 
 
 # The group's settings at each turn of the cycle: its rate, and its momentum.
@@ -124,10 +137,8 @@ class OneCycleLR(LRScheduler):
         peaks = per_group(self, optimizer, "max_lr", max_lr)
         starts = [peak / div_factor for peak in peaks]
         settings = {"initial_lr": starts, "max_lr": peaks, "min_lr": [start / final_div_factor for start in starts]}
-        self.cycle_momentum, self.use_beta1 = cycle_momentum, "betas" in optimizer.defaults
+        self.cycle_momentum, self.use_beta1 = cycle_momentum, cycle_momentum and uses_beta1(self, optimizer)
         if cycle_momentum:
-            has_momentum = self.use_beta1 or "momentum" in optimizer.defaults
-            require(has_momentum, self, "False, as the optimizer has no momentum", cycle_momentum=True)
             for name, value in (("max_momentum", max_momentum), ("base_momentum", base_momentum)):
                 settings[name] = per_group(self, optimizer, name, value)
         if last_epoch == -1:
@@ -135,7 +146,7 @@ class OneCycleLR(LRScheduler):
                 group.update({name: values[number] for name, values in settings.items()})
         super().__init__(optimizer, last_epoch)
 
-    def _annealed(self, group: dict[str, Any], setting: str) -> Any:
+    def __annealed(self, group: dict[str, Any], setting: str) -> Any:
         *early, phase = self._schedule_phases
         start = 0
         for each in early:
@@ -152,6 +163,5 @@ class OneCycleLR(LRScheduler):
         require(self.last_epoch <= self.total_steps, self, f"at most {self.total_steps} steps", steps=self.last_epoch)
         if self.cycle_momentum:
             for group in self.optimizer.param_groups:
-                momentum = self._annealed(group, "momentum")
-                group.update({"betas": (momentum, *group["betas"][1:])} if self.use_beta1 else {"momentum": momentum})
-        return [self._annealed(group, "lr") for group in self.optimizer.param_groups]
+                set_momentum(group, self.__annealed(group, "momentum"), self.use_beta1)
+        return [self.__annealed(group, "lr") for group in self.optimizer.param_groups]

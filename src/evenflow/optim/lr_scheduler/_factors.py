@@ -7,19 +7,26 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from evenflow.optim.lr_scheduler._base import LRScheduler, State, per_group, require
+from evenflow.optim.lr_scheduler._base import (
+    LRScheduler,
+    State,
+    current_rates,
+    per_group,
+    require,
+)
 from evenflow.optim.optimizer import Optimizer
 
 Factor = Callable[[int], float]
+
+
+def _times_factors(scheduler: _ByFunction, rates: Sequence[Any]) -> list[Any]:
+    return [rate * factor(scheduler.last_epoch) for rate, factor in zip(rates, scheduler.lr_lambdas, strict=False)]
 
 
 class _ByFunction(LRScheduler):
     def __init__(self, optimizer: Optimizer, lr_lambda: Factor | Sequence[Factor], last_epoch: int = -1) -> None:
         self.lr_lambdas = per_group(self, optimizer, "lr_lambda", lr_lambda)
         super().__init__(optimizer, last_epoch)
-
-    def _times_factors(self, rates: Sequence[Any]) -> list[Any]:
-        return [rate * factor(self.last_epoch) for rate, factor in zip(rates, self.lr_lambdas, strict=True)]
 
     def state_dict(self) -> State:
         """The state, with the attributes of callable objects. Functions are not saved."""
@@ -36,59 +43,50 @@ class LambdaLR(_ByFunction):
     """The initial rate, times a function of the epoch."""
 
     def get_lr(self) -> list[Any]:
-        return self._times_factors(self.base_lrs)
+        return _times_factors(self, self.base_lrs)
 
 
 class MultiplicativeLR(_ByFunction):
     """The previous rate, times a function of the epoch."""
 
     def get_lr(self) -> list[Any]:
-        return self._rates() if self._is_initial else self._times_factors(self._rates())
+        return current_rates(self) if self._is_initial else _times_factors(self, current_rates(self))
 
 
-class _Curve(LRScheduler):
-    """The initial rate times `_factor(epoch)`. A step changes the present rate in proportion, so schedules chain."""
-
-    _steps_on_resuming = False
-
-    def _factor(self, epoch: int) -> float:
-        raise NotImplementedError
-
-    def _change(self, epoch: int) -> float:
-        """The ratio of this epoch's factor to the previous epoch's."""
-        before = self._factor(epoch - 1)
-        return self._factor(epoch) / before if before else 1.0
-
-    def get_lr(self) -> list[Any]:
-        if self.last_epoch and self._is_initial and not self._steps_on_resuming:
-            return self._rates()
-        change = self._change(self.last_epoch) if self.last_epoch else self._factor(0)
-        return [rate * change for rate in self._rates()]
-
-    def _get_closed_form_lr(self) -> list[Any]:
-        return [rate * self._factor(self.last_epoch) for rate in self.base_lrs]
+def _scaled(scheduler: LRScheduler, change: float) -> list[Any]:
+    """The present rates times `change`. A step changes them in proportion, so that schedules can be chained."""
+    return [rate * change for rate in current_rates(scheduler)]
 
 
-class StepLR(_Curve):
+def _from_start(scheduler: LRScheduler, factor: float) -> list[Any]:
+    return [rate * factor for rate in scheduler.base_lrs]
+
+
+def _along(scheduler: LRScheduler, factor: Factor) -> list[Any]:
+    """The present rates, moved one epoch along a curve of factors."""
+    epoch = scheduler.last_epoch
+    if not epoch:
+        return _scaled(scheduler, factor(0))
+    before = factor(epoch - 1)
+    return _scaled(scheduler, factor(epoch) / before if before and not scheduler._is_initial else 1)
+
+
+class StepLR(LRScheduler):
     """Multiplies the rate by `gamma` every `step_size` epochs."""
-
-    _steps_on_resuming = True
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1, last_epoch: int = -1) -> None:
         self.step_size, self.gamma = step_size, gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.gamma ** (epoch // self.step_size)
+    def get_lr(self) -> list[Any]:
+        return _scaled(self, self.gamma if self.last_epoch and not self.last_epoch % self.step_size else 1)
 
-    def _change(self, epoch: int) -> float:
-        return 1 if epoch % self.step_size else self.gamma
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.gamma ** (self.last_epoch // self.step_size))
 
 
-class MultiStepLR(_Curve):
+class MultiStepLR(LRScheduler):
     """Multiplies the rate by `gamma` at each milestone."""
-
-    _steps_on_resuming = True
 
     def __init__(
         self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
@@ -96,45 +94,45 @@ class MultiStepLR(_Curve):
         self.milestones, self.gamma = Counter(milestones), gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.gamma ** sum(milestone <= epoch for milestone in self.milestones.elements())
+    def get_lr(self) -> list[Any]:
+        return _scaled(self, self.gamma ** self.milestones[self.last_epoch])
 
-    def _change(self, epoch: int) -> float:
-        return self.gamma ** self.milestones[epoch]
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.gamma ** sum(each <= self.last_epoch for each in self.milestones.elements()))
 
 
-class ExponentialLR(_Curve):
+class ExponentialLR(LRScheduler):
     """Multiplies the rate by `gamma` every epoch."""
 
     def __init__(self, optimizer: Optimizer, gamma: float, last_epoch: int = -1) -> None:
         self.gamma = gamma
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.gamma**epoch
-
     def get_lr(self) -> list[Any]:
-        return self._rates() if self._is_initial else [rate * self.gamma for rate in self._rates()]
+        return _scaled(self, 1 if self._is_initial else self.gamma)
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.gamma**self.last_epoch)
 
 
-class ConstantLR(_Curve):
+class ConstantLR(LRScheduler):
     """Holds the rate at `factor` times its value for the first `total_iters` epochs."""
-
-    _steps_on_resuming = True
 
     def __init__(self, optimizer: Optimizer, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1) -> None:
         require(0 <= factor <= 1, self, "a number from 0 to 1", factor=factor)
         self.factor, self.total_iters = factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
-        return self.factor if epoch < self.total_iters else 1.0
+    def get_lr(self) -> list[Any]:
+        if not self.last_epoch:
+            return _scaled(self, self.factor)
+        return _scaled(self, 1 / self.factor if self.last_epoch == self.total_iters else 1)
 
-    def _change(self, epoch: int) -> float:
-        return 1 / self.factor if epoch == self.total_iters else 1
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.factor if self.last_epoch < self.total_iters else 1)
 
 
-class LinearLR(_Curve):
+class LinearLR(LRScheduler):
     """Moves the rate's factor in a straight line from `start_factor` to `end_factor`, over `total_iters` epochs."""
 
     def __init__(
@@ -150,20 +148,32 @@ class LinearLR(_Curve):
         self.start_factor, self.end_factor, self.total_iters = start_factor, end_factor, total_iters
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
+    def __factor(self, epoch: int) -> float:
         return self.start_factor + (self.end_factor - self.start_factor) * _progress(epoch, self.total_iters)
 
+    def get_lr(self) -> list[Any]:
+        return _along(self, self.__factor)
 
-class PolynomialLR(_Curve):
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.__factor(self.last_epoch))
+
+
+class PolynomialLR(LRScheduler):
     """Brings the rate to 0 over `total_iters` epochs, as a power of the share that is left."""
 
     def __init__(self, optimizer: Optimizer, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1) -> None:
         self.total_iters, self.power = total_iters, power
         super().__init__(optimizer, last_epoch)
 
-    def _factor(self, epoch: int) -> float:
+    def __factor(self, epoch: int) -> float:
         return float((1 - _progress(epoch, self.total_iters)) ** self.power)
+
+    def get_lr(self) -> list[Any]:
+        return _along(self, self.__factor)
+
+    def _get_closed_form_lr(self) -> list[Any]:
+        return _from_start(self, self.__factor(self.last_epoch))
 
 
 def _progress(epoch: int, total: int) -> float:
-    return min(epoch / total, 1.0) if total else 0.0
+    return min(epoch / total, 1.0) if total > 0 else 0.0

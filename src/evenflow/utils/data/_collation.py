@@ -2,38 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import copy
+from collections.abc import Callable, Mapping, MutableMapping, MutableSequence, Sequence
 from typing import Any
 
 import numpy as np
 
 import evenflow
-from evenflow.core.containers import with_items
 from evenflow.engine.tensor import Tensor
 
+# What collates each type of sample, as `function(batch, *, collate_fn_map)`.
+Collators = dict[Any, Callable[..., Any]]
 
-def _like(sequence: Sequence[Any], items: list[Any]) -> Any:
-    """A container of the same type as the sample, except that a plain tuple becomes a list, as in PyTorch."""
-    return with_items(sequence, items) if isinstance(sequence, list) or hasattr(sequence, "_make") else items
+
+def _like(sample: Any, items: list[Any]) -> Any:
+    """A container of the sample's type that holds `items`, or a list or dict if there can be none."""
+    plain = dict(zip(sample, items, strict=True)) if isinstance(sample, Mapping) else items
+    if isinstance(sample, tuple):  # as in PyTorch, a plain tuple becomes a list
+        return type(sample)(*items) if hasattr(sample, "_fields") else items
+    try:
+        if not isinstance(sample, MutableMapping | MutableSequence):
+            return type(sample)(plain)
+        rebuilt: Any = copy.copy(sample)  # a copy keeps the attributes of a subclass
+        for key, item in plain.items() if isinstance(plain, dict) else enumerate(plain):
+            rebuilt[key] = item
+    except TypeError:
+        return plain
+    return rebuilt
 
 
 def _is_numeric_array(value: object) -> bool:
     return isinstance(value, np.ndarray | np.generic) and value.dtype.kind not in "SUO"
 
 
+def collate_tensor_fn(batch: Sequence[Tensor], *, collate_fn_map: Collators | None = None) -> Tensor:
+    """The tensors, stacked."""
+    return evenflow.stack(batch)
+
+
+def _collate_arrays(batch: Sequence[Any], *, collate_fn_map: Collators) -> Any:
+    if not _is_numeric_array(batch[0]):
+        raise TypeError(f"default_collate: got an array of {batch[0].dtype}; it takes numeric arrays")
+    return collate(list(map(evenflow.as_tensor, batch)), collate_fn_map=collate_fn_map)
+
+
+# Libraries add their own types to this.
+default_collate_fn_map: Collators = {
+    Tensor: collate_tensor_fn,
+    np.ndarray: _collate_arrays,
+    (np.bool_, np.number): lambda batch, **_: evenflow.tensor(batch),
+    float: lambda batch, **_: evenflow.tensor(batch, dtype=evenflow.float64),
+    int: lambda batch, **_: evenflow.tensor(batch),
+    str: lambda batch, **_: batch,
+    bytes: lambda batch, **_: batch,
+}
+
+
 def default_collate(batch: Sequence[Any]) -> Any:
     """Stack samples along a new first dimension, part by part if they are dicts or sequences. Strings stay a list."""
-    first = batch[0]
-    if isinstance(first, Tensor):
-        return evenflow.stack(batch)
-    if isinstance(first, str | bytes):
-        return batch
-    if _is_numeric_array(first):
-        return evenflow.stack(list(map(evenflow.as_tensor, batch))) if first.ndim else evenflow.tensor(batch)
-    if isinstance(first, int | float):
-        return evenflow.tensor(batch, dtype=evenflow.float64 if isinstance(first, float) else None)
+    return collate(batch, collate_fn_map=default_collate_fn_map)
+
+
+def collate(batch: Sequence[Any], *, collate_fn_map: Collators | None = None) -> Any:
+    """The samples joined by the function for their type, or else for a base of it, or else part by part."""
+    first, known = batch[0], collate_fn_map or {}
+    kind = type(first) if type(first) in known else next((each for each in known if isinstance(first, each)), None)
+    if kind is not None:
+        return known[kind](batch, collate_fn_map=known)
     if isinstance(first, Mapping):
-        return with_items(first, [default_collate([sample[key] for sample in batch]) for key in first])
+        return _like(first, [collate([sample[key] for sample in batch], collate_fn_map=known) for key in first])
     if not isinstance(first, Sequence):
         raise TypeError(
             f"default_collate: got {type(first).__name__}; it takes tensors, numeric arrays, numbers, strings, and "
@@ -41,7 +78,7 @@ def default_collate(batch: Sequence[Any]) -> Any:
         )
     if len(lengths := set(map(len, batch))) > 1:
         raise RuntimeError(f"default_collate: got samples of lengths {sorted(lengths)}; all must have the same")
-    return _like(first, [default_collate(parts) for parts in zip(*batch, strict=True)])
+    return _like(first, [collate(parts, collate_fn_map=known) for parts in zip(*batch, strict=True)])
 
 
 def default_convert(data: Any) -> Any:
@@ -49,7 +86,7 @@ def default_convert(data: Any) -> Any:
     if _is_numeric_array(data):
         return evenflow.as_tensor(data)
     if isinstance(data, Mapping):
-        return with_items(data, [default_convert(value) for value in data.values()])
+        return _like(data, [default_convert(value) for value in data.values()])
     if isinstance(data, Sequence) and not isinstance(data, str | bytes):
         return _like(data, [default_convert(part) for part in data])
     return data

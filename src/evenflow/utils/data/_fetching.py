@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 from evenflow.utils.data.dataset import IterableDataset, samples_at
-from evenflow.utils.data.sampler import batches
+from evenflow.utils.data.sampler import next_items
 
 
 @dataclass
@@ -15,17 +15,23 @@ class Fetcher:
     dataset: Any
     collate: Callable[[Any], Any]
     is_batched: bool
-    batch_size: int | None
     drop_last: bool
 
     def start_epoch(self) -> Callable[[Any], Any]:
         """A function from what the sampler yields to a batch. It raises StopIteration at the end of a stream."""
         if not isinstance(self.dataset, IterableDataset):
             return self._indexed
-        stream: Iterator[Any] = iter(self.dataset)
-        if self.batch_size is not None:
-            stream = batches(stream, self.batch_size, self.drop_last)
-        return lambda _: self.collate(next(stream))
+        stream, has_ended = iter(self.dataset), False
+
+        def next_batch(placeholders: Any) -> Any:
+            nonlocal has_ended
+            samples = [] if has_ended else next_items(stream, len(placeholders))
+            has_ended = len(samples) < len(placeholders)
+            if not samples or (has_ended and self.drop_last):
+                raise StopIteration
+            return self.collate(samples)
+
+        return next_batch if self.is_batched else lambda _: self.collate(next(stream))
 
     def _indexed(self, index: Any) -> Any:
         return self.collate(samples_at(self.dataset, index) if self.is_batched else self.dataset[index])

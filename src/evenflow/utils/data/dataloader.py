@@ -84,7 +84,7 @@ class DataLoader(Generic[T_co]):
             multiprocessing_context = multiprocessing.get_context(multiprocessing_context)
         self.multiprocessing_context, self.persistent_workers = multiprocessing_context, persistent_workers
         self.pin_memory, self.pin_memory_device, self.in_order = pin_memory, pin_memory_device, in_order
-        self._pool: WorkerPool | None = None
+        self._iterator: _Epoch | None = None  # kept only with persistent workers
         self.__initialized = True
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -93,51 +93,73 @@ class DataLoader(Generic[T_co]):
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
-        if isinstance(self.dataset, IterableDataset):
-            return batch_count(length(self.dataset), self.batch_size or 1, self.drop_last)
-        return length(self._order)
+        return _batches_per_epoch(self.dataset, self.batch_size, self.drop_last, self._index_sampler)
 
     def __iter__(self) -> Iterator[Any]:
-        indices, pool = iter(self._order), self._pool
-        if pool is None or not pool.close.alive:
-            # Drawn even with no workers, so that `num_workers` does not change later random numbers.
-            seed = drawn_seed(self.generator)
-            is_batched = self.batch_sampler is not None
-            fetcher = Fetcher(self.dataset, self.collate_fn, is_batched, self.batch_size, self.drop_last)
-            if not self.num_workers:
-                return _Epoch(self, map(fetcher.start_epoch(), indices))
-            pool = self._started_pool(fetcher, seed)
-            self._pool = pool if self.persistent_workers else None
-        pool.start_epoch(indices)
-        return _Epoch(self, pool)
+        kept = vars(self).get("_iterator")  # an earlier release's pickle has none
+        if isinstance(kept, _WorkersEpoch) and kept.pool.close.alive:
+            kept.pool.start_epoch(iter(self._index_sampler))
+            return kept
+        epoch = self._get_iterator()
+        self._iterator = epoch if self.persistent_workers else None
+        return epoch
 
-    @property
-    def _order(self) -> Iterable[Any]:
-        return self.sampler if self.batch_sampler is None else self.batch_sampler
-
-    def _started_pool(self, fetcher: Fetcher, seed: int) -> WorkerPool:
+    def _get_iterator(self) -> _Epoch:
+        # The seed is drawn even with no workers, so that `num_workers` does not change later random numbers.
+        indices, seed = iter(self._index_sampler), drawn_seed(self.generator)
+        fetcher = Fetcher(self.dataset, self.collate_fn, self._auto_collation, self.drop_last)
+        if not self.num_workers:
+            fetch = fetcher.start_epoch()
+            return _Epoch(self, lambda: fetch(next(indices)))
         pool = WorkerPool(self.prefetch_factor or 2, self.timeout, self.persistent_workers)
         for number in range(self.num_workers):
             info = WorkerInfo(number, self.num_workers, seed + number, self.dataset)
             pool.add_worker(self.multiprocessing_context or multiprocessing, info, fetcher, self.worker_init_fn)
-        return pool
+        # PyTorch asks the sampler for a second iterator here, which matters if asking draws random numbers.
+        pool.start_epoch(iter(self._index_sampler))
+        return _WorkersEpoch(self, pool)
+
+    @property
+    def _auto_collation(self) -> bool:
+        return self.batch_sampler is not None
+
+    @property
+    def _index_sampler(self) -> Iterable[Any]:
+        return self.sampler if self.batch_sampler is None else self.batch_sampler
+
+
+def _batches_per_epoch(dataset: Any, batch_size: int | None, drop_last: bool, order: Iterable[Any]) -> int:
+    if isinstance(dataset, IterableDataset):
+        return batch_count(length(dataset), batch_size or 1, drop_last)
+    return length(order)
 
 
 class _Epoch:
     """An iterator with a length, which progress bars ask for."""
 
-    def __init__(self, loader: DataLoader[Any], batches: Iterator[Any]) -> None:
-        self._loader, self._batches = loader, batches
+    def __init__(self, loader: DataLoader[Any], next_batch: Callable[[], Any]) -> None:
+        # It does not refer to the loader, so that dropping a loader stops its persistent workers at once.
+        self._sizes = loader.dataset, loader.batch_size, loader.drop_last, loader._index_sampler
+        self._next_batch = next_batch
 
     def __iter__(self) -> _Epoch:
         return self
 
     def __next__(self) -> Any:
-        return next(self._batches)
+        return self._next_batch()
 
     def __len__(self) -> int:
-        return len(self._loader)
+        return _batches_per_epoch(*self._sizes)
+
+
+class _WorkersEpoch(_Epoch):
+    def __init__(self, loader: DataLoader[Any], pool: WorkerPool) -> None:
+        super().__init__(loader, pool.__next__)
+        self.pool = pool
+
+    def _shutdown_workers(self) -> None:
+        self.pool.close()
 
 
 # Lightning tells a loader's iterators from others by these names.
-_BaseDataLoaderIter, _MultiProcessingDataLoaderIter = _Epoch, WorkerPool
+_BaseDataLoaderIter, _MultiProcessingDataLoaderIter = _Epoch, _WorkersEpoch

@@ -53,6 +53,31 @@ class TensorDataset(Dataset[tuple[Tensor, ...]]):
         return len(self.tensors[0])
 
 
+class StackDataset(Dataset[Any]):
+    """Sample `i` is a tuple of sample `i` of each dataset, or a dict if they are given by keyword."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        lengths = set(map(len, (*args, *kwargs.values())))
+        if bool(args) == bool(kwargs) or len(lengths) > 1:
+            raise ValueError("StackDataset: it takes datasets of one length, either all by position or all by keyword")
+        self.datasets: Any = args or kwargs
+        self._length = lengths.pop()
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(self.datasets, dict):
+            return {key: dataset[index] for key, dataset in self.datasets.items()}
+        return tuple(dataset[index] for dataset in self.datasets)
+
+    def __getitems__(self, indices: list[Any]) -> list[Any]:
+        is_named = isinstance(self.datasets, dict)
+        columns = [samples_at(each, indices) for each in (self.datasets.values() if is_named else self.datasets)]
+        rows = zip(*columns, strict=True)
+        return [dict(zip(self.datasets, row, strict=True)) for row in rows] if is_named else list(rows)
+
+    def __len__(self) -> int:
+        return self._length
+
+
 class ConcatDataset(Dataset[T_co]):
     """Several indexed datasets, end to end."""
 
@@ -61,7 +86,12 @@ class ConcatDataset(Dataset[T_co]):
         if not parts or any(isinstance(part, IterableDataset) for part in parts):
             raise AssertionError("ConcatDataset: it takes one or more indexed datasets; ChainDataset joins streams")
         self.datasets: list[Dataset[T_co]] = parts
-        self.cumulative_sizes = list(itertools.accumulate(map(len, parts)))
+        self.cumulative_sizes = self.cumsum(parts)
+
+    @staticmethod
+    def cumsum(sequence: Iterable[Any]) -> list[int]:
+        """The running totals of the datasets' lengths."""
+        return list(itertools.accumulate(map(len, sequence)))
 
     def __getitem__(self, index: int) -> T_co:
         if index < -len(self):

@@ -28,12 +28,9 @@ def shuffled(count: int, generator: Generator | None) -> list[int]:
     return order
 
 
-def batches(items: Iterable[T], size: int, drop_last: bool) -> Iterator[list[T]]:
-    remaining = iter(items)
-    while len(batch := list(itertools.islice(remaining, size))) == size:
-        yield batch
-    if batch and not drop_last:
-        yield batch
+def next_items(iterator: Iterator[T], count: int) -> list[T]:
+    """Up to `count` more items. Unlike `islice`, this does not call `iter`, which rewinds some iterators."""
+    return list(map(next, itertools.repeat(iterator, count)))
 
 
 def length(items: Iterable[object]) -> int:
@@ -65,7 +62,7 @@ class SequentialSampler(Sampler[int]):
         self.data_source = data_source
 
     def __iter__(self) -> Iterator[int]:
-        return iter(range(len(self)))
+        return iter(range(len(self.data_source)))
 
     def __len__(self) -> int:
         return len(self.data_source)
@@ -112,7 +109,7 @@ class SubsetRandomSampler(Sampler[int]):
         self.indices, self.generator = indices, generator
 
     def __iter__(self) -> Iterator[int]:
-        for position in shuffled(len(self), self.generator):
+        for position in shuffled(len(self.indices), self.generator):
             yield self.indices[position]
 
     def __len__(self) -> int:
@@ -146,7 +143,12 @@ class BatchSampler(Sampler[list[int]]):
         self.sampler, self.batch_size, self.drop_last = sampler, batch_size, drop_last
 
     def __iter__(self) -> Iterator[list[int]]:
-        return batches(self.sampler, self.batch_size, self.drop_last)
+        indices, full = iter(self.sampler), self.batch_size
+        while batch := next_items(indices, size := full if self.drop_last else self.batch_size):
+            if len(batch) == size or not self.drop_last:
+                yield batch
+            if len(batch) < size:
+                return
 
     def __len__(self) -> int:
         return batch_count(length(self.sampler), self.batch_size, self.drop_last)
