@@ -27,7 +27,7 @@ def run(*command, **options):
 
 def require(condition, complaint):
     if not condition:
-        sys.exit(f"check_install: {complaint}")
+        sys.exit(f"{Path(sys.argv[0]).stem}: {complaint}")
 
 
 def copy_of_tree(destination):

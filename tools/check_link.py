@@ -1,0 +1,70 @@
+"""Link an empty environment, install sentence-transformers, and check that it embeds sentences as on PyTorch.
+
+Run it with the tests' Python, whose PyTorch gives the answers and whose libraries give the versions to install.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+
+from check_install import build_wheel, copy_of_tree, require, run
+
+EMBED = """
+import json
+from sentence_transformers import SentenceTransformer
+
+model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
+print(json.dumps(model.encode(["A cat sleeps on the sofa.", "Interest rates rose again."]).tolist()), flush=True)
+"""
+# Without these, an environment sees only what was installed into it.
+VARIABLES = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "EVENFLOW"))}
+
+
+def libraries():
+    return [f"{name}=={version(name)}" for name in ("sentence-transformers", "transformers")]
+
+
+def install(environment, *arguments):
+    if not environment.exists():
+        run(sys.executable, "-m", "venv", environment)
+    run(environment / "bin/pip", "install", *arguments, env=VARIABLES)
+
+
+def install_linked(environment, *pip_options):
+    """Install the working tree, link it, and then install the libraries."""
+    with tempfile.TemporaryDirectory() as folder:
+        wheel = build_wheel(copy_of_tree(Path(folder)))
+        if environment.exists():  # pip would keep an evenflow of the same version
+            install(environment, "--force-reinstall", "--no-deps", wheel)
+        install(environment, *pip_options, wheel)
+    run(environment / "bin/evenflow", "link", env=VARIABLES)
+    install(environment, *pip_options, *libraries())
+    require(not any(environment.glob("lib/*/site-packages/torch/")), "pip installed PyTorch")
+    run(environment / "bin/pip", "check", env=VARIABLES)
+
+
+def require_agreement(ours, theirs):
+    """Compare two outputs of `EMBED`, and return the largest difference."""
+    rows = zip(json.loads(ours), json.loads(theirs), strict=True)
+    differences = [abs(a - b) for row in rows for a, b in zip(*row, strict=True)]
+    require(all(each < 1e-5 for each in differences), f"the embeddings differ from PyTorch's by {max(differences)}")
+    return max(differences)
+
+
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        environment = Path(folder, "linked")
+        install_linked(environment, "--no-compile")
+        ours, theirs = (
+            subprocess.check_output([python, "-c", EMBED], cwd=folder, env=VARIABLES)
+            for python in (environment / "bin/python", sys.executable)
+        )
+    print(f"With no PyTorch installed, the embeddings are within {require_agreement(ours, theirs):.0e} of PyTorch's")
+
+
+if __name__ == "__main__":
+    main()
