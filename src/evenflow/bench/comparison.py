@@ -13,7 +13,7 @@ import numpy as np
 
 from evenflow.bench.cases import SUITES, Case
 from evenflow.bench.contestant import BenchmarkError, Contestant
-from evenflow.core.namespaces import has_pytorch
+from evenflow.core.namespaces import has_pytorch as has_pytorch
 from evenflow.core.shapes import Shape
 
 _SETTLE_SECONDS = 0.15  # for the last contestant's threads to stop spinning

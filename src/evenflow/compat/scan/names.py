@@ -8,8 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from evenflow.core.namespaces import is_internal
 
-_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+_SCOPES = (*_DEFINITIONS, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_READS = (ast.Name, ast.Attribute, ast.Call)
+_LEAVES = (ast.Name, ast.Constant)
+_RELEVANT = frozenset({*_SCOPES, *_IMPORTS, *_READS, ast.Assign, ast.Global, ast.Nonlocal})
 
 # The `torch` name that each variable stands for. None marks a variable that hides one of an outer scope.
 Aliases = ChainMap[str, str | None]
@@ -28,12 +32,12 @@ def _uses(nodes: list[ast.AST], aliases: Aliases, inherited: Aliases) -> Iterato
     # `torch.nn` is no use of its own where it begins `torch.nn.Linear`.
     prefixes = {node.value for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Load)}
     for node in nodes:
-        if isinstance(node, ast.Import | ast.ImportFrom):
+        if isinstance(node, _IMPORTS):
             yield from ((name, each.lineno) for each in node.names if (name := _imported(node, each)))
-        elif isinstance(node, ast.Name | ast.Attribute | ast.Call):
+        elif isinstance(node, _READS):
             if node not in prefixes and (name := _full_name(node, aliases)):
                 yield name, node.lineno
-        elif isinstance(node, _SCOPES + _COMPREHENSIONS):
+        elif isinstance(node, _SCOPES):
             inner = _nodes_in_scope(_split(node)[1])
             own = _bind(inner, inherited, _parameters(node))
             yield from _uses(inner, own, inherited if isinstance(node, ast.ClassDef) else own)
@@ -42,20 +46,19 @@ def _uses(nodes: list[ast.AST], aliases: Aliases, inherited: Aliases) -> Iterato
 def _nodes_in_scope(roots: list[ast.AST]) -> list[ast.AST]:
     nodes = list(roots)
     for node in nodes:  # it grows, where recursion would overflow on a long chain of operators
-        nodes += _split(node)[0]
-    return nodes
+        if not isinstance(node, _LEAVES):
+            nodes += _split(node)[0] if isinstance(node, _SCOPES) else ast.iter_child_nodes(node)
+    return [node for node in nodes if type(node) in _RELEVANT]
 
 
-def _split(node: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
-    """The children that run in the scope around `node`, and those that run in a scope that it opens."""
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, _COMPREHENSIONS):
+def _split(scope: ast.AST) -> tuple[list[ast.AST], list[ast.AST]]:
+    """The children that run outside `scope`, such as decorators and defaults, and those that run inside it."""
+    children = list(ast.iter_child_nodes(scope))
+    if not isinstance(scope, _DEFINITIONS):
         return [], children
-    if isinstance(node, _SCOPES):
-        body: list[ast.AST] = [*node.body] if isinstance(node.body, list) else [node.body]
-        inside = set(body)
-        return [child for child in children if child not in inside], body
-    return children, []
+    body: list[ast.AST] = [*scope.body] if isinstance(scope.body, list) else [scope.body]
+    inside = set(body)
+    return [child for child in children if child not in inside], body
 
 
 def _parameters(node: ast.AST) -> list[str]:
@@ -74,7 +77,7 @@ def _bind(nodes: list[ast.AST], outer: Aliases, parameters: Iterable[str] = ()) 
             assigned.append(node.name)
         elif isinstance(node, ast.Global | ast.Nonlocal):
             shared.update(node.names)
-        elif isinstance(node, ast.Import | ast.ImportFrom):
+        elif isinstance(node, _IMPORTS):
             for each in node.names:
                 assigned.append(variable := each.asname or each.name.partition(".")[0])
                 if name := _imported(node, each):
