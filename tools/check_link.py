@@ -11,7 +11,7 @@ import tempfile
 from importlib.metadata import version
 from pathlib import Path
 
-from check_install import build_wheel, copy_of_tree, require, run
+from check_install import CHECKOUT, build_wheel, copy_of_tree, require, run
 
 EMBED = """
 import json
@@ -57,13 +57,17 @@ def require_agreement(ours, theirs):
 
 def main():
     with tempfile.TemporaryDirectory() as folder:
-        environment = Path(folder, "linked")
-        install_linked(environment, "--no-compile")
-        ours, theirs = (
-            subprocess.check_output([python, "-c", EMBED], cwd=folder, env=VARIABLES)
-            for python in (environment / "bin/python", sys.executable)
-        )
-    print(f"With no PyTorch installed, the embeddings are within {require_agreement(ours, theirs):.0e} of PyTorch's")
+        install_linked(Path(folder, "linked"), "--no-compile")
+
+        def output_of(*arguments, python=f"{folder}/linked/bin/python", typed=""):
+            return subprocess.check_output([python, *arguments], input=typed, cwd=folder, env=VARIABLES, text=True)
+
+        difference = require_agreement(output_of("-c", EMBED), output_of("-c", EMBED, python=sys.executable))
+        ranking = output_of(CHECKOUT / "examples/semantic_search.py", "How do I bake bread?")
+        require("dough" in ranking.splitlines()[0], f"the search is wrong:\n{ranking}")
+        reply = output_of(CHECKOUT / "examples/chat.py", typed="What is the capital of France?\n")
+        require("Paris" in reply, f"the chat is wrong:\n{reply}")
+    print(f"With no PyTorch installed, embeddings are within {difference:.0e} of PyTorch's, and the examples run")
 
 
 if __name__ == "__main__":
