@@ -97,13 +97,13 @@ def alias_torch() -> None:
     """Redirect this process only. The module that `evenflow link` installs calls this, by this name."""
     if "torch" in sys.modules:
         return
-    sys.modules["torch"] = evenflow
     # Python binds each imported package to its parent, which is now `torch` too.
     for package in INTERNAL_PACKAGES:
         vars(evenflow).pop(package, None)
     sys.meta_path.insert(0, _Aliases())
     namespaces.find_missing = _find_in_overlay
     evenflow.__version__ = Version(TORCH_VERSION)
+    sys.modules["torch"] = evenflow  # last, because other threads may use it at once
 
 
 def redirect_as_parent_did() -> None:
