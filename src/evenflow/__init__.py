@@ -123,6 +123,11 @@ _serve_lazily(
     compiler=["_assert", "compile"],
     func=["vmap"],
     serialization=["load", "save"],
+    storage=[
+        *("TypedStorage", "BoolStorage", "ByteStorage", "CharStorage", "ShortStorage", "IntStorage", "LongStorage"),
+        *("HalfStorage", "BFloat16Storage", "FloatStorage", "DoubleStorage"),
+        *("ComplexFloatStorage", "ComplexDoubleStorage"),
+    ],
     **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
     **{
         "amp.autocast_mode": [

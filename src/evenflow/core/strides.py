@@ -118,29 +118,32 @@ def broadcast_strides(shape: Sequence[int], strides: Strides, target: Sequence[i
 
 
 def following(shape: Sequence[int], operands: Sequence[Strides]) -> Strides:
-    """Dense strides whose dimensions are in the same memory order as those of the operands.
+    """Dense strides whose dimensions are in the same memory order as those of the operands."""
+    return packed(shape, fastest_first(shape, operands))
 
-    For each pair of dimensions, the first operand whose strides tell the two apart decides.
-    """
 
-    def is_slower(first: int, second: int) -> bool | None:
-        for strides in operands:
-            a, b = strides[first], strides[second]
-            if a and b and (a != b or shape[first] > shape[second]):
-                return a >= b
-        return None
+def is_slower(shape: Sequence[int], operands: Sequence[Strides], first: int, second: int) -> bool | None:
+    """Whether dimension `first` lies outside `second`. The first operand whose strides tell the two apart decides."""
+    for strides in operands:
+        a, b = strides[first], strides[second]
+        if a and b and (a != b or shape[first] > shape[second]):
+            return a >= b
+    return None
 
+
+def fastest_first(shape: Sequence[int], operands: Sequence[Strides]) -> list[int]:
+    """The dimensions in the operands' memory order, from the innermost."""
     # The order is partial, so the result depends on the algorithm. This insertion sort gives PyTorch's result.
     order = list(reversed(range(len(shape))))
     for start in range(1, len(order)):
         moving = start
         for other in reversed(range(start)):
-            slower = is_slower(order[other], order[moving])
+            slower = is_slower(shape, operands, order[other], order[moving])
             if slower:
                 order[other], order[moving], moving = order[moving], order[other], other
             elif slower is not None:
                 break
-    return packed(shape, order)
+    return order
 
 
 def reshaped(shape: Shape, strides: Strides, target: Shape) -> Strides | None:

@@ -2,20 +2,21 @@
 # mypy: disable-error-code="override, misc"
 import builtins
 import typing
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from types import EllipsisType
 from typing import Any, Literal, Unpack
 
 from evenflow.core.devices import DeviceLike
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number, Scalar
-from evenflow.core.shapes import Dims, Size
+from evenflow.core.shapes import Dims, Shape, Size
 from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.factories import Options, Sizes
 from evenflow.operators.creation.storage import UntypedStorage
+from evenflow.operators.creation.typed_storage import TypedStorage
 from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.norms import Order
 from evenflow.operators.pointwise.float_parts import Frexp
@@ -179,6 +180,8 @@ class TensorMethods(Strided):
         """The angle from the positive real axis, in [-pi, pi]. For a real number it is 0, pi or NaN."""
     def any(self, dim: Dims | None = ..., keepdim: builtins.bool = ...) -> Tensor:
         """Whether some element is not 0: a bool, or a uint8 for uint8."""
+    def apply_(self, callable: Callable[[Any], Any]) -> Tensor:
+        """Replace each element with `callable(element)`."""
     def arccos(self) -> Tensor:
         """The inverse cosine."""
     def arccos_(self) -> Tensor:
@@ -225,6 +228,14 @@ class TensorMethods(Strided):
         self, size: Sequence[builtins.int], stride: Sequence[builtins.int], storage_offset: builtins.int | None = ...
     ) -> Tensor:
         """Apply `as_strided` to the tensor in place."""
+    def as_strided_scatter(
+        self,
+        src: Tensor,
+        size: Sequence[builtins.int],
+        stride: Sequence[builtins.int],
+        storage_offset: builtins.int | None = ...,
+    ) -> Tensor:
+        """A copy in the input's layout, with `src` in place of the view `as_strided(size, stride, storage_offset)`."""
     def as_subclass(self, cls: builtins.type[Tensor]) -> Tensor:
         """A view of the whole tensor, as an instance of `cls`."""
     def asin(self) -> Tensor:
@@ -335,6 +346,8 @@ class TensorMethods(Strided):
         """The complex conjugate, as a new tensor. A real tensor gives itself."""
     def conj_physical_(self) -> Tensor:
         """Conjugate the tensor in place."""
+    def const_data_ptr(self) -> builtins.int:
+        """The same as `data_ptr`."""
     def contiguous(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
     def copy_(self, src: Tensor | Scalar, non_blocking: builtins.bool = ...) -> Tensor:
@@ -413,6 +426,8 @@ class TensorMethods(Strided):
         """The derivative of `lgamma`."""
     def dim(self) -> builtins.int:
         """The number of dimensions."""
+    def dim_order(self, *, ambiguity_check: builtins.bool | builtins.list[MemoryFormat] = ...) -> Shape:
+        """The dimensions from the outermost in memory to the innermost."""
     def dist(self, other: Tensor, p: builtins.float = ...) -> Tensor:
         """The `p`-norm of `input - other`."""
     def div(self, other: TensorOrNumber, *, rounding_mode: builtins.str | None = ...) -> Tensor:
@@ -583,6 +598,8 @@ class TensorMethods(Strided):
     @property
     def imag(self) -> Tensor:
         """A view of the imaginary parts."""
+    def index(self, positions: builtins.int | Sequence[builtins.int], dims: Any) -> Tensor:
+        """The tensor with the index `dims` applied to dimension `positions`, or with each of several applied to its own."""
     def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
         """Add `alpha` times each slice of `source` to the slice that its index names."""
     def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
@@ -639,6 +656,8 @@ class TensorMethods(Strided):
     @property
     def is_cuda(self) -> builtins.bool:
         """Whether the tensor is on a `cuda` device."""
+    def is_distributed(self) -> builtins.bool:
+        """False: a tensor lives in one process."""
     def is_floating_point(self) -> builtins.bool:
         """Whether the dtype is a floating one."""
     def is_inference(self) -> builtins.bool:
@@ -666,6 +685,8 @@ class TensorMethods(Strided):
         """False: every tensor is a plain strided one."""
     def is_same_size(self, other: Tensor) -> builtins.bool:
         """Whether the two tensors have the same shape."""
+    def is_set_to(self, tensor: Tensor) -> builtins.bool:
+        """Whether the two tensors have the same storage, offset, shape and strides."""
     def is_shared(self) -> builtins.bool:
         """Whether `share_memory_` has moved the tensor's storage."""
     def is_signed(self) -> builtins.bool:
@@ -812,6 +833,10 @@ class TensorMethods(Strided):
     @property
     def mT(self) -> Tensor:
         """A view with the last two dimensions swapped."""
+    def map2_(self, x: Tensor, y: Tensor, callable: Callable[[Any, Any, Any], Any]) -> Tensor:
+        """Replace each element with `callable(element, x's, y's)`. `x` and `y` broadcast."""
+    def map_(self, other: Tensor, callable: Callable[[Any, Any], Any]) -> Tensor:
+        """Replace each element with `callable(element, other's)`. `other` broadcasts."""
     def masked_fill(self, mask: Tensor, value: TensorOrNumber) -> Tensor:
         """A contiguous copy with `value` where the mask holds."""
     def masked_fill_(self, mask: Tensor, value: TensorOrNumber) -> Tensor:
@@ -848,6 +873,8 @@ class TensorMethods(Strided):
         """The product of two matrices."""
     def mode(self, dim: builtins.int = ..., keepdim: builtins.bool = ...) -> Selection:
         """The most frequent value along a dimension, and the last index that holds it. A tie goes to the smallest."""
+    def module_load(self, other: Tensor, assign: builtins.bool = ...) -> Tensor:
+        """The tensor that takes this one's place when `other` is loaded: `other` if `assign`, or else a copy in place."""
     def moveaxis(self, source: Dims, destination: Dims) -> Tensor:
         """A view with some dimensions in new places, and the others in their old order."""
     def movedim(self, source: Dims, destination: Dims) -> Tensor:
@@ -977,6 +1004,9 @@ class TensorMethods(Strided):
         """`Q @ input3`, or if not `left` `input3 @ Q`, for the `Q` whose reflections `geqrf` returned."""
     def outer(self, vec2: Tensor) -> Tensor:
         """The matrix of the products of two vectors' elements."""
+    @property
+    def output_nr(self) -> builtins.int:
+        """Which output of its `grad_fn` the tensor is."""
     def permute(
         self, *order: builtins.int | Sequence[builtins.int], dims: Sequence[builtins.int] | None = ...
     ) -> Tensor:
@@ -1037,6 +1067,8 @@ class TensorMethods(Strided):
         """`1 / input`."""
     def reciprocal_(self) -> Tensor:
         """`1 / input`."""
+    def record_stream(self, stream: builtins.object) -> None:
+        """Do nothing on a GPU, whose single stream never reuses memory too early. Host memory has no streams."""
     def relu(self) -> Tensor:
         """`input`, with negative elements replaced by 0."""
     def relu_(self) -> Tensor:
@@ -1065,6 +1097,8 @@ class TensorMethods(Strided):
         """The same elements in another shape: a view if the strides allow it, and otherwise a copy."""
     def reshape_as(self, other: Tensor) -> Tensor:
         """`reshape` to the shape of `other`."""
+    def resize(self, *sizes: builtins.int) -> Tensor:
+        """The old name of `contiguous().view(*sizes)`."""
     def resize_(
         self,
         *sizes: builtins.int | Sequence[builtins.int],
@@ -1072,6 +1106,8 @@ class TensorMethods(Strided):
         memory_format: MemoryFormat | None = ...,
     ) -> Tensor:
         """Give the tensor a new shape, without gaps. If its storage is too small, that is copied into a larger one."""
+    def resize_as(self, tensor: Tensor) -> Tensor:
+        """`resize` to the shape of another tensor."""
     def resize_as_(self, the_template: Tensor, *, memory_format: MemoryFormat | None = ...) -> Tensor:
         """`resize_` to the shape of another tensor."""
     def resolve_conj(self) -> Tensor:
@@ -1170,6 +1206,15 @@ class TensorMethods(Strided):
     @typing.overload
     def size(self, dim: builtins.int) -> builtins.int:
         """The shape, or the size of one dimension."""
+    def slice_inverse(
+        self,
+        src: Tensor,
+        dim: builtins.int = ...,
+        start: builtins.int | None = ...,
+        end: builtins.int | None = ...,
+        step: builtins.int = ...,
+    ) -> Tensor:
+        """The view of the input's storage that is laid out like `src`, given that the input is that slice of it."""
     def slice_scatter(
         self,
         src: Tensor,
@@ -1234,8 +1279,12 @@ class TensorMethods(Strided):
         align_to_window: builtins.bool | None = ...,
     ) -> Tensor:
         """The spectra of frames `hop_length` apart, as [batch, frequency, frame]. The batch dimension is optional."""
+    def storage(self) -> TypedStorage:
+        """The whole storage that the tensor is a view of, as elements of its dtype."""
     def storage_offset(self) -> builtins.int:
         """How many elements into its storage the tensor starts."""
+    def storage_type(self) -> builtins.type:
+        """The class of the tensor's storage, such as `FloatStorage`."""
     @typing.overload
     def stride(self, dim: None = ...) -> builtins.tuple[builtins.int, ...]:
         """The step in elements along each dimension, or along one."""

@@ -8,7 +8,10 @@ from evenflow.operators.lazy_names import LAZY_NAMES
 
 # The modules and packages that are imported when one of their names is first used. `make generate` lists the names.
 LAZY = (
+    "creation.callables",
     "creation.host_calls",
+    "creation.protocols",
+    "creation.typed_storage",
     "fourier",
     "linalg.distance_matrices",
     "linalg.factorizations",
@@ -21,6 +24,7 @@ LAZY = (
     "nn.rrelu",
     "reductions.calculus",
     "reductions.joint_histogram",
+    "shape.layouts",
 )
 _LAZY_PREFIXES = tuple(f"{__name__}.{each}." for each in LAZY)
 _MODULES = [module.name for module in pkgutil.walk_packages(__path__, f"{__name__}.")]

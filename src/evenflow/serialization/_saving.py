@@ -16,6 +16,7 @@ from evenflow.core import dtypes
 from evenflow.core.files import replacing
 from evenflow.core.shapes import Size
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.creation import typed_storage
 from evenflow.operators.creation.interop import host_array
 from evenflow.operators.creation.pickling import added_attributes
 from evenflow.operators.creation.storage import UntypedStorage
@@ -86,6 +87,8 @@ class _Pickler(pickle._Pickler):
         return _vocabulary.rebuild_subclass, (rebuild, cls, arguments, state)
 
     def persistent_id(self, obj: object) -> tuple[object, ...] | None:
+        if isinstance(obj, typed_storage.TypedStorage):
+            obj = TypedStorage(obj.untyped(), obj.dtype)
         if not isinstance(obj, TypedStorage | UntypedStorage):
             return None
         storage = obj if isinstance(obj, TypedStorage) else TypedStorage(obj, dtypes.uint8)

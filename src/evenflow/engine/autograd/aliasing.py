@@ -13,7 +13,7 @@ from evenflow.engine.autograd.node import Grads, Node
 _SHARING = frozenset(
     f"{name}Backward0"
     for names in (
-        "Alias Expand Permute Squeeze T Transpose UnsafeView Unsqueeze View",
+        "Alias Expand Permute SliceInverse Squeeze T Transpose UnsafeView Unsqueeze View",
         "Cat Clone Copy Scatter Stack ToCopy",
         "Add Addcdiv Addcmul Fmod Frac Mm Remainder Sub Sum",
     )

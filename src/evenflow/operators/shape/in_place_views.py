@@ -74,8 +74,8 @@ def set_(
     """Make the tensor use the memory of `source`, with the layout of `source` or the given offset, size and strides."""
     if MODE.enabled and input.requires_grad:
         raise RuntimeError("set_: autograd cannot follow it, and the tensor requires grad; do it under no_grad()")
-    if isinstance(source, UntypedStorage):
-        memory = source._bytes
+    if hasattr(source, "untyped"):  # a typed or an untyped storage
+        memory = source.untyped()._bytes
         whole = packed_meta(input.dtype, (len(memory) // input.dtype.itemsize,), memory.device)
         source = view_of_buffer(memory._buffer, whole, 0)
     source = input.new_empty(0) if source is None else source
