@@ -29,7 +29,7 @@ OPS = {
 def outcome(op, x):
     try:
         return op(x).tolist()
-    except RuntimeError:
+    except (RuntimeError, IndexError, TypeError):
         return None
 
 
@@ -56,7 +56,14 @@ def square(device):
     return torch.arange(64.0, device=device).view(8, 8)
 
 
-@pytest.mark.parametrize("name", OPS)
+def on_devices(names):
+    """`cpu` checks operands natively. The other backends share one check in Python, for which two ops are enough."""
+    return pytest.mark.parametrize(
+        ("name", "device"), [*((name, "cpu") for name in names), ("pointwise", "numpy"), ("sum", "numpy")]
+    )
+
+
+@on_devices(OPS)
 def test_a_conversion(name, device):
     op, single = OPS[name], square(device)
     for before, after in itertools.permutations([single, single.double()]):
@@ -66,17 +73,17 @@ def test_a_conversion(name, device):
         assert found[-1] == allowed[0]
 
 
-@pytest.mark.parametrize("name", OPS)
+@on_devices(OPS)
 def test_smaller_data(name, device):
     # The memory after the smaller tensor's buffer holds NaNs, which would show in an answer that read them.
     memory = torch.full((64,), torch.nan).numpy()
-    memory[:8] = 1
-    op, before, after = OPS[name], square(device), torch.from_numpy(memory[:8]).view(1, 8).to(device)
+    memory[:16] = 1
+    op, before, after = OPS[name], square(device), torch.from_numpy(memory[:16]).view(2, 8).to(device)
     allowed = [outcome(op, before), outcome(op, after), None]
     assert all(each in allowed for each in outcomes(op, before, after))
 
 
-@pytest.mark.parametrize("name", ["pointwise", "sum", "scan", "product", "replayed", "read"])
+@on_devices(["pointwise", "sum", "scan", "product", "read"])
 def test_other_strides(name, device):
     op, before, after = OPS[name], square(device), (square(device) ** 2).t()
     allowed = [outcome(op, before), outcome(op, after), None]

@@ -9,7 +9,7 @@ def orders(make):
 
 
 def scatters(make):
-    # PyTorch's gradient for the input is wrong, so test_own_answers.py tests ours.
+    # PyTorch's gradient for the input is wrong, so test_where_pytorch_is_wrong.py tests ours.
     yield args(make(3, 4, grad=False), make(2, 2), (2, 2), (5, 1))
     yield args(make(3, 4, grad=False), make(3), (3,), (2,), 4)
     yield refused(make(3, 4), make(1), (3,), (2,))
