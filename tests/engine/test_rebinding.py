@@ -83,6 +83,22 @@ def test_smaller_data(name, device):
     assert all(each in allowed for each in outcomes(op, before, after))
 
 
+@pytest.mark.parametrize(
+    "op",
+    [
+        lambda x: torch.nn.functional.interpolate(x, (8, 3), mode="bilinear"),
+        lambda x: torch.nn.functional.grid_sample(x, torch.ones(1, 1, 1, 2), align_corners=True),
+        lambda x: torch.nn.functional.adaptive_max_pool2d(x, 3),
+    ],
+)
+def test_a_kernel_that_computes_its_own_offsets_stays_inside_smaller_data(op):
+    memory = torch.full((64,), torch.nan).numpy()
+    memory[:16] = 1
+    before, after = square("cpu").view(1, 1, 8, 8), torch.from_numpy(memory[:16]).view(1, 1, 2, 8)
+    op(before)
+    assert set(outcomes(lambda x: op(x).isnan().any(), before, after)) <= {False, None}
+
+
 @on_devices(["pointwise", "sum", "scan", "product", "read"])
 def test_other_strides(name, device):
     op, before, after = OPS[name], square(device), (square(device) ** 2).t()

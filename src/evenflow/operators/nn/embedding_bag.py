@@ -23,6 +23,7 @@ _NAME = "embedding_bag"
 
 def _rows(matrix: Tensor, indices: Tensor) -> tuple[Tensor, Tensor, int, int]:
     """The operands by which a formula over [*indices.shape, column] finds those rows: the first row, and three more."""
+    matrix = matrix.data  # the kernel trusts these sizes, so no other thread may rebind it
     return matrix[0], indices.unsqueeze(-1), len(matrix), matrix.stride(0)
 
 

@@ -22,6 +22,7 @@ from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.primitives import displaced, floor, minimum, round_even
 from evenflow.operators.shape.joining import stack
+from evenflow.runtime.interface import rebound_error
 
 # For each mode, the weight of each tap: a polynomial's coefficients, from the constant up. The cubic is Keys'.
 _WEIGHTS: dict[str, Sequence[Sequence[float]]] = {
@@ -117,7 +118,10 @@ _add_shares = Scatter("grid_sample", _share, operator.add)
 
 def _operands(image: Tensor, coordinates: Sequence[Tensor]) -> tuple[Tensor, list[Operand]]:
     """The first pixel of each channel, and the axes, for coordinates of [batch, 1, *points]."""
+    image = image.data  # the kernel trusts these sizes, so no other thread may rebind it
     shape, strides, spare = image._meta.shape, image._meta.strides, coordinates[0].ndim - 2
+    if 0 in shape[2:]:
+        raise rebound_error(image._meta)
     axes: list[Operand] = []
     for axis, coordinate in enumerate(coordinates):
         axes += coordinate, shape[-1 - axis], strides[-1 - axis]

@@ -123,6 +123,7 @@ _add_shares = Scatter("interpolate", _share, operator.add)
 
 def _tap_operands(old: Tensor, dim: int, indices: Tensor, weights: Tensor) -> tuple[Tensor, list[Operand]]:
     """The first entry of `old` along `dim`, and the other operands of a formula over [tap, *new shape]."""
+    old = old.data  # the kernel trusts these sizes, so no other thread may rebind it
     meta, (count, size) = old._meta, indices.shape
     tables = (each.view(count, *replaced((1,) * old.ndim, dim, size)) for each in (indices, weights))
     return restrided(old, replaced(meta.shape, dim, 1), meta.strides), [*tables, meta.shape[dim], meta.strides[dim]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
 from evenflow.engine.kernels import Operand, Position, Reduction
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, where
-from evenflow.formula.primitives import displaced, is_nan, maximum
+from evenflow.formula.primitives import bounded_index, displaced, is_nan, maximum
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.nn.pooling import (
     adaptive_arguments,
@@ -46,8 +47,9 @@ _LARGEST_AND_INDEX = Reduction(
 
 
 def _indexed_element(first: Expr, *by_dim: Expr) -> tuple[Expr, Expr]:
-    """The element at some indices, and its flat index. Each dimension gives an index, a stride and a flat stride."""
-    offsets, flat = ([by_dim[n] * by_dim[n + part] for n in range(0, len(by_dim), 3)] for part in (1, 2))
+    """The element at some indices, and its flat index. Each dimension gives an index, a size and two strides."""
+    indices = list(map(functools.partial(bounded_index, wrap=False, reports=False), by_dim[::4], by_dim[1::4]))
+    offsets, flat = (list(map(operator.mul, indices, by_dim[part::4])) for part in (2, 3))
     return displaced(first, sum(offsets[1:], offsets[0])), sum(flat[1:], flat[0])
 
 
@@ -141,13 +143,15 @@ def _positions(slides: Slides) -> Shape:
 def largest_at(input: Tensor, tables: Sequence[Tensor], memory_format: MemoryFormat) -> list[Tensor]:
     """The values and indices of max pooling over any windows.
 
-    Each dimension has a table of [batch, channels, position, tap], which broadcasts. Its indices are trusted.
+    Each dimension has a table of [batch, channels, position, tap], which broadcasts.
     """
+    input = input.data  # the kernel trusts these sizes, so no other thread may rebind it
     rank, shape, strides = len(tables), input._meta.shape, input._meta.strides
     operands: list[Operand] = [restrided(input, shape[:2] + (1,) * 2 * rank, strides[:2] + (0,) * 2 * rank)]
     for dim, table in enumerate(tables):
         positions, taps = (replaced((1,) * rank, dim, size) for size in table.shape[2:])
-        operands += table.view(*table.shape[:2], *positions, *taps), strides[2 + dim], math.prod(shape[3 + dim :])
+        indices = table.view(*table.shape[:2], *positions, *taps)
+        operands += indices, shape[2 + dim], strides[2 + dim], math.prod(shape[3 + dim :])
     like = packed_meta(input.dtype, shape, input.device, memory_format)
     sizes = tuple(table.shape[2] for table in tables)
     return _reduced(_LARGEST_INDEXED, like, (input.dtype, dtypes.int64), sizes, *operands)
