@@ -73,7 +73,7 @@ def backward(
 def grad(outputs: Places, inputs: Mapping[str, Tensor], *args: Any, **kwargs: Any) -> dict[str, Tensor]: ...
 @overload
 def grad(outputs: Places, inputs: Places, *args: Any, **kwargs: Any) -> tuple[Tensor, ...]: ...
-def grad(  # type: ignore[misc]
+def grad(
     outputs: Places,
     inputs: Places | Mapping[str, Tensor],
     grad_outputs: Seeds = None,

@@ -97,7 +97,7 @@ class Node(metaclass=abc.ABCMeta):  # noqa: B024 (the context of a `Function` re
 
 @functools.cache
 def _subclass_named(base: type[Node], name: str) -> type[Node]:
-    return abc.ABCMeta(name, (base,), {"__slots__": ()})
+    return type(name, (base,), {"__slots__": ()})
 
 
 class GradientEdge(NamedTuple):

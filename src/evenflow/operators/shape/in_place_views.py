@@ -74,7 +74,7 @@ def set_(
     """Make the tensor use the memory of `source`, with the layout of `source` or the given offset, size and strides."""
     if MODE.enabled and input.requires_grad:
         raise RuntimeError("set_: autograd cannot follow it, and the tensor requires grad; do it under no_grad()")
-    if hasattr(source, "untyped"):  # a typed or an untyped storage
+    if source is not None and hasattr(source, "untyped"):  # a typed or an untyped storage
         memory = source.untyped()._bytes
         whole = packed_meta(input.dtype, (len(memory) // input.dtype.itemsize,), memory.device)
         source = view_of_buffer(memory._buffer, whole, 0)
