@@ -48,7 +48,8 @@ def test_a_model_is_built_without_memory_or_random_numbers():
             library.nn.init.trunc_normal_(model[0].weight)
             library.nn.init.orthogonal_(model[1].weight)
             library.nn.functional.dropout(model(library.randperm(2))).sum().backward()
-        return repr(model[1].bias), repr(model[0].weight.grad), library.rand(2)
+            legacy = library.Tensor([1.0]), library.LongTensor([2])
+        return legacy, repr(model[1].bias), repr(model[0].weight.grad), library.rand(2)
 
     agree(program)
 

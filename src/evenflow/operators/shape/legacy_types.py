@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from evenflow.core import dtypes
-from evenflow.core.devices import DeviceLike
+from evenflow.core.devices import CPU, META, DeviceLike, current
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Size
 from evenflow.core.strides import Layout
@@ -25,6 +25,8 @@ def _constructed(
     name: str, dtype: DType, given: Sequence[Any], size: Sequence[int] | None, device: DeviceLike | None
 ) -> Tensor:
     """An empty vector, an uninitialised tensor of the given sizes, an alias of a tensor, or a tensor of data."""
+    if device is None and current() is META:  # as in PyTorch: models that are built on meta read these back
+        device = CPU
     if len(given) != 1 or isinstance(given[0], (Size, int, np.integer)):
         return empty(*given, size=(0,) if size is None and not given else size, dtype=dtype, device=device)
     (data,) = given
