@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from harness import agree, both_refuse
@@ -44,3 +45,9 @@ def test_transforms_give_shapes_on_the_meta_device():
     assert (spectra.shape, spectra.dtype) == ((2, 33, 26), evenflow.complex64)
     assert spectra.istft(64).shape == (2, 400)
     assert evenflow.fft.irfft2(spectra).shape == (2, 33, 50)
+
+
+@pytest.mark.parametrize(("name", "norm"), [("fft2", None), ("rfft", None), ("hfft", None), ("ifft", "forward")])
+def test_a_large_unscaled_transform(name, norm):
+    signal = np.random.default_rng(0).standard_normal((130, 131), np.float32) / 100
+    agree(lambda torch: getattr(torch.fft, name)(torch.tensor(signal), norm=norm))

@@ -10,7 +10,6 @@ from typing import Any, Generic, TypeVar
 from evenflow.core.containers import as_tuple
 from evenflow.core.dtypes import FLOAT8, DType, DTypes
 from evenflow.core.scalars import Number
-from evenflow.formula import float8
 from evenflow.formula.expr import Expr
 
 Formula = Callable[..., Expr | Sequence[Expr]]
@@ -95,6 +94,8 @@ class Evaluator(abc.ABC, Generic[V]):
                 lambda state: within(state, following),
             )
         if node.opcode == "convert" and (node.dtype in FLOAT8) != (node.operands[0].dtype in FLOAT8):
+            from evenflow.formula import float8  # few programs need it
+
             return self.value(float8.converted(node.operands[0], node.dtype))
         operands: list[Any] = [self.value(operand) for operand in node.operands]
         return operands[0][node.detail] if node.opcode == "loop_result" else self.apply(node, *operands)

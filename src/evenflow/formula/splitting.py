@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evenflow.formula import complex_functions
 from evenflow.formula.expr import Expr, where
@@ -46,33 +46,25 @@ def _displaced(inputs: Parts, offset: Expr) -> Parts:
 
 
 def _split_node(node: Expr, *operands: Parts) -> Parts:
-    match node.opcode, *operands:
-        case "complex", [real], [imag]:
-            return real, imag
-        case "real", [real, _]:
-            return [real]
-        case "imag", [_, imag]:
-            return [imag]
-        case "convert", parts:
+    """The parts of a node that is complex or has a complex operand."""
+    parts = [part for operand in operands for part in operand]
+    match node.opcode:
+        case "complex":
+            return parts
+        case "real":
+            return parts[:1]
+        case "imag":
+            return parts[1:]
+        case "convert":
             return [part.to(node.dtype.to_real()) for part in parts]
-        case "select", [condition], [a, b], [c, d]:
-            return where(condition, a, c), where(condition, b, d)
-        case "neg", [a, b]:
-            return -a, -b
-        case "abs", [a, b]:
-            return [complex_functions.hypot(a, b)]
-        case "add", [a, b], [c, d]:
-            return a + c, b + d
-        case "sub", [a, b], [c, d]:
-            return a - c, b - d
-        case "mul", [a, b], [c, d]:
-            return a * c - b * d, a * d + b * c
-        case "div", [a, b], [c, d]:
-            return _quotient(a, b, c, d)
-        case "eq", [a, b], [c, d]:
-            return [(a == c) & (b == d)]
-        case "ne", [a, b], [c, d]:
-            return [(a != c) | (b != d)]
+        case "neg":
+            return [-part for part in parts]
+        case "abs":
+            return [complex_functions.hypot(*parts)]
+        case "select":
+            return [where(parts[0], *pair) for pair in zip(*operands[1:], strict=True)]
+        case opcode if opcode in _BINARY:
+            return _BINARY[opcode](*parts)
     dtype = next(each.dtype for each in (node, *node.operands) if each.dtype.is_complex)
     raise NotImplementedError(f"{dtype.name} is not supported; pass the real part or the magnitude")
 
@@ -87,3 +79,14 @@ def _quotient(a: Expr, b: Expr, c: Expr, d: Expr) -> Parts:
     real, imag = multiply_add(second, ratio, first) / scale, (second - first * ratio) / scale
     is_zero = (c == 0) & (d == 0)
     return where(is_zero, a / abs(c), real), where(is_zero, b / abs(c), where(is_wide, imag, -imag))
+
+
+# Each takes the parts of (a + bi) and (c + di).
+_BINARY: dict[str, Callable[..., Parts]] = {
+    "add": lambda a, b, c, d: (a + c, b + d),
+    "sub": lambda a, b, c, d: (a - c, b - d),
+    "mul": lambda a, b, c, d: (a * c - b * d, a * d + b * c),
+    "div": _quotient,
+    "eq": lambda a, b, c, d: [(a == c) & (b == d)],
+    "ne": lambda a, b, c, d: [(a != c) | (b != d)],
+}

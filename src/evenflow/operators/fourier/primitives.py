@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from evenflow.operators.creation.host_calls import call_on_host
 from evenflow.operators.nn.padding import constant_pad_nd
 from evenflow.runtime.interface import Array
 
+_LARGE = 1 << 14  # elements
+
 
 class Transform(NamedTuple):
     """A transform over `dims`, whose result is divided by the number of points to the power `scaling`."""
@@ -30,9 +32,20 @@ class Transform(NamedTuple):
     def adjoint(self) -> Transform:
         return self._replace(is_inverse=not self.is_inverse)
 
-    def norm(self, is_inverse: bool) -> Literal["backward", "ortho", "forward"]:
-        """What to tell NumPy's forward or inverse function, so that it scales like this transform."""
-        return "ortho" if self.scaling == 0.5 else "backward" if self.scaling == is_inverse else "forward"
+    def run(self, function: Callable[..., Array], array: Array, shape: Sequence[int]) -> Array:
+        """The result of one of NumPy's n-dimensional transforms, scaled like this one. `shape` is the signal's."""
+        sizes, is_inverse = [shape[dim] for dim in self.dims], function in (np.fft.ifftn, np.fft.irfftn)
+        if self.scaling == 0.5:
+            return function(array, sizes, self.dims, "ortho")
+        divided, undivided = ("backward", "forward") if is_inverse else ("forward", "backward")
+        if self.scaling:
+            return function(array, sizes, self.dims, divided)
+        if array.size < _LARGE or array.real.itemsize > 4:
+            return function(array, sizes, self.dims, undivided)
+        # NumPy runs an unscaled float32 transform in float64, four times slower than dividing and multiplying back.
+        result = function(array, sizes, self.dims, divided)
+        result *= math.prod(sizes)
+        return result
 
 
 def resized(input: Tensor, dim: int, size: int) -> Tensor:
@@ -53,13 +66,17 @@ def _computed(
     return call_on_host("fft", lambda array: [function(array)], [input], [meta])[0]
 
 
-@differentiable(input=lambda grad, transform: complex_to_complex(grad, transform.adjoint))
+def _whole_spectrum_gradient(grad: Tensor, transform: Transform) -> Tensor:
+    return complex_to_complex(grad, transform.adjoint)
+
+
+@differentiable(input=_whole_spectrum_gradient)
 def complex_to_complex(input: Tensor, transform: Transform) -> Tensor:
     """The whole spectrum. The input may be real."""
     dims, is_inverse, _ = transform
     function = np.fft.ifftn if is_inverse else np.fft.fftn
     return _computed(
-        lambda array: function(array, axes=dims, norm=transform.norm(is_inverse)),
+        lambda array: transform.run(function, array, array.shape),
         input,
         input.dtype.to_complex(),
         input.shape,
@@ -78,7 +95,7 @@ def real_to_complex(input: Tensor, transform: Transform) -> Tensor:
     dims, is_inverse, _ = transform
 
     def function(array: Array) -> Array:
-        spectrum = np.fft.rfftn(array, axes=dims, norm=transform.norm(False))
+        spectrum = transform.run(np.fft.rfftn, array, array.shape)
         return spectrum.conj() if is_inverse else spectrum
 
     shape = replaced(input.shape, dims[-1], input.shape[dims[-1]] // 2 + 1)
@@ -101,7 +118,6 @@ def complex_to_real(input: Tensor, transform: Transform, size: int) -> Tensor:
     shape = replaced(input.shape, dims[-1], size)
 
     def function(array: Array) -> Array:
-        sizes = [shape[dim] for dim in dims]
-        return np.fft.irfftn(array if is_inverse else array.conj(), sizes, dims, transform.norm(True))
+        return transform.run(np.fft.irfftn, array if is_inverse else array.conj(), shape)
 
     return _computed(function, input, input.dtype.to_real(), shape, [dims[-1:], dims[:-1]])

@@ -10,7 +10,7 @@ from evenflow.core import dtypes
 from evenflow.core.checking import CHECKING
 from evenflow.core.dtypes import DTypes
 from evenflow.core.meta import Meta, shape_cache
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import Strides
 from evenflow.engine import indexed
@@ -122,7 +122,7 @@ def _target_gradient(grad: Tensor, indices: Sequence[Tensor], lookup: Lookup, co
 
 @mutating(target=_target_gradient, values=lambda grad, indices, lookup: gathered(grad, indices, lookup))
 def _scatter(
-    target: Tensor, indices: Sequence[Tensor], values: Tensor | Number, lookup: Lookup, combine: Combine
+    target: Tensor, indices: Sequence[Tensor], values: Tensor | Scalar, lookup: Lookup, combine: Combine
 ) -> Tensor:
     arranged = view_of(target, _arranged(target._meta, lookup), target._offset)
     indices = _aligned(indices, lookup.trailing)
@@ -130,7 +130,7 @@ def _scatter(
 
 
 def scatter_into(
-    target: Tensor, indices: Sequence[Tensor], values: Tensor | Number, lookup: Lookup, combine: Combine = replace
+    target: Tensor, indices: Sequence[Tensor], values: Tensor | Scalar, lookup: Lookup, combine: Combine = replace
 ) -> Tensor:
     """Combine the selection, in place, with values that broadcast to it. Only `replace` and `add` have a gradient."""
     indices = [unshared(lookup.op, target, index) for index in indices]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 
 from evenflow.core import dtypes
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import replaced, wrap_dim
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op, require_dtype
 from evenflow.engine.indexed import replace
@@ -51,9 +51,9 @@ def scatter_(
     input: Tensor,
     dim: int,
     index: Tensor,
-    src: Tensor | Number | None = None,
+    src: Tensor | Scalar | None = None,
     *,
-    value: Number | None = None,
+    value: Scalar | None = None,
     reduce: str | None = None,
 ) -> Tensor:
     """`scatter`, in place."""
@@ -63,7 +63,7 @@ def scatter_(
         raise both_given("scatter", "`src`", "`value`")
     lookup = _elements_to_write("scatter", input, dim, index)
     if isinstance(src, Tensor):
-        values: Tensor | Number = _elements_of(src, input, lookup)
+        values: Tensor | Scalar = _elements_of(src, input, lookup)
     else:
         values = fill_value("scatter", value if src is None else src, input.dtype)
     if reduce is None:
@@ -77,9 +77,9 @@ def scatter(
     input: Tensor,
     dim: int,
     index: Tensor,
-    src: Tensor | Number | None = None,
+    src: Tensor | Scalar | None = None,
     *,
-    value: Number | None = None,
+    value: Scalar | None = None,
     reduce: str | None = None,
 ) -> Tensor:
     """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to an element wins."""
@@ -137,7 +137,7 @@ def _slices_to_write(
 
 
 @op(METHOD)
-def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
     """`index_add`, in place."""
     # PyTorch has several code paths, and they raise different classes for an index that is out of range.
     scatters = input.ndim > 1 and alpha == 1 and index.dtype is dtypes.int64 and dim % input.ndim in (0, input.ndim - 1)
@@ -147,7 +147,7 @@ def index_add_(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha:
 
 
 @op(BOTH)
-def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Number = 1) -> Tensor:
+def index_add(input: Tensor, dim: int, index: Tensor, source: Tensor, *, alpha: Scalar = 1) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice that its index names."""
     return index_add_(packed_copy(input), dim, index, source, alpha=alpha)
 
@@ -185,7 +185,7 @@ def index_reduce(
 
 
 @op(METHOD)
-def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
     """`index_fill`, in place."""
     require_index("index_fill", index, (dtypes.int64,), IndexError)
     require_vector("index_fill", index, RuntimeError)
@@ -200,7 +200,7 @@ def index_fill_(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) 
 
 
 @op(BOTH)
-def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Number) -> Tensor:
+def index_fill(input: Tensor, dim: int, index: Tensor, value: Tensor | Scalar) -> Tensor:
     """Fill the slices that the indices name with one value."""
     return index_fill_(input.clone(), dim, index, value)
 

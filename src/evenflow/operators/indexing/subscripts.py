@@ -10,7 +10,7 @@ import numpy as np
 
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta, pointwise_meta, shape_cache
-from evenflow.core.scalars import Number, Scalar, as_number
+from evenflow.core.scalars import Scalar, as_number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import reshaped
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
@@ -153,7 +153,7 @@ def __getitem__(input: Tensor, key: Any) -> Tensor:
 
 
 @op(METHOD)
-def __setitem__(input: Tensor, key: Any, value: Tensor | Number) -> None:
+def __setitem__(input: Tensor, key: Any, value: Tensor | Scalar) -> None:
     value = value if isinstance(value, Tensor) else _assigned_number(input, value)
     if key is False:
         return
@@ -177,7 +177,7 @@ def _assigned_number(input: Tensor, value: object) -> Tensor | Scalar:
     return fill_value("index assignment", value, input.dtype)
 
 
-def _put(target: Tensor, selectors: Selectors, values: Tensor | Number, accumulate: bool) -> Tensor:
+def _put(target: Tensor, selectors: Selectors, values: Tensor | Scalar, accumulate: bool) -> Tensor:
     (dim, mask), *others = selectors.items()
     is_single = not isinstance(values, Tensor) or values.numel() == 1
     if isinstance(values, Tensor) and is_single:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from evenflow.core import dtypes, strides
 from evenflow.core.meta import packed_meta
-from evenflow.core.scalars import Number
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import unpacked
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op, require_dtype
@@ -43,7 +43,7 @@ def _interior(grad: Tensor, margins: Margins) -> Tensor:
 
 
 @differentiable(input=_interior)
-def _constant_pad(input: Tensor, margins: Margins, value: Number, memory_format: strides.MemoryFormat) -> Tensor:
+def _constant_pad(input: Tensor, margins: Margins, value: Scalar, memory_format: strides.MemoryFormat) -> Tensor:
     shape = tuple(size + sum(margins.get(dim, ())) for dim, size in enumerate(input._meta.shape))
     result = allocate(packed_meta(input.dtype, shape, input.device, memory_format))
     steps = result._meta.strides
@@ -54,7 +54,7 @@ def _constant_pad(input: Tensor, margins: Margins, value: Number, memory_format:
 
 
 @op(FUNCTION)
-def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Number = 0) -> Tensor:
+def constant_pad_nd(input: Tensor, pad: Sequence[int], value: Scalar = 0) -> Tensor:
     """Surround the last dimensions with a value. `pad` has the amounts before and after each, the last one first."""
     kept, margins = _cropped(input, _margins(input, pad))
     if not any(map(any, margins.values())):
@@ -94,7 +94,7 @@ def _require_paddable(input: Tensor, margins: Margins, mode: str) -> None:
 
 
 @op(FUNCTIONAL)
-def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Number | None = None) -> Tensor:
+def pad(input: Tensor, pad: Sequence[int], mode: str = "constant", value: Scalar | None = None) -> Tensor:
     """Pad the last dimensions, the last one first, in the mode "constant", "reflect", "replicate" or "circular"."""
     if mode == "constant":
         return constant_pad_nd(input, pad, 0 if value is None else value)

@@ -167,7 +167,7 @@ def _weighted_log(weight: Expr, argument: Expr, logarithm: Expr) -> Expr:
     return expr.where((weight == 0) & ~primitives.is_nan(argument), 0, weight * logarithm)
 
 
-def _xlogy_gradient(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
+def _xlogy_gradient(grad: Tensor, input: Tensor, other: Tensor | float) -> Tensor:
     return where((input == 0) & (other <= 0), 0, _xlogy(grad, other))
 
 
@@ -187,7 +187,7 @@ def xlogy(input: TensorOrNumber, other: TensorOrNumber) -> Call:
     return _with_a_tensor(_xlogy, input, other)
 
 
-def _xlog1py_gradient(grad: Tensor, input: Tensor, other: TensorOrNumber) -> Tensor:
+def _xlog1py_gradient(grad: Tensor, input: Tensor, other: Tensor | float) -> Tensor:
     return where((input == 0) & (other <= -1), 0, _xlog1py(grad, other))
 
 

@@ -10,7 +10,12 @@ from evenflow.engine.dispatch.registry import FUNCTION, METHOD, PROPERTY, SETTER
 from evenflow.engine.tensor import Tensor, view_of
 
 
-@viewing(lambda grad: _view_as_complex(grad.clone(memory_format=MemoryFormat.contiguous_format)))
+def _paired(grad: Tensor) -> Tensor:
+    # The copy has the strides and the even offset that a complex view needs.
+    return _view_as_complex(grad.clone(memory_format=MemoryFormat.contiguous_format))
+
+
+@viewing(_paired)
 def _view_as_real(input: Tensor) -> Tensor:
     return view_of(input, meta_of_parts(input._meta), 2 * input._offset)
 
@@ -46,8 +51,8 @@ publish(METHOD, "_view_as_real", view_as_real)
 publish(METHOD, "_view_as_complex", view_as_complex)
 
 
-SETTERS["real"] = lambda tensor, value: real(tensor).copy_(value)
-SETTERS["imag"] = lambda tensor, value: imag(tensor).copy_(value)
+SETTERS["real"] = lambda tensor, value: tensor.real.copy_(value)
+SETTERS["imag"] = lambda tensor, value: tensor.imag.copy_(value)
 
 
 @op(FUNCTION | PROPERTY)
