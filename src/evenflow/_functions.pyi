@@ -461,7 +461,7 @@ def conj_physical_(input: Tensor) -> Tensor:
     """Conjugate the tensor in place."""
 
 def constant_pad_nd(
-    input: Tensor, pad: Sequence[builtins.int], value: Number = ..., *, out: Tensor | None = ...
+    input: Tensor, pad: Sequence[builtins.int], value: Scalar = ..., *, out: Tensor | None = ...
 ) -> Tensor:
     """Surround the last dimensions with a value. `pad` has the amounts before and after each, the last one first."""
 
@@ -1049,7 +1049,7 @@ def imag(input: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """A view of the imaginary parts."""
 
 def index_add(
-    input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ..., out: Tensor | None = ...
+    input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Scalar = ..., out: Tensor | None = ...
 ) -> Tensor:
     """Add `alpha` times each slice of `source` to the slice that its index names."""
 
@@ -1057,7 +1057,7 @@ def index_copy(input: Tensor, dim: builtins.int, index: Tensor, source: Tensor, 
     """Put each slice of `source` in place of the slice that its index names."""
 
 def index_fill(
-    input: Tensor, dim: builtins.int, index: Tensor, value: Tensor | Number, *, out: Tensor | None = ...
+    input: Tensor, dim: builtins.int, index: Tensor, value: Tensor | Scalar, *, out: Tensor | None = ...
 ) -> Tensor:
     """Fill the slices that the indices name with one value."""
 
@@ -1889,9 +1889,9 @@ def scatter(
     input: Tensor,
     dim: builtins.int,
     index: Tensor,
-    src: Tensor | Number | None = ...,
+    src: Tensor | Scalar | None = ...,
     *,
-    value: Number | None = ...,
+    value: Scalar | None = ...,
     reduce: builtins.str | None = ...,
     out: Tensor | None = ...,
 ) -> Tensor:

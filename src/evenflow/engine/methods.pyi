@@ -106,7 +106,7 @@ class TensorMethods(Strided):
     def __rsub__(self, other: Tensor | Scalar) -> Tensor: ...
     def __rtruediv__(self, other: Tensor | Scalar) -> Tensor: ...
     def __rxor__(self, other: Tensor | Scalar) -> Tensor: ...
-    def __setitem__(self, key: Any, value: Tensor | Number) -> None: ...
+    def __setitem__(self, key: Any, value: Tensor | Scalar) -> None: ...
     def __sub__(self, other: Tensor | Scalar) -> Tensor: ...
     def __truediv__(self, other: Tensor | Scalar) -> Tensor: ...
     def __xor__(self, other: Tensor | Scalar) -> Tensor: ...
@@ -600,17 +600,17 @@ class TensorMethods(Strided):
         """A view of the imaginary parts."""
     def index(self, positions: builtins.int | Sequence[builtins.int], dims: Any) -> Tensor:
         """The tensor with the index `dims` applied to dimension `positions`, or with each of several applied to its own."""
-    def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
+    def index_add(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Scalar = ...) -> Tensor:
         """Add `alpha` times each slice of `source` to the slice that its index names."""
-    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Number = ...) -> Tensor:
+    def index_add_(self, dim: builtins.int, index: Tensor, source: Tensor, *, alpha: Scalar = ...) -> Tensor:
         """`index_add`, in place."""
     def index_copy(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """Put each slice of `source` in place of the slice that its index names."""
     def index_copy_(self, dim: builtins.int, index: Tensor, source: Tensor) -> Tensor:
         """`index_copy`, in place."""
-    def index_fill(self, dim: builtins.int, index: Tensor, value: Tensor | Number) -> Tensor:
+    def index_fill(self, dim: builtins.int, index: Tensor, value: Tensor | Scalar) -> Tensor:
         """Fill the slices that the indices name with one value."""
-    def index_fill_(self, dim: builtins.int, index: Tensor, value: Tensor | Number) -> Tensor:
+    def index_fill_(self, dim: builtins.int, index: Tensor, value: Tensor | Scalar) -> Tensor:
         """`index_fill`, in place."""
     def index_put(self, indices: Sequence[Tensor], values: Tensor, accumulate: builtins.bool = ...) -> Tensor:
         """`index_put_` on a copy."""
@@ -1130,9 +1130,9 @@ class TensorMethods(Strided):
         self,
         dim: builtins.int,
         index: Tensor,
-        src: Tensor | Number | None = ...,
+        src: Tensor | Scalar | None = ...,
         *,
-        value: Number | None = ...,
+        value: Scalar | None = ...,
         reduce: builtins.str | None = ...,
     ) -> Tensor:
         """The reverse of `gather`: `result[index[i][j]][j] = src[i][j]` for `dim` 0. The last write to an element wins."""
@@ -1140,9 +1140,9 @@ class TensorMethods(Strided):
         self,
         dim: builtins.int,
         index: Tensor,
-        src: Tensor | Number | None = ...,
+        src: Tensor | Scalar | None = ...,
         *,
-        value: Number | None = ...,
+        value: Scalar | None = ...,
         reduce: builtins.str | None = ...,
     ) -> Tensor:
         """`scatter`, in place."""

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflow.core.dtypes import DType
-from evenflow.core.scalars import Number, Scalar
+from evenflow.core.scalars import Scalar
 from evenflow.core.shapes import Dims
 from evenflow.engine.generator import Generator
 from evenflow.engine.tensor import Tensor
@@ -753,7 +753,7 @@ def normalize(input: Tensor, p: builtins.float = ..., dim: Dims | None = ..., ep
 def one_hot(input: Tensor, num_classes: builtins.int = ...) -> Tensor:
     """The one-hot encoding of `input`, in a new last dimension. By default the largest value is the last class."""
 
-def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = ..., value: Number | None = ...) -> Tensor:
+def pad(input: Tensor, pad: Sequence[builtins.int], mode: builtins.str = ..., value: Scalar | None = ...) -> Tensor:
     """Pad the last dimensions, the last one first, in the mode "constant", "reflect", "replicate" or "circular"."""
 
 def pairwise_distance(
