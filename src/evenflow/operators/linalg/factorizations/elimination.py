@@ -26,8 +26,8 @@ def diagonal(a: Array) -> Array:
 
 def first_zero(pivots: Array) -> Array:
     """The position of the first 0 in each row, counted from 1, or 0 if it has none. LAPACK calls this `info`."""
-    leading: Array = np.logical_and.accumulate(pivots != 0, -1).sum(-1)
-    return (leading + 1) % (pivots.shape[-1] + 1)
+    leading = np.logical_and.accumulate(pivots != 0, -1).sum(-1)
+    return np.where(leading < pivots.shape[-1], leading + 1, 0)
 
 
 def _solved_together(solver: Callable[[Array, Array], Array], a: Array, b: Array) -> Array:

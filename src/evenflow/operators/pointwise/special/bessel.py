@@ -18,13 +18,21 @@ from evenflow.operators.pointwise.shorthands import EVERY_FORM, NO_HALVES, float
 from evenflow.runtime.interface import Array
 
 
-@floating(EVERY_FORM | SPECIAL, derivative=lambda grad, input: grad * i1(input))
+def _i0_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return grad * i1(input)
+
+
+@floating(EVERY_FORM | SPECIAL, derivative=_i0_gradient)
 def i0(input: Expr) -> Expr:
     """The modified Bessel function of the first kind, of order 0."""
     return bessel_i(0, input)
 
 
-@floating(SPECIAL, derivative=lambda grad, input, result: grad * (i1e(input) - input.sign() * result))
+def _i0e_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
+    return grad * (i1e(input) - input.sign() * result)
+
+
+@floating(SPECIAL, derivative=_i0e_gradient)
 def i0e(input: Expr) -> Expr:
     """`exp(-abs(input)) * i0(input)`, without overflow on the way."""
     return scaled_bessel_i(0, input)
@@ -36,16 +44,21 @@ def _half_at_zero(input: Tensor, slope: Callable[[Tensor], Tensor]) -> Tensor:
     return slope(input.where(is_away, 1)).where(is_away, 0.5)
 
 
-@floating(SPECIAL, derivative=lambda grad, input: grad * _half_at_zero(input, lambda x: i0(x) - i1(x) / x))
+def _i1_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return grad * _half_at_zero(input, lambda x: i0(x) - i1(x) / x)
+
+
+@floating(SPECIAL, derivative=_i1_gradient)
 def i1(input: Expr) -> Expr:
     """The modified Bessel function of the first kind, of order 1."""
     return bessel_i(1, input)
 
 
-@floating(
-    SPECIAL,
-    derivative=lambda grad, input: grad * _half_at_zero(input, lambda x: i0e(x) - i1e(x) * x.sign() - i1e(x) / x),
-)
+def _i1e_gradient(grad: Tensor, input: Tensor) -> Tensor:
+    return grad * _half_at_zero(input, lambda x: i0e(x) - i1e(x) * (x.sign() + 1 / x))
+
+
+@floating(SPECIAL, derivative=_i1e_gradient)
 def i1e(input: Expr) -> Expr:
     """`exp(-abs(input)) * i1(input)`, without overflow on the way."""
     return scaled_bessel_i(1, input)

@@ -26,12 +26,12 @@ def _lacking(op: str) -> Rule:
     return refuse
 
 
-@floating(derivative=lambda grad, input: grad * polygamma(2, input))
+@floating(derivative=lambda grad, input: grad * input.polygamma(2))
 def _trigamma(input: Expr) -> Expr:
     return gamma.trigamma(input)
 
 
-@floating(coefficients=["n"], derivative={"input": lambda grad, input, n: grad * polygamma(n + 1, input)})
+@floating(coefficients=["n"], derivative={"input": lambda grad, input, n: grad * input.polygamma(n + 1)})
 def _polygamma(input: Expr, n: Expr) -> Expr:
     return gamma.polygamma(n, input)
 
@@ -50,12 +50,16 @@ def polygamma(n: int, input: Tensor) -> Tensor:
     return polygamma_method(input, n)
 
 
+def _zeta_gradient(grad: Tensor, input: Tensor | float, other: Tensor) -> Tensor:
+    return -input * zeta(input + 1, other) * grad
+
+
 @floating(
     SPECIAL,
     accepts=NO_HALVES,
     scalars=["input", "other"],
     needs_tensor=True,
-    derivative={"input": _lacking("zeta"), "other": lambda grad, input, other: -input * zeta(input + 1, other) * grad},
+    derivative={"input": _lacking("zeta"), "other": _zeta_gradient},
 )
 def zeta(input: Expr, other: Expr) -> Expr:
     """The Hurwitz zeta function: the sum of `(other + k) ** -input` over k = 0, 1, ..."""
