@@ -992,6 +992,11 @@ def hann_window(
 def hardshrink(input: Tensor, lambd: builtins.float = ..., *, out: Tensor | None = ...) -> Tensor:
     """`input`, with elements within `lambd` of 0 replaced by 0."""
 
+def hash_tensor(
+    input: Tensor, dim: Dims = ..., *, keepdim: builtins.bool = ..., mode: builtins.int = ..., out: Tensor | None = ...
+) -> Tensor:
+    """The exclusive or of the elements' bits, as uint64. Each element is first widened to int64 or float64."""
+
 def heaviside(input: Tensor | Scalar, values: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """1 above zero, `values` at zero, and 0 below."""
 

@@ -125,7 +125,7 @@ def modified_bessel_k1(input: Tensor) -> Tensor:
 def multigammaln(input: Tensor, p: builtins.int) -> Tensor:
     """`mvlgamma`."""
 
-def ndtr(input: Tensor | Scalar) -> Tensor:
+def ndtr(input: Tensor) -> Tensor:
     """The standard normal distribution function."""
 
 def ndtri(input: Tensor | Scalar) -> Tensor:

@@ -22,9 +22,8 @@ CONJUGATING = {"conj", "adjoint", "Tensor.H", "Tensor.mH"}
 # PyTorch answers some of their complex samples, and they raise NotImplementedError.
 LACKING = {
     *("scatter_reduce", "Tensor.scatter_reduce_", "index_reduce", "Tensor.index_reduce_", "mode", "searchsorted"),
-    "rms_norm",
     *(f"{name}_window" for name in ("bartlett", "blackman", "hamming", "hann", "kaiser")),
-    *(f"nn.functional.{name}" for name in ("instance_norm", "multi_head_attention_forward", "silu")),
+    *(f"nn.functional.{name}" for name in ("instance_norm", "multi_head_attention_forward")),
 }
 # The order of a scan decides which multiple of 2 pi the imaginary part has.
 OBSERVERS = {"logcumsumexp": lambda result: result.exp()}

@@ -562,6 +562,8 @@ class TensorMethods(Strided):
         """The tensor as float16."""
     def hardshrink(self, lambd: builtins.float = ...) -> Tensor:
         """`input`, with elements within `lambd` of 0 replaced by 0."""
+    def hash_tensor(self, dim: Dims = ..., *, keepdim: builtins.bool = ..., mode: builtins.int = ...) -> Tensor:
+        """The exclusive or of the elements' bits, as uint64. Each element is first widened to int64 or float64."""
     def heaviside(self, values: Tensor | Scalar) -> Tensor:
         """1 above zero, `values` at zero, and 0 below."""
     def heaviside_(self, values: Tensor | Scalar) -> Tensor:

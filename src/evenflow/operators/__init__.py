@@ -23,6 +23,7 @@ LAZY = (
     "nn.fractional_pooling",
     "nn.rrelu",
     "reductions.calculus",
+    "reductions.hashing",
     "reductions.joint_histogram",
     "shape.layouts",
 )

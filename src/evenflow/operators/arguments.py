@@ -9,6 +9,7 @@ from evenflow.core import scalars
 from evenflow.core.dtypes import DIFFERENTIABLE, DType, bool_
 from evenflow.core.meta import Meta
 from evenflow.core.scalars import Number, Scalar
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.tensor import Tensor
 
 T = TypeVar("T")
@@ -52,6 +53,11 @@ def number_in(op: str, value: object, dtype: DType) -> Number:
     """A number that fits `dtype` and does not promote it: for an integer dtype, a float loses its fraction."""
     number = scalars.fitted(op, number_from(op, value), dtype)
     return number if dtype in DIFFERENTIABLE else bool(number) if dtype is bool_ else int(number)
+
+
+def private_copy(input: Tensor) -> Tensor:
+    """`input`, or a copy if autograd would save it. PyTorch's op does not save it, so a program may write to it."""
+    return input.clone() if MODE.enabled and input.requires_grad else input
 
 
 def both_given(op: str, first: str, second: str) -> TypeError:

@@ -118,6 +118,10 @@ LAZY_NAMES = {
         "FUNCTION": "cumulative_trapezoid diff gradient trapezoid trapz",
         "METHOD": "diff",
     },
+    "evenflow.operators.reductions.hashing": {
+        "FUNCTION": "hash_tensor",
+        "METHOD": "hash_tensor",
+    },
     "evenflow.operators.reductions.joint_histogram": {
         "FUNCTION": "histogramdd",
     },

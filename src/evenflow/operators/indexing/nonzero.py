@@ -25,7 +25,7 @@ from evenflow.operators.reductions.sums import NONZERO
 from evenflow.operators.shape.joining import cat
 from evenflow.operators.shape.rearranging import packed_copy
 
-_CHUNK = 1 << 18  # elements of a mask whose running counts are held at once
+_CHUNK = 1 << 16  # elements of a mask whose running counts are held at once
 
 
 def _next_index(count: Expr, earlier: Expr, index: Expr, start: Expr, found: Expr) -> tuple[Expr, Expr]:
@@ -51,6 +51,7 @@ def _flat_indices(mask: Tensor) -> Tensor:
         (counts,) = NONZERO.scan(0, flat[start : start + _CHUNK])
         _scatter_next_index(indices[:1], counts, earlier, Position(counts._meta.shape, (1,)), start, found)
         earlier += counts[-1]
+        del counts  # so that the next chunk reuses its memory
     return restrided(indices, (found,), (1,))
 
 

@@ -10,6 +10,7 @@ from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
 from evenflow.core.scalars import Number
 from evenflow.engine.autograd.derivatives import differentiable
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import require_dtype
 from evenflow.engine.indexed import Combine
 from evenflow.engine.tensor import Tensor
@@ -37,7 +38,8 @@ def reduce_into(
 ) -> Tensor:
     """Overwrite each selected element with the reduction of the values sent to it, and of itself if `include_self`."""
     index, values = unshared(lookup.op, target, index), unshared(lookup.op, target, values)
-    if reduce == "sum":
+    is_recorded = MODE.enabled and (target.requires_grad or values.requires_grad)
+    if reduce == "sum" or not (is_recorded or reduce == "mean"):
         return _fold_into(target, index, values, lookup, reduce, include_self)
     if reduce != "mean":
         # The gradient needs the old elements.

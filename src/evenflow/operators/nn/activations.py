@@ -22,7 +22,7 @@ from evenflow.operators.arguments import number_in
 from evenflow.operators.pointwise.elementary import exp, sigmoid
 from evenflow.operators.pointwise.masking import blend as where
 from evenflow.operators.pointwise.shorthands import EVERY_FORM
-from evenflow.operators.pointwise.special_functions import NORMAL_PEAK, ndtr
+from evenflow.operators.pointwise.special_functions import NORMAL_PEAK, normal_cdf
 from evenflow.operators.pointwise.trigonometry import tanh
 
 SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
@@ -214,10 +214,10 @@ def celu(input: Tensor, alpha: float = 1.0, inplace: bool = False) -> Tensor:
 
 
 @_activation(
-    derivative=Fused(lambda grad, input: grad * (ndtr(input) + input * NORMAL_PEAK * exp(-0.5 * input * input)))
+    derivative=Fused(lambda grad, input: grad * (normal_cdf(input) + input * NORMAL_PEAK * exp(-0.5 * input * input)))
 )
 def _gelu(input: Expr) -> Expr:
-    return input * ndtr.formula(input)
+    return input * normal_cdf.formula(input)
 
 
 @Fused
@@ -255,6 +255,8 @@ def _silu(input: Expr) -> Expr:
 @op(FUNCTIONAL)
 def silu(input: Tensor, inplace: bool = False) -> Tensor:
     """`input * sigmoid(input)`."""
+    if input._meta.dtype.is_complex:
+        return input.mul_(sigmoid(input)) if inplace else input * sigmoid(input)
     return _applied(_silu, inplace, input)
 
 
@@ -315,8 +317,8 @@ def glu(input: Tensor, dim: int = -1) -> Tensor:
     """The first half along `dim`, times the sigmoid of the second."""
     if not input.ndim or input.shape[wrap_dim("glu", dim, input.ndim)] % 2:
         raise RuntimeError(f"glu: got shape {list(input.shape)}; dimension {dim} must exist and have an even size")
-    half = input.shape[dim] // 2
-    return input.narrow(dim, 0, half) * sigmoid(input.narrow(dim, half, half))
+    values, gates = input.split([input.shape[dim] // 2] * 2, dim)
+    return values * sigmoid(gates)
 
 
 @op(FUNCTIONAL, name="sigmoid")

@@ -341,7 +341,7 @@ def _attend(
     if MODE.enabled and (query.requires_grad or key.requires_grad or value.requires_grad):
         # PyTorch saves copies of these, so a program may write to them before the backward pass.
         if not follows_query:
-            query, key = query.clone(), key.clone()
+            query, key, value = query.clone(), key.clone(), value.clone()
         if attn_mask is not None and (not follows_query or attn_mask.dtype is dtypes.bool_):
             attn_mask = attn_mask.clone()
     if dropout_p > 0 or 0 in (*scores, *shape) or (attn_mask is not None and attn_mask.requires_grad):

@@ -6,7 +6,7 @@ import operator
 from collections.abc import Callable, Sequence
 
 from evenflow.core import dtypes
-from evenflow.core.dtypes import NUMBERS
+from evenflow.core.dtypes import COMPLEX, NUMBERS
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.settings import get_float32_matmul_precision
 from evenflow.core.shapes import Shape
@@ -129,7 +129,7 @@ def _run(
 def _declare(rank: int) -> None:
     forward, transposed = f"conv{rank}d", f"conv_transpose{rank}d"
 
-    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS, name=forward, overflows=True)
+    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS + COMPLEX, name=forward, overflows=True)
     def conv(
         input: Tensor,
         weight: Tensor,
@@ -151,7 +151,7 @@ def _declare(rank: int) -> None:
 
         return _run(forward, rank, correlate, plan, input, weight, bias)
 
-    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS, name=transposed, overflows=True)
+    @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS + COMPLEX, name=transposed, overflows=True)
     def conv_transpose(
         input: Tensor,
         weight: Tensor,
@@ -181,7 +181,7 @@ for _rank in (1, 2, 3):
     _declare(_rank)
 
 
-@op(FUNCTION | FUNCTIONAL, accepts=NUMBERS)
+@op(FUNCTION | FUNCTIONAL, accepts=NUMBERS + COMPLEX)
 def conv_tbc(input: Tensor, weight: Tensor, bias: Tensor, pad: int = 0) -> Tensor:
     """`conv1d` for an input of [time, batch, channels] and a weight of [kernel, channels, out channels]."""
     result: Tensor = PUBLISHED[FUNCTION]["conv1d"](input.permute(1, 2, 0), weight.permute(2, 1, 0), bias, 1, pad)

@@ -105,7 +105,7 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
     return weight_gradient(input, grad, geometry)
 
 
-@differentiable(input=_for_input, weight=_for_weight)
+@differentiable(holomorphic=True, input=_for_input, weight=_for_weight)
 @replayed
 def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The convolution forward: the output for an input and a weight."""
@@ -122,6 +122,7 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 
 
 @differentiable(
+    holomorphic=True,
     input=lambda grad, output, geometry: _for_input(output, grad, geometry),
     output=lambda grad, input, geometry: correlate(input, grad, geometry),
 )
@@ -141,6 +142,7 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 
 
 @differentiable(
+    holomorphic=True,
     output=lambda grad, weight, geometry: correlate(grad, weight, geometry),
     weight=lambda grad, output, geometry: weight_gradient(grad, output, geometry),
 )

@@ -17,6 +17,7 @@ from evenflow.engine.kernels import Map, Position
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.elementary import exp
 from evenflow.formula.expr import Expr, where
+from evenflow.operators.arguments import private_copy
 from evenflow.operators.linalg.matmul import linear
 from evenflow.operators.nn.loss_reduction import chosen_reduction, reduced
 from evenflow.operators.reductions.softmax import log_probability, log_softmax, normalisers, softmax
@@ -182,9 +183,7 @@ def cross_entropy(
         _checked_target(name, input, target, weight), operator.index(ignore_index)
     )
     dim = _class_dim(input.ndim)
-    # PyTorch saves only the log-probabilities, so a program may write to the logits before the backward pass.
-    logits = input.clone() if MODE.enabled and input.requires_grad else input
-    scores = _picked_log_softmax(logits, classes, normalisers(input, (dim,)))
+    scores = _picked_log_softmax(private_copy(input), classes, normalisers(input, (dim,)))
     loss, shares = _index_loss(name, scores, classes, counted, weight, reduction)
     if label_smoothing > 0:
         totals = _weighted_total(log_softmax(input, dim, scores.dtype), weight)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from evenflow.core.dtypes import FLOATS
+from evenflow.core.dtypes import COMPLEX, FLOATS
 from evenflow.core.promotion import promote_types
 from evenflow.core.shapes import Dims, broadcast
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op, require_dtype
@@ -10,7 +10,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.operators.pointwise.clamping import floored
 
 
-@op(FUNCTIONAL, accepts=FLOATS, refusal=RuntimeError)
+@op(FUNCTIONAL, accepts=FLOATS + COMPLEX, refusal=RuntimeError)
 def normalize(input: Tensor, p: float = 2.0, dim: Dims | None = 1, eps: float = 1e-12) -> Tensor:
     """Divide by the `p`-norm along `dim`, or by `eps` if that is larger."""
     return input / input.norm(p, dim, keepdim=True).clamp_min(eps)

@@ -69,18 +69,24 @@ def _mixed(source: Tensor, reads: Tensor, writes: Tensor, scales: Tensor | None,
     return total
 
 
-def _maxima(weight: Tensor, input: Tensor, bags: Tensor, count: int) -> Tensor:
-    """The maximum of each of `count` bags, or 0 for an empty one. Its gradient goes to the first row that holds it."""
-    shape, table = (count, weight.shape[1]), _rows(weight.detach(), input)
+def _first_largest(weight: Tensor, input: Tensor, bags: Tensor, count: int) -> Tensor:
+    """For each bag and column, the flat place in `input` of the first maximum. An empty bag gets `input.numel()`."""
+    shape, table = (count, weight.shape[1]), _rows(weight, input)
     largest = weight.new_full(shape, dtypes.lowest(weight.dtype), dtype=dtypes.widened(weight.dtype))
     first, *written = _rows(largest, bags)
     _keep_largest(first, 1, *written, *table)
     places = input.new_full(shape, input.numel(), dtype=dtypes.int64)
     place = Position((*input.shape, 1), (*strides.contiguous(input.shape), 0))
     _keep_first_largest(places[0], place, first, *written, *table)
-    is_found = places < input.numel()
-    places = input.take(places.clamp_max_(input.numel() - 1))
-    return weight.gather(0, places).where(is_found, 0)
+    return places
+
+
+def _maxima(weight: Tensor, input: Tensor, bags: Tensor, count: int) -> Tensor:
+    """The maximum of each of `count` bags, or 0 for an empty one. Its gradient goes to the first row that holds it."""
+    indices = _first_largest(weight.detach(), input, bags, count)
+    is_empty = indices[:, :1] == input.numel()
+    indices = input.take(indices.clamp_max_(input.numel() - 1))
+    return weight.gather(0, indices).masked_fill_(is_empty, 0)
 
 
 def _occurrences(indices: Tensor, count: int) -> Tensor:

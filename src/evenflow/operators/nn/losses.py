@@ -85,6 +85,8 @@ def mse_loss(
 ) -> Tensor:
     """The squared error."""
     reduction = chosen_reduction("mse_loss", size_average, reduce, reduction)
+    if weight is not None and MODE.enabled:  # PyTorch then saves only the difference, so a program may write to these
+        input, target = input.clone(), target.clone()
     losses = _squared_error(*_broadcast_pair("mse_loss", input, target))
     return reduced(_weighted("mse_loss", losses, input, weight), reduction, weight)
 

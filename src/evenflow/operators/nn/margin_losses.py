@@ -141,6 +141,27 @@ def _as_rows(name: str, input: Tensor, target: Tensor) -> Tensor:
     return input if input.ndim == 2 else input.reshape(1, -1)
 
 
+def _class_hinge(score: Expr, index: Expr, chosen: Expr, own: Expr, margin: Expr, *, p: int) -> Expr:
+    shortfall = margin - own + score
+    return where((index != chosen) & (shortfall > 0), shortfall if p == 1 else shortfall * shortfall, 0)
+
+
+_CLASS_HINGES = Reduction("multi_margin_loss", _class_hinge, operator.add, [0])
+
+
+def _class_hinges_gradient(grad: Tensor, scores: Tensor, chosen: Tensor, margin: float, p: int) -> Tensor:
+    shortfalls = (scores + (margin - scores.gather(1, chosen))).scatter_(1, chosen, 0.0).clamp_min_(0)
+    slopes = (shortfalls.sign_() if p == 1 else shortfalls).mul_(p * grad[:, None])
+    return slopes.scatter_(1, chosen, -slopes.sum(1, keepdim=True))
+
+
+@differentiable(scores=_class_hinges_gradient)
+def _class_hinges(scores: Tensor, chosen: Tensor, margin: float, p: int) -> Tensor:
+    """For each sample, the sum of the hinges of the other classes against the chosen one."""
+    indices, own = Position.along(scores.shape, 1), scores.gather(1, chosen)
+    return _CLASS_HINGES.reduce((1,), scores, indices, chosen, own, margin, p=p)[0]
+
+
 @op(FUNCTIONAL)
 def multi_margin_loss(
     input: Tensor,
@@ -164,8 +185,7 @@ def multi_margin_loss(
             f"{name}: an input of shape {list(input.shape)} takes {samples} targets and {classes} weights"
         )
     chosen = target.reshape(samples, 1)
-    shortfalls = (margin - scores.gather(1, chosen) + scores).relu().scatter(1, chosen, 0.0)
-    losses = (shortfalls**p).mean(1).view(target.shape)
+    losses = (_class_hinges(scores, chosen, float(margin), p) / classes).view(target.shape)
     return reduced(losses if weight is None else losses * weight.take(target), reduction)
 
 

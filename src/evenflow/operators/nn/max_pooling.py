@@ -27,6 +27,7 @@ from evenflow.operators.nn.pooling import (
     adaptive_taps,
     as_batch,
     as_given,
+    in_slices,
     pooling_slides,
     pooling_steps,
 )
@@ -135,6 +136,11 @@ def _pool(input: Tensor, slides: Slides, index_dtype: DType) -> list[Tensor]:
     return _reduced(_LARGEST_AND_INDEX, input._meta, (input.dtype, index_dtype), _positions(slides), *windows)
 
 
+def _largest(input: Tensor, slides: Slides) -> list[Tensor]:
+    windows = windows_of(padded_for_windows(input, slides, dtypes.lowest(input.dtype)), slides)
+    return _reduced(_LARGEST, input._meta, [input.dtype], _positions(slides), windows)
+
+
 def _positions(slides: Slides) -> Shape:
     return tuple([slide.positions for slide in slides])
 
@@ -180,12 +186,15 @@ def _declare(rank: int) -> None:
         slides = pooling_slides(pool, images, kernel_size, stride, padding, dilation, ceil_mode)
         if return_indices or (MODE.enabled and input.requires_grad):
             is_small = not return_indices and images.shape[2:].numel() < 2**31
-            values, indices = _pool(images, slides, dtypes.int32 if is_small else dtypes.int64)
+            index_dtype = dtypes.int32 if is_small else dtypes.int64
+            values, indices = in_slices(lambda part: _pool(part, slides, index_dtype), images, slides)
             if return_indices and _can_miss(slides, images._meta.shape):
                 indices = indices.where(indices < images.shape[2:].numel(), _first_taps(images, slides))
             return _returned(input, (values, indices), return_indices)
-        windows = windows_of(padded_for_windows(images, slides, dtypes.lowest(input.dtype)), slides)
-        (result,) = _reduced(_LARGEST, images._meta, [input.dtype], _positions(slides), windows)
+        # In fewer dimensions the padded copy is no larger than the indices that PyTorch makes, so it is made whole.
+        (result,) = (
+            in_slices(lambda part: _largest(part, slides), images, slides) if rank == 3 else _largest(images, slides)
+        )
         return result if images is input else result.squeeze(0)
 
     @op(FUNCTIONAL, accepts=FLOATS, name=adaptive)

@@ -193,6 +193,12 @@ def rms_norm(
     """Divide by the root mean square of the last dimensions, then scale each element."""
     wide = dtypes.widened(input.dtype)
     groups = _trailing("rms_norm", input, normalized_shape, 2.0**-wide.fraction_bits if eps is None else eps, False)
+    if wide.is_complex:  # PyTorch takes the mean of the squares, and not of the squared magnitudes
+        squares = (input * input).mean(list(range(-len(groups.parameters), 0)), keepdim=True)
+        scaled = input * (squares + (dtypes.finfo(wide).eps if eps is None else eps)).rsqrt()
+        if weight is not None and weight.shape != groups.parameters:
+            raise RuntimeError(f"rms_norm: got a weight of {list(weight.shape)}; it must be {list(groups.parameters)}")
+        return scaled if weight is None else scaled * weight
     weight = weight if weight is None or weight.dtype is input.dtype else weight.to(wide)
     _require_parameters("rms_norm", input, groups.parameters, weight=weight)
     return _normalised(input.contiguous(memory_format=input._meta.memory_format), weight, None, groups)
@@ -229,7 +235,9 @@ def instance_norm(
 ) -> Tensor:
     """Normalise each channel of each sample. The running statistics are updated with the average over the batch."""
     if not use_input_stats or not input.numel():
-        return batch_norm(input.contiguous(), running_mean, running_var, weight, bias, False, momentum, eps)
+        # PyTorch saves copies of these, so a program may write to them before the backward pass.
+        mean, variance, scale = (None if each is None else each.clone() for each in (running_mean, running_var, weight))
+        return batch_norm(input.contiguous(), mean, variance, scale, bias, False, momentum, eps)
     if math.prod(input.shape[2:]) == 1:
         raise ValueError(f"instance_norm: shape {list(input.shape)} leaves one value to a channel; it needs more")
     # The batch is viewed as one sample with `batch * channels` channels, which `batch_norm` then normalises.

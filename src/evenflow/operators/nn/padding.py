@@ -90,7 +90,7 @@ def _require_paddable(input: Tensor, margins: Margins, mode: str) -> None:
         sizes = [input.shape[dim] + sum(margin) for dim, margin in margins.items()]
         if 0 in input.shape[leading - 1 :] or min(sizes) < 0 or max(sizes) < 1:
             raise RuntimeError(f"pad: got shape {list(input.shape)}, padded to {sizes}; only the batch may be empty")
-        require_dtype("pad", input.dtype, dtypes.NUMBERS + dtypes.COMPLEX)
+        require_dtype("pad", input.dtype, dtypes.NUMBERS + dtypes.COMPLEX + dtypes.COMPLEX)
 
 
 @op(FUNCTIONAL)

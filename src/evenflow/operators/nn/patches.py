@@ -18,7 +18,7 @@ def _patch_slides(name: str, sizes: Sequence[int], size: Ints, dilation: Ints, p
     return slides_over(name, sizes, taps, steps, gaps, pads)
 
 
-@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS))
+@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS, *dtypes.COMPLEX))
 def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1) -> Tensor:
     """Each window of an image as a column: [batch, channels * kernel elements, windows]."""
     if input.ndim not in (3, 4) or 0 in input.shape[-3:]:
@@ -31,7 +31,7 @@ def unfold(input: Tensor, kernel_size: Ints, dilation: Ints = 1, padding: Ints =
     )
 
 
-@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS))
+@op(FUNCTIONAL, accepts=(dtypes.bool_, *dtypes.FLOATS, *dtypes.COMPLEX))
 def fold(
     input: Tensor, output_size: Ints, kernel_size: Ints, dilation: Ints = 1, padding: Ints = 0, stride: Ints = 1
 ) -> Tensor:

@@ -4,19 +4,24 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
 from evenflow.core.shapes import Shape, ceil_div
 from evenflow.core.strides import MemoryFormat
+from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import FUNCTIONAL, PUBLISHED, op
 from evenflow.engine.kernels import Map, Position
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
 from evenflow.formula.integers import floored_divmod
 from evenflow.formula.primitives import maximum, minimum
+from evenflow.operators.nn.interpolation_taps import resampled
 from evenflow.operators.nn.sliding_windows import Ints, Slides, each_dim, slides_over, sliding
+from evenflow.operators.shape.joining import cat
+
+_SLICES, _FEWEST_SLICED = 8, 1 << 20  # the second counts elements
 
 
 def as_batch(name: str, input: Tensor, rank: int) -> Tensor:
@@ -59,6 +64,17 @@ def pooling_slides(
     return slides_over(
         name, images.shape[2:], taps, steps, each_dim(name, "dilation", dilation, rank, 1), pads, ceil_mode
     )
+
+
+def in_slices(pool: Callable[[Tensor], Sequence[Tensor]], images: Tensor, slides: Slides) -> Sequence[Tensor]:
+    """`pool(images)`. Where a padded copy of the images would dwarf the results, they are pooled a slice at a time."""
+    if images._meta.numel < _FEWEST_SLICED or (MODE.enabled and images.requires_grad):
+        return pool(images)
+    is_padded = any(slide.before or slide.after(size) for slide, size in zip(slides, images.shape[2:], strict=True))
+    if not is_padded or all(slide.stride == 1 for slide in slides):
+        return pool(images)
+    dim = 1 if len(images) < _SLICES and images._meta.memory_format is MemoryFormat.contiguous_format else 0
+    return [cat(parts, dim) for parts in zip(*map(pool, images.chunk(_SLICES, dim)), strict=True)]
 
 
 def adaptive_arguments(
@@ -121,19 +137,20 @@ def _average(images: Tensor, slides: Slides, count_padding: bool, divisor_overri
     else:
         total = windows.movedim(1, rank + 1).sum(taps, dtype=wide).movedim(-1, 1)
     divisor = divisor_override or _window_sizes(images, slides, count_padding)
-    return total.div(divisor, rounding_mode=None if wide.is_floating_point else "trunc").to(images.dtype)
+    return total.div_(divisor, rounding_mode=None if wide.is_floating_point else "trunc").to(images.dtype)
 
 
 def _average_adaptively(images: Tensor, sizes: Shape) -> Tensor:
     if set(sizes) == {1}:
         return images.mean(list(range(2, images.ndim)), keepdim=True)
-    result = images.to(dtypes.widened(images.dtype))
+    if 0 in sizes:
+        return images[..., :0].reshape(*images.shape[:2], *sizes).clone()
+    result, memory_format = images.to(dtypes.widened(images.dtype)), images._meta.memory_format
     for dim, positions in enumerate(sizes, 2):
         indices, present = adaptive_taps(result, dim, positions)
-        windows = result.index_select(dim, indices.flatten()).unflatten(dim, indices.shape)
-        present = present.view(present.shape + (1,) * (images.ndim - dim - 1))
-        result = windows.masked_fill(~present, 0).sum(dim + 1) / present.sum(1)
-    return result.to(images.dtype).contiguous(memory_format=images._meta.memory_format)
+        sums = resampled(result, dim, indices.where(present, -1).t(), present.to(result.dtype).t(), memory_format)
+        result = sums.div_(present.sum(1).view(-1, *[1] * (images.ndim - dim - 1)))
+    return result.to(images.dtype)
 
 
 def _declare(rank: int) -> None:
@@ -154,7 +171,9 @@ def _declare(rank: int) -> None:
         slides = pooling_slides(pool, images, kernel_size, stride, padding, 1, ceil_mode)
         if divisor_override is not None and operator.index(divisor_override) == 0:
             raise RuntimeError(f"{pool}: divisor_override must not be 0")
-        result = _average(images, slides, count_include_pad, divisor_override)
+        (result,) = in_slices(
+            lambda part: [_average(part, slides, count_include_pad, divisor_override)], images, slides
+        )
         return as_given(result, input)
 
     @op(FUNCTIONAL, accepts=FLOATS, name=adaptive)

@@ -12,8 +12,9 @@ directly: the transforms would turn the neighbours of an infinity into NaN, for 
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evenflow.core import strides
@@ -33,6 +34,7 @@ Matrix = tuple[tuple[float, ...], ...]
 
 # The cost of the transforms in multiply-adds, for each element that they read or write: of an image, and of a weight.
 _IMAGE_COST, _WEIGHT_COST = 15, 27
+_FEWEST_TILES = 1024  # in a part of the batch; with fewer, packing the weight for each part would show
 _LARGEST_TAP_RATIO = 64
 
 
@@ -151,45 +153,64 @@ def _transformed_windows(
     return restrided(whole, (scheme.terms, batch, channels, tiles, columns, width), (*steps, steps[-1]))
 
 
+def _batch_parts(scheme: Scheme, input: Tensor, output: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield both tensors in parts of a few images, so that the terms take little memory and stay in the cache."""
+    batch, _, rows, columns = output._meta.shape
+    parts = max(1, batch // ceil_div(_FEWEST_TILES, ceil_div(rows, scheme.rows) * columns))
+    for start, stop in itertools.pairwise(batch * part // parts for part in range(parts + 1)):
+        yield input.narrow(0, start, stop - start), output.narrow(0, start, stop - start)
+
+
 def forward(
     scheme: Scheme, input: Tensor, weight: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat
 ) -> Tensor:
     """The convolution forward for stride 1, as an output of `shape`. `before` is the leading padding."""
-    (batch, outputs, rows, columns), (_, channels, _, width) = shape, weight._meta.shape
-    windows = _transformed_windows(scheme, input, before, shape, width, memory_format)
+    outputs, channels, _, width = weight._meta.shape
     # The terms keep the weight's order of channels, so that the transform reads and writes in the same order.
     is_transposed = weight._meta.strides[0] < weight._meta.strides[1]
     taps, terms = _terms(scheme, weight, (outputs, channels, width), (0, 2, 1) if is_transposed else (1, 2, 0))
     _transform.several(*_tap_rows(weight), out=terms, matrix=scheme.evaluation(TAPS))
-    tiled = (batch, outputs, ceil_div(rows, scheme.rows), columns)
-    products, terms = _terms(scheme, input, tiled, _image_order(memory_format))
-    contract(products, "jnotx", taps, "joiv", windows, "jnitxv")
-    output, (whole_tiles, left_over) = image_like(input, shape, memory_format), divmod(rows, scheme.rows)
+    result = image_like(input, shape, memory_format)
+    for images, output in _batch_parts(scheme, input, result):
+        windows = _transformed_windows(scheme, images, before, shape, width, memory_format)
+        products, terms = _output_terms(scheme, output, memory_format)
+        contract(products, "jnotx", taps, "joiv", windows, "jnitxv")
+        _write_rows(scheme, terms, output)
+    return result
+
+
+def _output_terms(scheme: Scheme, output: Tensor, memory_format: MemoryFormat) -> tuple[Tensor, list[Tensor]]:
+    batch, outputs, rows, columns = output._meta.shape
+    return _terms(scheme, output, (batch, outputs, ceil_div(rows, scheme.rows), columns), _image_order(memory_format))
+
+
+def _write_rows(scheme: Scheme, terms: Sequence[Tensor], output: Tensor) -> None:
+    """Transform the products into the output's rows. Its last tile may be short."""
+    whole_tiles, left_over = divmod(output.shape[2], scheme.rows)
     for first, tiles, count in ((0, whole_tiles, scheme.rows), (whole_tiles, 1, left_over)):
         if tiles and count:
-            parts = [
-                restrided(t, (batch, outputs, tiles, columns), t._meta.strides, first * t._meta.strides[2])
-                for t in terms
-            ]
+            parts = [term.narrow(2, first, tiles) for term in terms]
             out, matrix = _tile_rows(scheme, output, count, first, tiles), scheme.interpolation(scheme.rows)[:count]
             _transform.several(*parts, out=out, matrix=matrix, denominator=scheme.denominator)
-    return output
 
 
 def weight_gradient(
     scheme: Scheme, input: Tensor, output: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat
 ) -> Tensor:
     """The weight gradient for stride 1, of `shape`. `output` is the gradient of the convolution's output."""
-    (batch, outputs, rows, columns), (_, channels, _, width) = output._meta.shape, shape
-    windows = _transformed_windows(scheme, input, before, output._meta.shape, width, memory_format)
-    tiles = ceil_div(rows, scheme.rows)
-    transformed, terms = _terms(scheme, input, (batch, outputs, tiles, columns), _image_order(memory_format))
-    whole_tiles = _tile_rows(scheme, padded(output, (0, 0), (-rows % scheme.rows, 0)), scheme.rows, 0, tiles)
-    _transform.several(*whole_tiles, out=terms, matrix=scheme.evaluation(scheme.rows))
-    products, terms = _terms(scheme, input, (outputs, channels, width), (1, 2, 0))
-    contract(products, "joiv", transformed, "jnotx", windows, "jnitxv")
+    (outputs, channels, _, width), rows = shape, output.shape[2]
+    total, sums = _terms(scheme, input, (outputs, channels, width), (1, 2, 0))
+    for part, (images, grad) in enumerate(_batch_parts(scheme, input, output)):
+        windows = _transformed_windows(scheme, images, before, output._meta.shape, width, memory_format)
+        transformed, terms = _output_terms(scheme, grad, memory_format)
+        whole_tiles = padded(grad, (0, 0), (-rows % scheme.rows, 0))
+        by_row = _tile_rows(scheme, whole_tiles, scheme.rows, 0, ceil_div(rows, scheme.rows))
+        _transform.several(*by_row, out=terms, matrix=scheme.evaluation(scheme.rows))
+        products = contract(allocate(total._meta) if part else total, "joiv", transformed, "jnotx", windows, "jnitxv")
+        if part:
+            total.add_(products)
     weight = image_like(input, shape, memory_format)
-    _transform.several(*terms, out=_tap_rows(weight), matrix=scheme.interpolation(TAPS), denominator=scheme.denominator)
+    _transform.several(*sums, out=_tap_rows(weight), matrix=scheme.interpolation(TAPS), denominator=scheme.denominator)
     if scheme is F2:
         # The three rows of taps share their products, so each has the rounding error of the largest. That shows only if
         # one is far smaller than another, as when a huge pixel at the image's edge lies under just one of them.

@@ -8,13 +8,14 @@ import operator
 from evenflow.core.dtypes import NUMBERS
 from evenflow.core.promotion import Promotion
 from evenflow.engine.autograd.fused_rules import Fused
-from evenflow.engine.dispatch.pointwise import Call
+from evenflow.engine.dispatch.pointwise import Call, Pointwise
 from evenflow.engine.dispatch.pointwise_forms import USUAL, choice
 from evenflow.engine.dispatch.registry import SPECIAL, op
 from evenflow.engine.tensor import Tensor
 from evenflow.formula import elementary, gamma, inverses
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import copysign, libm, minimum
+from evenflow.operators.arguments import private_copy
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.pointwise.elementary import exp
 from evenflow.operators.pointwise.shorthands import EVERY_FORM, floating
@@ -51,10 +52,18 @@ def erfinv(input: Expr) -> Expr:
     return inverses.erfinv(input)
 
 
-@floating(SPECIAL, derivative=Fused(lambda grad, input: NORMAL_PEAK * exp(-0.5 * input * input) * grad))
-def ndtr(input: Expr) -> Expr:
-    """The standard normal distribution function."""
+@floating(derivative=Fused(lambda grad, input: NORMAL_PEAK * exp(-0.5 * input * input) * grad))
+def _ndtr(input: Expr) -> Expr:
     return 0.5 * (1 + elementary.erf(input * math.sqrt(0.5)))
+
+
+normal_cdf: Pointwise = _ndtr  # `ndtr` without its copy, which formulas and `Fused` rules can trace
+
+
+@op(SPECIAL)
+def ndtr(input: Tensor) -> Tensor:
+    """The standard normal distribution function."""
+    return _ndtr.run(private_copy(input))
 
 
 @floating(SPECIAL, derivative=Fused(lambda grad, result: exp(0.5 * result * result) / NORMAL_PEAK * grad))

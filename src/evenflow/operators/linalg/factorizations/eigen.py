@@ -9,6 +9,7 @@ import numpy as np
 from evenflow.core.meta import Meta
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.tensor import Tensor
+from evenflow.operators.arguments import private_copy
 from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.factorizations.matrices import (
     batch_meta,
@@ -91,7 +92,7 @@ def eigh(input: Tensor, UPLO: str = "L") -> results.linalg_eig:
 @matrix_op()
 def eigvalsh(input: Tensor, UPLO: str = "L") -> Tensor:
     """The eigenvalues of each Hermitian matrix in ascending order. It reads one triangle."""
-    return _linalg_eigvalsh(input, _triangle_name("eigvalsh", input, UPLO))
+    return _linalg_eigvalsh(private_copy(input), _triangle_name("eigvalsh", input, UPLO))
 
 
 def _general_gradient(grads: Sequence[Tensor | None], result: Tensor, second_result: Tensor) -> Tensor:

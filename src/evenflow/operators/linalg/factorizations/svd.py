@@ -13,7 +13,7 @@ from evenflow.core.meta import Meta
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.arguments import both_given
+from evenflow.operators.arguments import both_given, private_copy
 from evenflow.operators.creation.from_data import as_tensor
 from evenflow.operators.linalg.factorizations import results
 from evenflow.operators.linalg.factorizations.eigen import eigvalsh, gaps, require_free_phase, with_diagonal
@@ -98,7 +98,7 @@ def linalg_svd(A: Tensor, full_matrices: bool = True, *, driver: str | None = No
 def svdvals(A: Tensor, *, driver: str | None = None) -> Tensor:
     """The singular values of each matrix, in descending order."""
     _require_driver("svdvals", A, driver)
-    return _linalg_svdvals(A)
+    return _linalg_svdvals(private_copy(A))
 
 
 @matrix_op(BOTH)
