@@ -6,7 +6,7 @@ import torch
 from harness import agree, to_numpy
 
 import evenflow
-from evenflow.operators.nn import winograd
+from evenflow.operators.nn import winograd, winograd_tilings as tilings
 
 # Input, weight and options.
 DIRECT = [
@@ -24,6 +24,7 @@ WINOGRAD = [
     ((6, 100, 15, 9), (128, 100, 3, 3), {"padding": 1}),
     ((3, 96, 21, 18), (96, 96, 3, 5), {"padding": (0, 2)}),
     ((5, 64, 41, 30), (64, 64, 3, 3), {"padding": 1}),  # in two parts
+    ((12, 128, 14, 14), (128, 128, 3, 3), {}),
     ((3, 96, 16, 18), (96, 96, 3, 3), {"padding": 2}),
 ]
 
@@ -84,18 +85,30 @@ def test_winograd_does_not_spread_what_is_not_finite(value, transforms):
     assert transforms
 
 
+def test_the_cases_cover_every_tiling():
+    chosen = {
+        tilings.cheapest(weight, (input[0], weight[0], *input[2:]), may_leak)
+        for input, weight, _ in WINOGRAD
+        for may_leak in (False, True)
+    }
+    assert chosen == {(tilings.F2, tilings.DIRECT), (tilings.F2, tilings.F2), (tilings.F4, tilings.DIRECT)}
+
+
+@pytest.mark.parametrize("case", [WINOGRAD[0], WINOGRAD[2]], ids=str)
 @pytest.mark.parametrize("row", [0, 5, 6, 19])
 @pytest.mark.parametrize("value", [0, -1e9])
-def test_an_output_depends_on_its_own_window_alone(row, value):
-    *shapes, options = WINOGRAD[0]
+def test_an_output_depends_on_its_own_window_alone(case, row, value):
+    *shapes, options = case
     input, weight = (np.random.default_rng(0).standard_normal(shape) for shape in shapes)
     changed = input.copy()
-    changed[:, :, row] = value
-    is_far = abs(np.arange(20) - row) > 1
+    changed[:, :, row, row % 16] = value
     # The transposed convolution is also the input gradient.
-    for conv, taps in ((evenflow.conv2d, weight), (evenflow.conv_transpose2d, weight.swapaxes(0, 1))):
+    for name, taps in (("conv2d", weight), ("conv_transpose2d", weight.swapaxes(0, 1))):
+        conv = getattr(evenflow, name)
         before, after = (conv(evenflow.Tensor(x), evenflow.Tensor(taps), **options).numpy() for x in (input, changed))
-        np.testing.assert_array_equal(after[:, :, is_far], before[:, :, is_far])
+        differs = torch.tensor(changed != input).any(1, keepdim=True).float()
+        is_far = getattr(torch, name)(differs, torch.ones(1, 1, *taps.shape[2:]), **options).numpy() == 0
+        np.testing.assert_array_equal(after * is_far, before * is_far)
 
 
 def test_a_window_of_zeros_gives_zero():
@@ -105,12 +118,12 @@ def test_a_window_of_zeros_gives_zero():
     assert not convolved(evenflow, (input, weight), options)[0][:, :, 5:8].any()
 
 
-@pytest.mark.parametrize(("row", "tap"), [(0, 2), (19, 0)])
-def test_a_huge_pixel_spares_the_gradient_of_the_taps_that_miss_it(row, tap):
+@pytest.mark.parametrize(("pixel", "taps"), [((0, 7), np.s_[2]), ((19, 7), np.s_[0]), ((7, 0), np.s_[:, 2])])
+def test_a_huge_pixel_spares_the_gradient_of_the_taps_that_miss_it(pixel, taps):
     *shapes, options = WINOGRAD[0]
     input, weight = (np.random.default_rng(0).standard_normal(shape) for shape in shapes)
-    input[0, 3, row, 7] = 1e8
-    agree(lambda library: convolved(library, (input, weight), options)[2][:, :, tap], slack=50)
+    input[0, 3, *pixel] = 1e8
+    agree(lambda library: convolved(library, (input, weight), options)[2].permute(2, 3, 0, 1)[taps], slack=50)
 
 
 @pytest.mark.parametrize("options", [{}, {"stride": 2, "padding": 1}, {"dilation": 2, "groups": 2}], ids=str)

@@ -13,7 +13,6 @@ from evenflow.core.shapes import Shape
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, PUBLISHED, op
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.nn import winograd
 from evenflow.operators.nn.convolution_kernels import Geometry, correlate, spread_back
 from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_over
 
@@ -42,8 +41,8 @@ def _require_compatible(name: str, input: Meta, weight: Meta, groups: int, chann
     return next((each for each in formats if each is not MemoryFormat.contiguous_format), formats[0])
 
 
-def _scheme(input: Meta, precision: str) -> winograd.Scheme:
-    return winograd.F2 if precision == "highest" or input.dtype is dtypes.float64 else winograd.F4
+def _may_leak(input: Meta, precision: str) -> bool:
+    return precision != "highest" and input.dtype is not dtypes.float64
 
 
 @shape_cache
@@ -68,7 +67,7 @@ def _geometry(
         slides = slides_over(
             name, sizes, taps, stride, dilation, (0,) * len(sizes) if isinstance(padding, str) else padding
         )
-    return Geometry(input.shape, weight.shape, slides, groups, memory_format, _scheme(input, precision))
+    return Geometry(input.shape, weight.shape, slides, groups, memory_format, _may_leak(input, precision))
 
 
 @shape_cache
@@ -93,7 +92,7 @@ def _transposed_geometry(
             "or the dilation, and the second positive"
         )
     shape = (input.shape[0], weight.shape[1] * groups, *sizes)
-    return Geometry(shape, weight.shape, slides, groups, memory_format, _scheme(input, precision))
+    return Geometry(shape, weight.shape, slides, groups, memory_format, _may_leak(input, precision))
 
 
 def _run(

@@ -33,6 +33,7 @@ from evenflow.operators.nn.sliding_windows import (
     padded_for_windows,
     windows_of,
 )
+from evenflow.operators.nn.winograd_tilings import Tiling, cheapest
 from evenflow.runtime import backend_of
 
 _SUM = kernels.Reduction("convolution", lambda value: value, operator.add, [0])
@@ -45,7 +46,7 @@ class Geometry(NamedTuple):
     slides: Slides
     groups: int
     memory_format: MemoryFormat
-    scheme: winograd.Scheme  # the one to use where Winograd's algorithm suits
+    may_leak: bool  # whether an output may have rounding errors from pixels outside its window
 
     @property
     def output(self) -> Shape:
@@ -73,17 +74,15 @@ def _can_check(operand: Meta) -> bool:
 
 
 @shape_cache
-def _suits_winograd(geometry: Geometry, operand: Meta) -> bool:
-    if not _can_check(operand):
-        return False
-    input, weight, slides, groups, _, scheme = geometry
+def _tiling(geometry: Geometry, operand: Meta) -> Tiling | None:
+    """The tiling for Winograd's algorithm, or None for a convolution that is computed directly."""
+    input, weight, slides, groups, _, may_leak = geometry
     is_plain = all(
         s.stride == s.dilation == 1 and s.before < s.taps and s.after(size) < s.taps
         for s, size in zip(slides, input[2:], strict=True)
     )
-    if not (is_plain and groups == 1 and len(slides) == 2 and weight[2] == winograd.TAPS):
-        return False
-    return winograd.is_worthwhile(scheme, input, weight, *geometry.output[2:])
+    suits = is_plain and groups == 1 and len(slides) == 2 and _can_check(operand)
+    return cheapest(weight, geometry.output, may_leak) if suits else None
 
 
 @shape_cache
@@ -109,11 +108,9 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
 @replayed
 def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The convolution forward: the output for an input and a weight."""
-    if _suits_winograd(geometry, input._meta):
+    if tiling := _tiling(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
-            return winograd.forward(
-                geometry.scheme, input, weight, geometry.before, geometry.output, geometry.memory_format
-            )
+            return winograd.forward(tiling, input, weight, geometry.before, geometry.output, geometry.memory_format)
     groups, output = geometry.groups, image_like(input, geometry.output, geometry.memory_format)
     windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngoP", "goiT", "ngiPT")
@@ -129,10 +126,10 @@ def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
 @replayed
 def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor:
     """The weight gradient, where `output` is the gradient of the convolution's output."""
-    if _suits_winograd(geometry, input._meta):
+    if tiling := _tiling(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
             return winograd.weight_gradient(
-                geometry.scheme, input, output, geometry.before, geometry.weight, geometry.memory_format
+                tiling, input, output, geometry.before, geometry.weight, geometry.memory_format
             )
     groups, weight = geometry.groups, image_like(input, geometry.weight, geometry.memory_format)
     windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
@@ -149,11 +146,11 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 @replayed
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The input gradient, where `output` is the gradient of the output. It is also the transposed convolution."""
-    shape, _, slides, groups, memory_format, scheme = geometry
-    if _suits_winograd(geometry, output._meta):
+    shape, _, slides, groups, memory_format, _ = geometry
+    if tiling := _tiling(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
-            return winograd.forward(scheme, output, _flipped(weight), before, shape, memory_format)
+            return winograd.forward(tiling, output, _flipped(weight), before, shape, memory_format)
     if any(slide.overlaps for slide in slides):
         with contextlib.suppress(FloatingPointError):
             return _input_gradient_by_phases(output, _grouped(weight, 0, groups), geometry)

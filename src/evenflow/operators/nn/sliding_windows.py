@@ -90,14 +90,22 @@ def interior(padded_image: Tensor, before: Sequence[int], sizes: Sequence[int]) 
     )
 
 
-def padded(input: Tensor, before: Sequence[int], after: Sequence[int], fill: Number = 0) -> Tensor:
-    if not any(before) and not any(after):
+def padded(
+    input: Tensor,
+    before: Sequence[int],
+    after: Sequence[int],
+    fill: Number = 0,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """`input` with a border, in its own memory format unless another is given."""
+    has_border, own_format = any(before) or any(after), input._meta.memory_format
+    if not has_border and memory_format in (None, own_format):
         return input
     batch, channels, *sizes = input._meta.shape
-    padded_image = image_like(
-        input, (batch, channels, *map(sum, zip(before, sizes, after, strict=True))), input._meta.memory_format
-    )
-    kernels.copy(fill, out=padded_image)
+    shape = (batch, channels, *map(sum, zip(before, sizes, after, strict=True)))
+    padded_image = image_like(input, shape, memory_format or own_format)
+    if has_border:
+        kernels.copy(fill, out=padded_image)
     kernels.copy(input, out=interior(padded_image, before, sizes))
     return padded_image
 
