@@ -74,6 +74,7 @@ if _typing.TYPE_CHECKING:
         cpu as cpu,
         cuda as cuda,
         distributed as distributed,
+        distributions as distributions,
         fft as fft,
         func as func,
         hub as hub,

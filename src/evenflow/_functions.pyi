@@ -34,6 +34,12 @@ def _grouped_mm(
 ) -> Tensor:
     """`nn.functional.grouped_mm`."""
 
+def _sample_dirichlet(input: Tensor, generator: Generator | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Dirichlet samples along the last dimension, which are differentiable in their concentrations, `input`."""
+
+def _standard_gamma(input: Tensor, generator: Generator | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Gamma samples of rate 1, which are differentiable in their concentrations, `input`."""
+
 def abs(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The absolute value. The lowest value of a signed integer dtype overflows, and stays as it is."""
 
@@ -309,6 +315,9 @@ def bincount(
     input: Tensor, weights: Tensor | None = ..., minlength: builtins.int = ..., *, out: Tensor | None = ...
 ) -> Tensor:
     """How often each integer from 0 on occurs in a vector, or the sum of its weights."""
+
+def binomial(count: Tensor, prob: Tensor, generator: Generator | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """The number of successes in `count` trials, each of which succeeds with the probability `prob`."""
 
 def bitwise_and(input: Tensor | Scalar, other: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """`input & other`."""
@@ -1664,6 +1673,9 @@ def pixel_shuffle(input: Tensor, upscale_factor: builtins.int, *, out: Tensor | 
 
 def pixel_unshuffle(input: Tensor, downscale_factor: builtins.int, *, out: Tensor | None = ...) -> Tensor:
     """Trade resolution for channels: (..., C, H * r, W * r) becomes (..., C * r * r, H, W)."""
+
+def poisson(input: Tensor, generator: Generator | None = ..., *, out: Tensor | None = ...) -> Tensor:
+    """Poisson samples, with the rates in `input`."""
 
 def polar(abs: Tensor, angle: Tensor, *, out: Tensor | None = ...) -> Tensor:
     """The complex numbers `abs * exp(1j * angle)`."""

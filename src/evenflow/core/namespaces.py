@@ -25,9 +25,9 @@ def is_internal(module: str) -> bool:
 
 
 def is_public_module(name: str) -> bool:
-    """Whether evenflow has a source file for a public module of this name. Its parent must be imported."""
+    """Whether evenflow has a public module of this name, as a source file or an alias. Its parent must be imported."""
     folders = vars(sys.modules[name.rpartition(".")[0]]).get("__path__")
-    return bool(folders and not is_internal(name) and PathFinder.find_spec(name, folders))
+    return bool(folders and not is_internal(name) and (name in sys.modules or PathFinder.find_spec(name, folders)))
 
 
 def adopt_exports(namespace: str) -> None:

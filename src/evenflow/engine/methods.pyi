@@ -302,6 +302,10 @@ class TensorMethods(Strided):
         """`expand`, under NumPy's name."""
     def byte(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as uint8."""
+    def cauchy_(
+        self, median: builtins.float = ..., sigma: builtins.float = ..., *, generator: Generator | None = ...
+    ) -> Tensor:
+        """Fill with Cauchy samples, half of which lie within `sigma` of `median`."""
     def cdouble(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as complex128."""
     def ceil(self) -> Tensor:
@@ -540,6 +544,8 @@ class TensorMethods(Strided):
         """`input >= other`."""
     def ge_(self, other: Tensor | Scalar) -> Tensor:
         """`input >= other`."""
+    def geometric_(self, p: builtins.float, *, generator: Generator | None = ...) -> Tensor:
+        """Fill with the number of trials up to and including the first success, which each has with probability `p`."""
     def geqrf(self) -> results.geqrf:
         """The QR factorization with Q left as Householder reflections, which `orgqr` and `ormqr` take."""
     def ger(self, vec2: Tensor) -> Tensor:
@@ -787,6 +793,10 @@ class TensorMethods(Strided):
         """The logarithm to base 2."""
     def log_(self) -> Tensor:
         """The natural logarithm."""
+    def log_normal_(
+        self, mean: builtins.float = ..., std: builtins.float = ..., *, generator: Generator | None = ...
+    ) -> Tensor:
+        """Fill with samples whose logarithms are normal, with this `mean` and `std`."""
     def log_softmax(self, dim: builtins.int, dtype: DType | None = ...) -> Tensor:
         """The logarithm of `softmax`, which stays finite where that underflows."""
     def logaddexp(self, other: Tensor | Scalar) -> Tensor:

@@ -114,6 +114,9 @@ LAZY_NAMES = {
         "legendre_polynomial_p shifted_chebyshev_polynomial_t shifted_chebyshev_polynomial_u "
         "shifted_chebyshev_polynomial_v shifted_chebyshev_polynomial_w",
     },
+    "evenflow.operators.random.parametric": {
+        "FUNCTION": "_sample_dirichlet _standard_gamma binomial poisson",
+    },
     "evenflow.operators.reductions.calculus": {
         "FUNCTION": "cumulative_trapezoid diff gradient trapezoid trapz",
         "METHOD": "diff",

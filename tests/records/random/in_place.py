@@ -40,6 +40,11 @@ def coin_flips(make):
     yield from all_refused([drawn(make(TAIL), make(TAIL, dtype="float32"))])
 
 
+def trials(make):
+    yield from (drawn(make(size, grad=False), p) for size, p in [(5, 0.1), (TAIL, 0.6)])
+    yield from all_refused(drawn(make(3), p) for p in (0, 1))
+
+
 def integers(make):
     yield from fills([2], [1, 100], [0, None], refused=[[3, 3]])(make)
     if make.dtype in ("uint8", "int32", "int64", "float64"):
@@ -52,6 +57,9 @@ RECORDS = [
     Record("Tensor.uniform_", fills([-0.3, 7], [2, 2], refused=[[2, 1], [0, math.inf]])),
     Record("Tensor.normal_", fills([3, 0.02], [1, 0], refused=[[0, -1]])),
     Record("Tensor.exponential_", fills([2.5], refused=[[0]])),
+    Record("Tensor.cauchy_", fills([1, 0.5], refused=[[0, 0]])),
+    Record("Tensor.log_normal_", fills([0.5, 0.1], refused=[[0, 0]])),
+    Record("Tensor.geometric_", trials),
     Record("Tensor.bernoulli_", coin_flips),
     Record("Tensor.random_", integers),
 ]

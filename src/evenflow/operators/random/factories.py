@@ -123,7 +123,7 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
 
 
 @differentiable(sources=lambda grad, sources_meta: [meta and grad.new_zeros(meta.shape) for meta in sources_meta])
-def _sampled(sample: Tensor, sources: Sequence[Tensor | float]) -> Tensor:
+def with_zero_gradient(sample: Tensor, sources: Sequence[Tensor | float]) -> Tensor:
     """`sample`, attached to the graph of its distribution's parameters, to which it passes a gradient of 0."""
     return sample
 
@@ -151,13 +151,15 @@ def normal(
         normal_(result, generator=generator).mul_(std.detach())
     else:
         raise RuntimeError("normal: every element of `std` must be >= 0")
-    return _sampled(result.add_(mean.detach() if isinstance(mean, Tensor) else mean), (mean, std))
+    return with_zero_gradient(result.add_(mean.detach() if isinstance(mean, Tensor) else mean), (mean, std))
 
 
 @op(BOTH)
 def bernoulli(input: Tensor, p: float | None = None, *, generator: Generator | None = None) -> Tensor:
     """1 with the probability that `input` holds, or with `p` if it is given, and otherwise 0."""
-    return _sampled(bernoulli_(input.new_empty(input.shape), input if p is None else p, generator=generator), [input])
+    return with_zero_gradient(
+        bernoulli_(input.new_empty(input.shape), input if p is None else p, generator=generator), [input]
+    )
 
 
 @op(BOTH, accepts=FLOATS, refusal=RuntimeError)

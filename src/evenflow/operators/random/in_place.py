@@ -22,7 +22,7 @@ from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided, tensor_from_host
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
-from evenflow.formula.primitives import multiply_add, sqrt
+from evenflow.formula.primitives import ceil, multiply_add, sqrt
 from evenflow.operators.shape.complex_views import view_as_real
 from evenflow.runtime import backend_of
 
@@ -167,6 +167,49 @@ def exponential_(input: Tensor, lambd: float = 1.0, *, generator: Generator | No
     return _filled(
         "exponential_", input, lambda: _exponential(_words(source, input._meta, float64), float(lambd), out=input)
     )
+
+
+@Map
+def _cauchy(word: Expr, median: Expr, sigma: Expr) -> Expr:
+    return median + sigma * elementary.tan(math.pi * (_fraction(word) - 0.5))
+
+
+@op(METHOD, accepts=FLOATS, refusal=RuntimeError)
+def cauchy_(input: Tensor, median: float = 0.0, sigma: float = 1.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with Cauchy samples, half of which lie within `sigma` of `median`."""
+    if not sigma > 0:
+        raise RuntimeError(f"cauchy_: got sigma {sigma}; it must be > 0")
+    source, settings = generator_for("cauchy_", generator), (float(median), float(sigma))
+    return _filled("cauchy_", input, lambda: _cauchy(_words(source, input._meta, float64), *settings, out=input))
+
+
+@Map
+def _geometric(word: Expr, log_failure: Expr) -> Expr:
+    return ceil(elementary.log(_fraction(word)) / log_failure)
+
+
+@op(METHOD, accepts=(*dtypes.INTEGERS, *FLOATS))
+def geometric_(input: Tensor, p: float, *, generator: Generator | None = None) -> Tensor:
+    """Fill with the number of trials up to and including the first success, which each has with probability `p`."""
+    if not 0 < p < 1:
+        raise RuntimeError(f"geometric_: got the probability {p}; it must lie in (0, 1)")
+    source, meta = generator_for("geometric_", generator), input._meta
+    return _filled("geometric_", input, lambda: _geometric(_words(source, meta, float64), math.log1p(-p), out=input))
+
+
+@op(METHOD, accepts=FLOATS)
+def log_normal_(input: Tensor, mean: float = 1.0, std: float = 2.0, *, generator: Generator | None = None) -> Tensor:
+    """Fill with samples whose logarithms are normal, with this `mean` and `std`."""
+    if not std > 0:
+        raise RuntimeError(f"log_normal_: got std {std}; it must be > 0")
+    source = generator_for("log_normal_", generator)
+
+    def fill() -> None:
+        _normal_singles(logs := allocate(meta_like(input._meta, float64, CPU)), source, float(mean), float(std))
+        kernels.copy(logs.exp().to(input.device, input.dtype), out=input)
+
+    with source._lock:
+        return _filled("log_normal_", input, fill)
 
 
 _is_below = Map(lambda word, p: _fraction(word) < p)
