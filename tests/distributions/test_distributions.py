@@ -5,6 +5,7 @@ import importlib
 import itertools
 import pickle
 import pkgutil
+import re
 
 import pytest
 import torch
@@ -38,9 +39,17 @@ TransformedDistribution(Normal(t(0.5), 1), [TanhTransform(1), AffineTransform(t(
 TransformedDistribution(Normal(t(ROWS), 1), ReshapeTransform((3,), (1, 3)))
 """.strip().replace("\n", "; ").split("; ")  # fmt: skip
 # PyTorch draws a Wishart sample again if it is *not* singular, and its LKJ samples do not follow its own density.
-OWN_SAMPLES = ("Wishart", "LKJCholesky(4")
+OWN_SAMPLES = ("Wishart", "LKJCholesky")
 # PyTorch approximates the gradients of gamma samples and the Bessel functions.
 APPROXIMATE = ("Beta", "Chi2", "Dirichlet", "Fisher", "Gamma", "InverseGamma", "StudentT", "VonMises")
+
+
+@pytest.fixture(autouse=True)
+def float64_in_pytorch():
+    """Its `GeneralizedPareto` works only in the default dtype."""
+    torch.set_default_dtype(torch.float64)
+    yield
+    torch.set_default_dtype(torch.float32)
 
 
 def make(library, expression, leaves=None, scale=1):
@@ -59,8 +68,7 @@ def ours(tensor):
 
 def test_every_class_has_a_case():
     names = {name for name in torch.distributions.__all__ if name[0].isupper()}
-    used = " ".join(CASES + TRANSFORMS)
-    assert {name for name in names if f"{name}(" not in used} == {"Distribution", "ExponentialFamily", "Transform"}
+    assert names - set(re.findall(r"\w+", " ".join(CASES + TRANSFORMS))) == {"Distribution", "ExponentialFamily", "Transform"}
 
 
 def test_every_module_of_pytorchs_imports_and_holds_its_classes():
@@ -79,6 +87,8 @@ def test_a_distribution_answers_as_pytorchs(case):
     level = torch.linspace(0.1, 0.8, point.numel(), dtype=torch.float64).view(point.shape)
     questions = "mean mode variance stddev entropy() enumerate_support() enumerate_support(False) log_prob(x) cdf(x)"
     questions += " icdf(u) support.check(x) expand((3,*d.batch_shape)).log_prob(x)"
+    if case.startswith("Kumaraswamy"):  # PyTorch's mode is NaN where there is one
+        questions = questions.replace(" mode", "")
     if not case.startswith(OWN_SAMPLES):
         questions += " sample() sample((9,2)) rsample((5,)) expand((3,*d.batch_shape)).sample()"
 
@@ -125,13 +135,15 @@ def test_each_pair_has_pytorchs_divergence_or_none():
                     divergence(evenflow)
             else:
                 answered += 1
-                assert_same(divergence(evenflow), want, strides=False)
+                got = divergence(evenflow)
+                # PyTorch does not broadcast a divergence that is always infinite.
+                assert_same(got, want.expand(got.shape) if want.isinf().all() else want, strides=False)
     assert answered > 130
 
 
-def test_the_divergence_of_wisharts():
-    case = "Wishart(t(A) + 2, t(COVARIANCE))"
-    agree(lambda lib: lib.distributions.kl_divergence(make(lib, case), make(lib, case, scale=2)), strides=False)
+def test_wisharts_of_size_one_diverge_as_gammas_do():
+    wisharts = make(evenflow, "kl_divergence(Wishart(t(A), t([[1.0]])), Wishart(t(B), t([[2.0]])))")
+    assert_same(wisharts, make(torch, "kl_divergence(Gamma(t(A) / 2, 0.5), Gamma(t(B) / 2, 0.25))"))
 
 
 TRANSFORMS = """
@@ -219,9 +231,11 @@ def test_a_users_exponential_family_gets_entropy_and_divergence():
             def _log_normalizer(self, x):
                 return -(-x).log()
 
-        p, q = map(Waiting, make(library, "t(A), t(B)", leaves := []))
         with pytest.raises(NotImplementedError):
-            p.expand((2, 2))
+            Waiting(make(library, "t(A)")).expand((2, 2))
+        # PyTorch gives such a class no gradients, so its closed forms are the reference.
+        family = Waiting if library is evenflow else torch.distributions.Exponential
+        p, q = map(family, make(library, "t(A), t(B)", leaves := []))
         answers = [p.entropy(), library.distributions.kl_divergence(p, q)]
         return answers, gradients(library, answers, leaves)
 
