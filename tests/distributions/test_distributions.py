@@ -68,7 +68,11 @@ def ours(tensor):
 
 def test_every_class_has_a_case():
     names = {name for name in torch.distributions.__all__ if name[0].isupper()}
-    assert names - set(re.findall(r"\w+", " ".join(CASES + TRANSFORMS))) == {"Distribution", "ExponentialFamily", "Transform"}
+    assert names - set(re.findall(r"\w+", " ".join(CASES + TRANSFORMS))) == {
+        "Distribution",
+        "ExponentialFamily",
+        "Transform",
+    }
 
 
 def test_every_module_of_pytorchs_imports_and_holds_its_classes():
