@@ -88,6 +88,7 @@ if _typing.TYPE_CHECKING:
         profiler as profiler,
         serialization as serialization,
         signal as signal,
+        sparse as sparse,
         testing as testing,
         utils as utils,
         xpu as xpu,
@@ -178,6 +179,7 @@ HalfTensor, BFloat16Tensor, FloatTensor, DoubleTensor = map(_legacy_type, _dtype
 
 newaxis = None
 strided = layout.strided
+sparse_coo = layout.sparse_coo
 contiguous_format = memory_format.contiguous_format
 channels_last = memory_format.channels_last
 channels_last_3d = memory_format.channels_last_3d

@@ -2056,6 +2056,21 @@ def sort(
 ) -> Selection:
     """The elements in order along a dimension, and their original indices. The sort is always stable."""
 
+def sparse_coo_tensor(
+    indices: Any = ...,
+    values: Any = ...,
+    size: Sequence[builtins.int] | None = ...,
+    *,
+    dtype: DType | None = ...,
+    device: DeviceLike | None = ...,
+    pin_memory: builtins.bool = ...,
+    requires_grad: builtins.bool = ...,
+    check_invariants: builtins.bool | None = ...,
+    is_coalesced: builtins.bool | None = ...,
+    out: Tensor | None = ...,
+) -> Tensor:
+    """A sparse tensor with `values[n]` at `indices[:, n]`, or an empty one for a size alone. Indices are checked."""
+
 def split(
     input: Tensor,
     split_size: builtins.int | Sequence[builtins.int] | None = ...,
@@ -2083,6 +2098,9 @@ def split_with_sizes_copy(
     input: Tensor, split_sizes: Sequence[builtins.int], dim: builtins.int = ...
 ) -> builtins.tuple[Tensor, ...]:
     """`split_with_sizes`, copied into contiguous memory."""
+
+def spmm(input: Tensor, mat2: Tensor, *, out: Tensor | None = ...) -> Tensor:
+    """`mm`, by the name that programs use when `input` is sparse."""
 
 def sqrt(input: Tensor | Scalar, *, out: Tensor | None = ...) -> Tensor:
     """The square root."""

@@ -31,9 +31,10 @@ class MemoryFormat(enum.Enum):
 
 
 class Layout(enum.Enum):
-    """How a tensor stores its elements. All tensors here are strided."""
+    """How a tensor stores its elements."""
 
     strided = enum.auto()
+    sparse_coo = enum.auto()
 
     def __repr__(self) -> str:
         return f"torch.{self.name}"

@@ -110,8 +110,14 @@ class TensorMethods(Strided):
     def __sub__(self, other: Tensor | Scalar) -> Tensor: ...
     def __truediv__(self, other: Tensor | Scalar) -> Tensor: ...
     def __xor__(self, other: Tensor | Scalar) -> Tensor: ...
+    def _indices(self) -> Tensor:
+        """The indices of a sparse tensor as they are stored, coalesced or not."""
     def _make_subclass(self, data: Tensor, require_grad: builtins.bool = ...) -> Tensor:
         """A leaf of class `cls` on the memory of `data`."""
+    def _nnz(self) -> builtins.int:
+        """How many values a sparse tensor stores."""
+    def _values(self) -> Tensor:
+        """The values of a sparse tensor as they are stored, detached."""
     def _view_as_complex(self) -> Tensor:
         """A complex view of a tensor whose last dimension holds the real and the imaginary part."""
     def _view_as_real(self) -> Tensor:
@@ -344,6 +350,8 @@ class TensorMethods(Strided):
         """`input`, kept between the bounds. Where `min` is greater than `max`, the result is `max`."""
     def clone(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """A copy, through which gradients flow."""
+    def coalesce(self) -> Tensor:
+        """The sparse tensor with its indices sorted, and the values at equal indices added up."""
     def conj(self) -> Tensor:
         """The complex conjugate, as a new tensor. A real tensor gives itself."""
     def conj_physical(self) -> Tensor:
@@ -402,6 +410,8 @@ class TensorMethods(Strided):
         """Degrees as radians."""
     def deg2rad_(self) -> Tensor:
         """Degrees as radians."""
+    def dense_dim(self) -> builtins.int:
+        """How many trailing dimensions are dense."""
     def det(self) -> Tensor:
         """`linalg.det`."""
     def detach(self) -> Tensor:
@@ -646,12 +656,16 @@ class TensorMethods(Strided):
         """`index_reduce`, in place."""
     def index_select(self, dim: builtins.int, index: Tensor, *, out: Tensor | None = ...) -> Tensor:
         """The slices of a dimension that a vector of indices names."""
+    def indices(self) -> Tensor:
+        """The indices of a coalesced sparse tensor, with a column for each value."""
     def inner(self, other: Tensor) -> Tensor:
         """Sum products over the last dimension of both. With a 0-dim tensor, just multiply."""
     def int(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int32."""
     def inverse(self) -> Tensor:
         """`linalg.inv`."""
+    def is_coalesced(self) -> builtins.bool:
+        """Whether a sparse tensor's indices are known to be sorted and distinct."""
     def is_complex(self) -> builtins.bool:
         """Whether the dtype is a complex one."""
     def is_conj(self) -> builtins.bool:
@@ -675,7 +689,7 @@ class TensorMethods(Strided):
         """Whether the tensor is on a `meta` device."""
     @property
     def is_mkldnn(self) -> builtins.bool:
-        """False: every tensor is a plain strided one."""
+        """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     @property
     def is_mps(self) -> builtins.bool:
         """Whether the tensor is on a `mps` device."""
@@ -683,14 +697,14 @@ class TensorMethods(Strided):
         """False: no tensor has a conjugation or a sign change pending."""
     @property
     def is_nested(self) -> builtins.bool:
-        """False: every tensor is a plain strided one."""
+        """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     def is_nonzero(self) -> builtins.bool:
         """Whether the one element differs from 0."""
     def is_pinned(self) -> builtins.bool:
         """False: memory is never pinned."""
     @property
     def is_quantized(self) -> builtins.bool:
-        """False: every tensor is a plain strided one."""
+        """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     def is_same_size(self, other: Tensor) -> builtins.bool:
         """Whether the two tensors have the same shape."""
     def is_set_to(self, tensor: Tensor) -> builtins.bool:
@@ -701,10 +715,10 @@ class TensorMethods(Strided):
         """Whether the dtype holds negative numbers."""
     @property
     def is_sparse(self) -> builtins.bool:
-        """False: every tensor is a plain strided one."""
+        """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     @property
     def is_sparse_csr(self) -> builtins.bool:
-        """False: every tensor is a plain strided one."""
+        """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     @property
     def is_xpu(self) -> builtins.bool:
         """Whether the tensor is on a `xpu` device."""
@@ -748,7 +762,7 @@ class TensorMethods(Strided):
         """The `k`-th smallest element along a dimension, counted from 1."""
     @property
     def layout(self) -> Layout:
-        """Always `strided`."""
+        """`strided`, or `sparse_coo` for a sparse tensor."""
     def lcm(self, other: Tensor | Scalar) -> Tensor:
         """The least common multiple."""
     def lcm_(self, other: Tensor | Scalar) -> Tensor:
@@ -1244,6 +1258,10 @@ class TensorMethods(Strided):
         self, dim: builtins.int = ..., descending: builtins.bool = ..., *, stable: builtins.bool | None = ...
     ) -> Selection:
         """The elements in order along a dimension, and their original indices. The sort is always stable."""
+    def sparse_dim(self) -> builtins.int:
+        """How many leading dimensions are sparse."""
+    def sparse_mask(self, mask: Tensor) -> Tensor:
+        """A sparse tensor with the indices of `mask`, and the values that the dense `input` has there."""
     def split(
         self,
         split_size: builtins.int | Sequence[builtins.int] | None = ...,
@@ -1364,6 +1382,8 @@ class TensorMethods(Strided):
         """The tensor with another device, dtype or memory format; itself if nothing changes and `copy` is off."""
     def to_dense(self, dtype: DType | None = ..., *, masked_grad: builtins.bool = ...) -> Tensor:
         """The tensor in the strided layout, which is the tensor itself unless it is sparse."""
+    def to_sparse(self, sparse_dim: builtins.int | None = ..., *, layout: Layout | None = ...) -> Tensor:
+        """The nonzero elements as a sparse tensor. Dimensions after the first `sparse_dim` stay dense."""
     def tolist(self) -> Any:
         """The elements as nested lists of Python numbers."""
     def topk(
@@ -1442,6 +1462,8 @@ class TensorMethods(Strided):
         """Apply `unsqueeze` to the tensor in place."""
     def untyped_storage(self) -> UntypedStorage:
         """The whole storage that the tensor is a view of."""
+    def values(self) -> Tensor:
+        """The values of a coalesced sparse tensor."""
     def var(
         self,
         dim: Dims | None = ...,

@@ -41,6 +41,7 @@ class Tensor(TensorMethods):
     _base_edge: Edge | None = None  # the base's history when this view took its own
     _base_version = 0  # the base's version when this view was made
     _restriction: str | None = None  # why autograd cannot follow a write to this view
+    _is_sparse = False
 
     __array_priority__ = 1000  # so that a NumPy operand on the left leaves the operator to us
     __hash__ = object.__hash__

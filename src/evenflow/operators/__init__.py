@@ -28,6 +28,7 @@ LAZY = (
     "reductions.calculus",
     "reductions.hashing",
     "reductions.joint_histogram",
+    "sparse",
     "shape.layouts",
 )
 _LAZY_PREFIXES = tuple(f"{__name__}.{each}." for each in LAZY)

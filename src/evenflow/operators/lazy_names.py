@@ -132,4 +132,12 @@ LAZY_NAMES = {
         "FUNCTION": "as_strided_scatter empty_permuted slice_inverse",
         "METHOD": "as_strided_scatter dim_order index resize resize_as slice_inverse",
     },
+    "evenflow.operators.sparse.construction": {
+        "FUNCTION": "sparse_coo_tensor",
+        "METHOD": "_indices _nnz _values coalesce dense_dim indices is_coalesced sparse_dim sparse_mask "
+        "to_sparse values",
+    },
+    "evenflow.operators.sparse.products": {
+        "FUNCTION": "spmm",
+    },
 }

@@ -6,6 +6,7 @@ from evenflow.optim._adaptive import Adadelta as Adadelta, Adagrad as Adagrad, R
 from evenflow.optim.adam import Adam as Adam, AdamW as AdamW
 from evenflow.optim.optimizer import Optimizer as Optimizer
 from evenflow.optim.sgd import SGD as SGD
+from evenflow.optim.sparse_adam import SparseAdam as SparseAdam
 
 _serve_lazily(__name__)
 

@@ -121,7 +121,7 @@ def fused_step(optimizer: Optimizer, closure: Closure, update_for: Callable[[Gro
             held = [slot(state, name, param, start) for name, start in slots.items()]
             if held and held[0]._meta is not param._meta:
                 _require_matching_state(param, held[0])
-            grad = param._grad
+            grad = param._grad.to_dense() if param._grad._is_sparse else param._grad
             if param.dtype.is_complex:  # the real and imaginary parts are parameters of their own
                 param, grad, *held = (view_as_real(each.detach()) for each in (param, grad, *held))
             kernel.several(param, grad, lr, decay, *scalars, *held, out=(param, *held), **options)  # type: ignore[arg-type]

@@ -15,6 +15,7 @@ from evenflow import nn
 from evenflow.core import dtypes
 from evenflow.core.files import replacing
 from evenflow.core.shapes import Size
+from evenflow.core.strides import Layout
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation import typed_storage
 from evenflow.operators.creation.interop import host_array
@@ -66,8 +67,13 @@ class _Pickler(pickle._Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, Size):
             return Size, (tuple(obj),)
+        if isinstance(obj, Layout):
+            return _vocabulary.layout_named, (str(obj),)
         if not isinstance(obj, Tensor):
             return NotImplemented
+        if obj.is_sparse:
+            parts = obj._indices().contiguous(), obj._values(), obj.shape, obj.is_coalesced()
+            return _vocabulary.rebuild_sparse_tensor, (obj.layout, parts)
         state = added_attributes(obj)
         hooks: OrderedDict[int, object] = (
             OrderedDict()

@@ -6,13 +6,14 @@ import importlib
 from dataclasses import dataclass
 from typing import Any
 
-from evenflow import nn, optim
+from evenflow import _functions, nn, optim
 from evenflow.core import dtypes
 from evenflow.core.devices import Device
 from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
 from evenflow.core.namespaces import lacks
 from evenflow.core.shapes import Size
+from evenflow.core.strides import Layout
 from evenflow.engine.dispatch import registry
 from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor, view_of_buffer
@@ -86,6 +87,24 @@ def rebuild_tensor_of_dtype(
     return rebuild_tensor(TypedStorage(storage, dtype), offset, shape, strides, requires_grad, hooks, flags)
 
 
+def layout_named(name: str) -> Layout:
+    if type(name) is not str or name.removeprefix("torch.") not in Layout.__members__:
+        raise NotImplementedError(f"load: {lacks(str(name))}")
+    return Layout[name.removeprefix("torch.")]
+
+
+def rebuild_sparse_tensor(layout: Layout, parts: tuple[Any, ...]) -> Tensor:
+    """`parts` are the indices, the values, the shape and, in newer files, whether it is coalesced."""
+    is_described = type(parts) is tuple and len(parts) in (3, 4) and isinstance(parts[2], tuple)
+    if layout is not Layout.sparse_coo or not is_described or any(type(each) is not Tensor for each in parts[:2]):
+        raise ValueError("a sparse tensor is not described by indices, values and a shape")
+    if (
+        parts[0].numel() * parts[0].element_size() > parts[0].untyped_storage().nbytes()
+    ):  # checking them could take ages
+        raise ValueError("a sparse tensor has more indices than the file holds")
+    return _functions.sparse_coo_tensor(*parts[:3], is_coalesced=parts[3:] == (True,))
+
+
 def rebuild_parameter(data: Tensor, requires_grad: bool, hooks: object) -> Tensor:
     return nn.Parameter(data, requires_grad)
 
@@ -114,6 +133,8 @@ REBUILDERS = {
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_tensor_v3": rebuild_tensor_of_dtype,
+    "torch._utils._rebuild_sparse_tensor": rebuild_sparse_tensor,
+    "torch.serialization._get_layout": layout_named,
     "torch._utils._rebuild_parameter": rebuild_parameter,
     "torch._utils._rebuild_parameter_with_state": rebuild_parameter_with_state,
     "torch._tensor._rebuild_from_type_v2": rebuild_subclass,

@@ -59,7 +59,7 @@ def accumulate(tensor: Tensor, grads: Grads) -> None:
     with _GRADIENT_LOCKS.of(tensor):
         if (total := tensor._grad) is None:
             tensor._grad = _first_gradient(tensor, grads)
-        elif MODE.enabled or tensor._edge is not None:
+        elif MODE.enabled or tensor._edge is not None or total._is_sparse:
             tensor._grad = total + cast("Tensor", grads[0])
         else:
             total.add_(cast("Tensor", grads[0]))
@@ -69,6 +69,8 @@ def _first_gradient(tensor: Tensor, grads: Grads) -> Tensor:
     """The gradient in the tensor's layout, in memory that nothing else reaches."""
     grad, meta = grads.pop(), meta_like(tensor._meta)
     assert grad is not None
+    if grad._is_sparse:
+        return grad.clone()
     if not MODE.enabled:
         grad = grad._alias()
         is_alike = grad._meta is meta or equivalent(meta.shape, meta.strides, grad._meta.strides)

@@ -123,7 +123,7 @@ def is_same_size(input: Tensor, other: Tensor) -> bool:
 
 @op(PROPERTY, aliases=["is_sparse_csr", "is_quantized", "is_nested", "is_mkldnn"])
 def is_sparse(input: Tensor) -> bool:
-    """False: every tensor is a plain strided one."""
+    """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
     return False
 
 
@@ -159,7 +159,7 @@ def is_tensor(obj: object) -> bool:
 
 @op(PROPERTY)
 def layout(input: Tensor) -> Layout:
-    """Always `strided`."""
+    """`strided`, or `sparse_coo` for a sparse tensor."""
     return Layout.strided
 
 

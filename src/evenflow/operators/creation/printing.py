@@ -111,34 +111,38 @@ class _Formatter:
         return "[" + ("," + "\n" * max(len(cut) - 1, 1) + " " * (indent + 1)).join(entries) + "]"
 
 
-def _suffixes(tensor: Tensor) -> list[str]:
+def elements(tensor: Tensor, indent: int) -> str:
+    """The elements in brackets, for a text in which they start at column `indent`."""
+    return "..." if tensor.is_meta else _Formatter(tensor).text(indent) if tensor.numel() else "[]"
+
+
+def suffixes(tensor: Tensor) -> list[str]:
     """The suffixes, such as `dtype=...`, that tell what the elements alone do not."""
-    suffixes, is_empty = [], not tensor.numel()
+    notes, is_empty = [], not tensor.numel()
     if tensor.device.type != devices.current().type or tensor.is_meta:
-        suffixes.append(f"device='{tensor.device}'")
+        notes.append(f"device='{tensor.device}'")
     if tensor.is_meta or ((tensor.ndim != 1) if is_empty else not _OPTIONS.edgeitems):
-        suffixes.append(f"size={tensor._meta.shape}")
+        notes.append(f"size={tensor._meta.shape}")
     default = dtypes.defaults.dtype
     implied = (dtypes.int64, dtypes.bool_, dtypes.complex128 if default is dtypes.float64 else dtypes.complex64)
     if tensor.dtype is not default and (is_empty or tensor.is_meta or tensor.dtype not in implied):
-        suffixes.append(f"dtype={tensor.dtype}")
+        notes.append(f"dtype={tensor.dtype}")
     try:
         origin = tensor.grad_fn and type(tensor.grad_fn).__name__
     except RuntimeError:  # a view whose history autograd has lost
         origin = "Invalid"
     if origin or tensor.requires_grad:
-        suffixes.append(f"grad_fn=<{origin}>" if origin else "requires_grad=True")
-    return suffixes
+        notes.append(f"grad_fn=<{origin}>" if origin else "requires_grad=True")
+    return notes
 
 
 @op(METHOD)
 def __repr__(input: Tensor) -> str:
     class_name = type(input).__name__
     opening = "tensor(" if class_name in ("Tensor", "Parameter") else f"{class_name}("
-    elements = "..." if input.is_meta else _Formatter(input).text(len(opening)) if input.numel() else "[]"
-    text = opening + elements
+    text = opening + elements(input, len(opening))
     column = len(text.rpartition("\n")[2]) + 2
-    for suffix in _suffixes(input):
+    for suffix in suffixes(input):
         if column + len(suffix) + 2 > _OPTIONS.linewidth:
             text, column = f"{text},\n{' ' * len(opening)}{suffix}", len(opening) + len(suffix)
         else:

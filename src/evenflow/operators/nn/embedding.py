@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import operator
+from typing import cast
 
 from evenflow.core import dtypes
 from evenflow.core.meta import Meta
 from evenflow.engine.autograd.derivatives import differentiable
-from evenflow.engine.dispatch.registry import FUNCTIONAL, op
+from evenflow.engine.dispatch.publishing import published
+from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.indexing.lookup import (
     INDEX_DTYPES,
@@ -48,6 +50,20 @@ def _embedding(weight: Tensor, input: Tensor, lookup: Lookup, padding_idx: int |
     return gathered(weight, (input,), lookup)
 
 
+def _sparse_gradient(grad: Tensor, weight_meta: Meta, input: Tensor, padding_idx: int | None) -> Tensor:
+    rows, entries = input.reshape(-1), grad.reshape(input.numel(), weight_meta.shape[1])
+    if padding_idx is not None:
+        is_trained = rows != padding_idx % weight_meta.shape[0]
+        rows, entries = rows[is_trained], entries[is_trained]
+    # Sparse tensors load on first use.
+    return cast(Tensor, published(FUNCTION, "sparse_coo_tensor")(rows[None], entries, weight_meta.shape))
+
+
+@differentiable(weight=_sparse_gradient)
+def _sparse_embedding(weight: Tensor, input: Tensor, lookup: Lookup, padding_idx: int | None) -> Tensor:
+    return gathered(weight, (input,), lookup)
+
+
 def limit_norms(weight: Tensor, input: Tensor, max_norm: float, norm_type: float) -> None:
     """Scale down, in place, each row that `input` reads and whose norm is above `max_norm`."""
     weight, read = weight.detach(), input.unique()
@@ -76,9 +92,11 @@ def embedding(
         raise RuntimeError(f"embedding: got a weight of shape {list(shape)}; it takes a matrix")
     if padding_idx and not -shape[0] <= padding_idx < shape[0]:
         raise AssertionError(f"embedding: padding_idx {padding_idx} is out of range for {shape[0]} rows")
-    if sparse and weight.requires_grad:
-        raise NotImplementedError("embedding: got sparse=True; gradients here are dense, so pass sparse=False")
     lookup = slices_lookup("embedding", shape, (0,), input._meta.shape, False, IndexError if shape[0] else RuntimeError)
     if max_norm is not None:
         limit_norms(weight, input, max_norm, norm_type)
+    if sparse and weight.requires_grad:
+        if scale_grad_by_freq:
+            raise RuntimeError("embedding: a sparse gradient cannot be scaled by frequency")
+        return _sparse_embedding(weight, input, lookup, padding_idx)
     return _embedding(weight, input, lookup, padding_idx, scale_grad_by_freq)

@@ -15,7 +15,7 @@ from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import bounded_index, displaced, is_nan, maximum, minimum
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.indexing.lookup import require_index
-from evenflow.operators.nn.embedding import limit_norms
+from evenflow.operators.nn.embedding import embedding, limit_norms
 from evenflow.operators.shape.joining import cat
 
 _NAME = "embedding_bag"
@@ -56,10 +56,12 @@ def _scales_gradient(grad: Tensor, source: Tensor, reads: Tensor, writes: Tensor
 
 
 @differentiable(
-    source=lambda grad, reads, writes, scales, source_meta: _mixed(grad, writes, reads, scales, source_meta.shape[0]),
+    source=lambda grad, reads, writes, scales, source_meta: mixed_rows(
+        grad, writes, reads, scales, source_meta.shape[0]
+    ),
     scales=_scales_gradient,
 )
-def _mixed(source: Tensor, reads: Tensor, writes: Tensor, scales: Tensor | None, count: int) -> Tensor:
+def mixed_rows(source: Tensor, reads: Tensor, writes: Tensor, scales: Tensor | None, count: int) -> Tensor:
     """`count` rows, where row `writes[k]` is the sum of all `scales[k] * source[reads[k]]`. The three broadcast."""
     total = source.new_zeros(count, source.shape[1], dtype=dtypes.widened(source.dtype))
     if reads.numel() and writes.numel():
@@ -154,18 +156,19 @@ def embedding_bag(
     _require_rows(input, len(weight), padding_idx)
     if per_sample_weights is not None:
         require_dtype(_NAME, per_sample_weights.dtype, (weight.dtype,), RuntimeError)
-    if sparse and weight.requires_grad:
-        raise NotImplementedError(f"{_NAME}: got sparse=True; gradients here are dense, so pass sparse=False")
     if max_norm is not None:
         limit_norms(weight, input, max_norm, norm_type)
     if padding_idx is not None:
         bags = bags.where(input != padding_idx % len(weight), count)
+    if sparse and weight.requires_grad:  # go on with a table of only the rows that are read
+        read, input = input.unique(return_inverse=True)
+        weight = embedding(read, weight, padding_idx, sparse=True)
     table = _scaling_gradient(weight, input) if scale_grad_by_freq else weight
     # One more bag takes the indices that count for nothing.
     if mode == "max" and input.numel():
         result = _maxima(table, input, bags, count + 1)
     else:
-        result = _mixed(table, input, bags, per_sample_weights, count + 1)
+        result = mixed_rows(table, input, bags, per_sample_weights, count + 1)
     if mode == "mean":
         are_equal = input.ndim == 2 and padding_idx is None
         result.div_(max(input.shape[1], 1) if are_equal else _occurrences(bags, count + 1))

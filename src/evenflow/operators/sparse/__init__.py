@@ -1,0 +1,1 @@
+"""Sparse tensors in coordinate (COO) format."""
