@@ -86,7 +86,7 @@ def test_other_vector_widths_give_the_same_answers(run_apart, features):
 def test_kernels_stay_inside_their_buffers(run_apart, at_end):
     code = f"""
         import ctypes, functools, mmap, numpy as np, kernel_tour
-        from evenflow.runtime import allocator
+        from evenflow.runtime.shared import allocator
 
         def guarded(nbytes):
             size = -(-nbytes // mmap.PAGESIZE) * mmap.PAGESIZE

@@ -38,7 +38,7 @@ def test_every_family_and_opcode_compiles():
         listed = re.findall(r"\\w+", re.sub(r"\\[.*?]|\\([^)]*\\)|on [a-z ]+:", "", documented))
         sources = "".join(backend_of(x.device).driver._kernels)
         print(len(listed), *set(listed) - opcodes)
-        assert all(mark in sources for mark in ("reach = cut.team / 2", "wants_totals", "merged_", "update(", "STAGE"))
+        assert all(mark in sources for mark in ("split.team / 2", "wants_totals", "merged_", "update(", "LOAD_TILE"))
         assert len(idle_gpu.CUBINS) > 40 < len(idle_gpu.LAUNCHES)
     """
     assert on_idle_gpu(code) == ["31"]
