@@ -73,29 +73,29 @@ def _update(a: Array, start: int, middle: int, stop: int) -> None:
     a[:, middle:, pending] -= a[:, middle:, done] @ a[:, done, pending]
 
 
-def _eliminate(a: Array, swaps: Array, start: int, stop: int, pivot: bool) -> None:
+def _eliminate(a: Array, swaps: Array, start: int, stop: int) -> None:
     if stop - start > 1:
         middle = (start + stop) // 2
-        _eliminate(a, swaps, start, middle, pivot)
+        _eliminate(a, swaps, start, middle)
         _update(a, start, middle, stop)
-        _eliminate(a, swaps, middle, stop, pivot)
+        _eliminate(a, swaps, middle, stop)
         return
     column, each = a[:, start:, start], np.arange(len(a))
     # LAPACK compares complex pivots by this sum, not by magnitude.
     sizes = abs(column.real) + abs(column.imag) if np.iscomplexobj(a) else abs(column)
-    swaps[:, start] = rows = start + sizes.argmax(-1) * pivot
+    swaps[:, start] = rows = start + sizes.argmax(-1)
     a[each, rows], a[:, start] = a[:, start].copy(), a[each, rows]
     np.divide(column[:, 1:], column[:, :1], out=column[:, 1:], where=column[:, :1] != 0)
 
 
-def lu_factored(a: Array, pivot: bool = True) -> tuple[Array, Array]:
+def lu_factored(a: Array) -> tuple[Array, Array]:
     """L and U in one array, and the row, counted from 0, that each row was swapped with. It may overwrite `a`."""
     *batch, rows, columns = a.shape
     size = min(rows, columns)
     factors = a.reshape(math.prod(batch), rows, columns)
     swaps = np.zeros((len(factors), size), int)
     if a.size:
-        _eliminate(factors, swaps, 0, size, pivot)
+        _eliminate(factors, swaps, 0, size)
         if columns > size:
             _update(factors, 0, size, columns)
     return factors.reshape(a.shape), swaps.reshape(*batch, size)

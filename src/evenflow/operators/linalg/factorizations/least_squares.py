@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 
 from evenflow.core import dtypes
-from evenflow.core.devices import GPU_TYPES
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH
 from evenflow.engine.tensor import Tensor
@@ -107,7 +106,7 @@ def lstsq(input: Tensor, b: Tensor, rcond: float | None = None, *, driver: str |
     Driver "gels" assumes full rank. "gelsy" finds the rank, and "gelsd" and "gelss" also return the singular values.
     All but "gelsy" return the squared residuals of a tall system of full rank.
     """
-    driver = ("gels" if input.device.type in GPU_TYPES else "gelsy") if driver is None else driver.lower()
+    driver = "gelsy" if driver is None else driver.lower()
     if driver not in ("gels", "gelsy", "gelsd", "gelss"):
         raise RuntimeError(f"lstsq: got driver {driver!r}; it takes 'gels', 'gelsy', 'gelsd' or 'gelss'")
     require_matrices("lstsq", input)

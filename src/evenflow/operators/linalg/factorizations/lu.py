@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from evenflow.core import dtypes
-from evenflow.core.devices import GPU_TYPES
 from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import broadcast
 from evenflow.engine.autograd.derivatives import differentiable
@@ -74,9 +73,9 @@ def _factors_gradient(grad: Tensor, result: Tensor, second_result: Tensor) -> Te
 
 
 @differentiable(A=_factors_gradient)
-def _linalg_lu_factor_ex(A: Tensor, pivot: bool) -> tuple[Tensor, ...]:
+def _linalg_lu_factor_ex(A: Tensor) -> tuple[Tensor, ...]:
     def factor(a: Array) -> list[Array]:
-        factors, swaps = elimination.lu_factored(a, pivot)
+        factors, swaps = elimination.lu_factored(a)
         return [factors, swaps + 1, elimination.first_zero(elimination.diagonal(factors))]
 
     pivots = batch_meta(A, min(A.shape[-2:]), dtype=dtypes.int32)
@@ -87,9 +86,9 @@ def _linalg_lu_factor_ex(A: Tensor, pivot: bool) -> tuple[Tensor, ...]:
 def lu_factor_ex(A: Tensor, *, pivot: bool = True, check_errors: bool = False) -> results.linalg_lu_factor_ex:
     """The results of `lu_factor`, and in place of an error the number of the first zero pivot, or 0."""
     require_matrices("lu_factor", A)
-    if not pivot and A.numel() and A.device.type not in (*GPU_TYPES, "meta"):
-        raise RuntimeError(f"lu_factor: got pivot=False on {A.device}; as in PyTorch, only a GPU takes it")
-    factors = results.linalg_lu_factor_ex(*_linalg_lu_factor_ex(A, pivot))
+    if not pivot and A.numel():
+        raise RuntimeError("lu_factor: got pivot=False; it always pivots, as PyTorch does on a CPU")
+    factors = results.linalg_lu_factor_ex(*_linalg_lu_factor_ex(A))
     if check_errors:
         require_success("lu_factor", factors.info, SINGULAR, RuntimeError)
     return factors
