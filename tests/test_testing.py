@@ -64,3 +64,13 @@ def test_message_names_the_furthest_element():
     actual, expected = evenflow.tensor([[1.0, 2.5, 9.0]]), evenflow.tensor([[1.0, 2.0, 3.0]])
     with pytest.raises(AssertionError, match=r"^mine: .* 2 of 3 .* index \[0, 2\], is 9.0 and not 3.0 in item \['x'\]"):
         evenflow.testing.assert_close({"x": actual}, {"x": expected}, msg=lambda message: f"mine: {message}")
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int64", "float32", "complex64"])
+@pytest.mark.parametrize("options", [{}, {"low": 0, "high": 2, "exclude_zero": True}, {"noncontiguous": True}])
+def test_make_tensor(dtype, options):
+    def program(library):
+        library.manual_seed(0)
+        return library.testing.make_tensor((2, 3), dtype=getattr(library, dtype), device="cpu", **options)
+
+    agree(program)

@@ -130,6 +130,7 @@ _serve_lazily(
         *("HalfStorage", "BFloat16Storage", "FloatStorage", "DoubleStorage"),
         *("ComplexFloatStorage", "ComplexDoubleStorage"),
     ],
+    **{"optim._foreach": optim._FOREACH_NAMES},
     **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
     **{
         "amp.autocast_mode": [

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from evenflow import _functions as ops
 from evenflow.core import dtypes
+from evenflow.core.devices import DeviceLike
+from evenflow.core.dtypes import DType
 from evenflow.core.promotion import promote_types
 from evenflow.core.scalars import CARRIERS, as_scalar
+from evenflow.core.strides import MemoryFormat
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.from_data import tensor
 
-__all__ = ["assert_close"]
+__all__ = ["assert_close", "make_tensor"]
 
 # The default (rtol, atol), loosest first. Other dtypes must be equal.
 TOLERANCES = {
@@ -114,3 +119,60 @@ def _other_values(
         f"{int(apart.sum())} of {apart.numel()} elements are not close (rtol={rtol}, atol={atol}); "
         f"the furthest, at index {list(index)}, is {actual[index].item()} and not {expected[index].item()}"
     )
+
+
+def _bounds(dtype: DType, low: float | None, high: float | None) -> tuple[float, float]:
+    """The range to draw from: `low` and `high` or their defaults, within what the dtype holds."""
+    least: float
+    most: float
+    if dtype is dtypes.bool_:
+        least, most, default = 0, 2, (0, 2)
+    elif dtype.is_floating_point or dtype.is_complex:
+        least, most, default = dtypes.finfo(dtype).min, dtypes.finfo(dtype).max, (-9, 9)
+    else:
+        least, most, default = dtypes.iinfo(dtype).min, min(dtypes.iinfo(dtype).max + 1, 2**63 - 1), (-9, 10)
+    low, high = default[0] if low is None else low, default[1] if high is None else high
+    if not (low < high or (low == high and dtype.is_floating_point)) or high < least or low >= most:
+        raise ValueError(f"make_tensor: got {low=} and {high=}; {dtype.name} has no values from the one to the other")
+    return max(low, least), min(high, most)
+
+
+def make_tensor(
+    *shape: Any,
+    dtype: DType,
+    device: DeviceLike,
+    low: float | None = None,
+    high: float | None = None,
+    requires_grad: bool = False,
+    noncontiguous: bool = False,
+    exclude_zero: bool = False,
+    memory_format: MemoryFormat | None = None,
+) -> Tensor:
+    """A tensor of uniform values from `low` up to `high`: by default -9 to 9, as far as the dtype holds them.
+
+    With `exclude_zero`, a zero becomes 1, or for floats the smallest normal number.
+    """
+    sizes = list(shape[0] if len(shape) == 1 and isinstance(shape[0], Sequence) else shape)
+    is_inexact = dtype.is_floating_point or dtype.is_complex
+    if noncontiguous and memory_format is not None:
+        raise ValueError("make_tensor: give `noncontiguous` or `memory_format`, not both")
+    if requires_grad and not is_inexact:
+        raise ValueError(f"make_tensor: got {dtype.name}; only floating and complex tensors can require gradients")
+    has_gaps = noncontiguous and math.prod(sizes) > 1
+    if has_gaps:
+        sizes[-1] *= 2
+    low, high = _bounds(dtype, low, high)
+    if is_inexact:
+        result = ops.empty(sizes, dtype=dtype, device=device)
+        parts = ops.view_as_real(result) if dtype.is_complex else result
+        scale = 2 if high - low > dtypes.finfo(dtype).max else 1  # the range's width must fit the dtype
+        parts.uniform_(low / scale, high / scale).mul_(scale)
+    else:
+        result = ops.randint(math.ceil(low), math.ceil(high), sizes, dtype=dtype, device=device)
+    if has_gaps:
+        result = result[..., 1::2]
+    elif memory_format is not None:
+        result = result.clone(memory_format=memory_format)
+    if exclude_zero:
+        result.masked_fill_(result == 0, dtypes.finfo(dtype).tiny if is_inexact else 1)
+    return result.requires_grad_(requires_grad)

@@ -1,5 +1,6 @@
 """From one seed, each layer has PyTorch's text, state, outputs and gradients."""
 
+import copy
 import inspect
 import io
 
@@ -46,6 +47,12 @@ def behaviour(library, layer, *args, **kwargs):
 ACTIVATIONS = "ReLU ReLU6 LeakyReLU Hardtanh ELU CELU SELU GELU SiLU Mish GLU Sigmoid Tanh LogSigmoid Hardsigmoid"
 MORE_ACTIVATIONS = "Hardswish Softplus Softsign Hardshrink Softshrink Tanhshrink PReLU Identity"
 ONE_INPUT = [
+    (make("RReLU", 0.1, 0.5), VECTORS),
+    (make("Softmax2d"), IMAGE),
+    (make("CrossMapLRN2d", 3, 0.5), IMAGE),
+    (make("CrossMapLRN2d", 2, 0.5), IMAGE),
+    (make("FractionalMaxPool2d", 2, 3), IMAGE),
+    (make("FractionalMaxPool3d", 2, output_ratio=0.5), VOLUME),
     *((make(name), VECTORS) for name in f"{ACTIVATIONS} {MORE_ACTIVATIONS}".split()),
     *((make(name, 1), VECTORS) for name in ("Softmax", "Softmin", "LogSoftmax")),
     (make("GELU", "tanh"), VECTORS),
@@ -107,7 +114,16 @@ def with_signs(*shapes, signs):
     return lambda library: [*shaped(*shapes)(library), library.randn(signs).sign()]
 
 
+def transcripts(library):
+    return library.randn(SEQUENCE, requires_grad=True), library.tensor([[1, 2]] * 4), [3] * 4, [2, 1, 2, 1]
+
+
 SEVERAL_INPUTS = [
+    (make("CTCLoss", reduction="sum"), transcripts),
+    (make("NLLLoss2d"), classes),
+    (make("LinearCrossEntropyLoss", 4, 6, bias=True, label_smoothing=0.1), classes),
+    (make("AdaptiveLogSoftmaxWithLoss", 4, 4, [1, 2], 2.0, True), classes),
+    (make("TripletMarginWithDistanceLoss", margin=2, swap=True), shaped(VECTORS, VECTORS, VECTORS)),
     *((make(name), shaped(VECTORS, VECTORS)) for name in ("L1Loss", "HuberLoss", "CosineSimilarity", "PoissonNLLLoss")),
     (make("MSELoss", size_average=False), shaped(VECTORS, VECTORS)),
     (make("SmoothL1Loss", reduce=False, beta=0.5), shaped(VECTORS, VECTORS)),
@@ -294,3 +310,85 @@ def test_layers_pickled_by_pytorch_run(layer, inputs):
         return repr(loaded), loaded(*inputs(library))
 
     agree(program, slack=4, strides=False)
+
+
+def test_adaptive_softmax_predicts():
+    def program(library):
+        layer, rows = make("AdaptiveLogSoftmaxWithLoss", 4, 6, [1, 3], 2.0)(library), library.randn(9, 4) * 4
+        return layer.log_prob(rows), layer.predict(rows), layer(rows[0], library.tensor(4))
+
+    agree(program, slack=4)
+
+
+LAZY = [
+    (make("LazyLinear", 3), VECTORS),
+    (make("LazyConv1d", 2, 3, groups=2, bias=False), SEQUENCE),
+    (make("LazyConv2d", 2, 3), IMAGE),
+    (make("LazyConv3d", 2, 1), VOLUME),
+    (make("LazyConvTranspose1d", 2, 3, 2), SEQUENCE),
+    (make("LazyConvTranspose2d", 2, 1), IMAGE),
+    (make("LazyConvTranspose3d", 2, 1), VOLUME),
+    *((make(f"Lazy{kind}Norm1d"), SEQUENCE) for kind in ("Batch", "Instance")),
+    *((make(f"Lazy{kind}Norm2d", affine=False), IMAGE) for kind in ("Batch", "Instance")),
+    *((make(f"Lazy{kind}Norm3d", track_running_stats=False), VOLUME) for kind in ("Batch", "Instance")),
+]
+
+
+@pytest.mark.parametrize(("layer", "shape"), LAZY, ids=str)
+def test_lazy_layer(layer, shape):
+    def program(library):
+        first, second = layer(library).double(), copy.deepcopy(layer(library)).double()
+        before, held = (repr(first), repr(list(first.state_dict().values()))[:20]), list(first.parameters())
+        first(batch := library.randn(shape, dtype=library.float64))
+        second.load_state_dict(first.state_dict())
+        is_kept = all(old is new for old, new in zip(held, first.parameters(), strict=True))
+        return before, is_kept, repr(first), first(batch), second(batch), type(second).__name__
+
+    agree(program, slack=4, strides=False)
+
+
+@pytest.mark.parametrize(("writer", "reader"), [(torch, evenflow), (evenflow, torch)], ids=["in", "out"])
+def test_a_lazy_layer_opens_in_the_other_library(writer, reader):
+    writer.save(writer.nn.LazyLinear(3), file := io.BytesIO())
+    layer = reader.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert layer(reader.ones(5, 2)).shape == (5, 3)
+    assert type(layer) is reader.nn.Linear
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda t: t.nn.UninitializedParameter() + 1,
+        lambda t: t.nn.UninitializedBuffer().shape,
+        lambda t: t.nn.LazyConv1d(2, 1, groups=2)(t.ones(1, 3, 1)),
+        lambda t: t.nn.FractionalMaxPool2d(2),
+        lambda t: t.nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2, 2]),
+        lambda t: t.nn.AdaptiveLogSoftmaxWithLoss(4, 4, [2])(t.ones(1, 4), t.tensor([4])),
+        lambda t: t.nn.factory_kwargs({"colour": 1}),
+        lambda t: t.nn.utils.skip_init(t.nn.ReLU),
+        lambda t: t.nn.Module(1),
+        lambda t: t.nn.ReLU().compile(nonsense=1),
+        lambda t: t.compile(abs, nonsense=1),
+    ],
+)
+def test_more_misuse_raises_in_the_same_class(misuse):
+    both_refuse(misuse)
+
+
+def test_small_helpers():
+    def program(t):
+        t.manual_seed(0)
+        utils, entries = t.nn.utils, t.nn.ParameterDict({"b": t.ones(1), "a": t.zeros(1)})
+        skipped, packed = utils.skip_init(t.nn.Linear, 2, 3), utils.rnn.pack_sequence([t.ones(2, 1)])
+        image, volume = t.nn.Conv2d(2, 2, 2), t.nn.Conv3d(2, 2, 2)
+        return (
+            (skipped.weight.shape, str(skipped.weight.device), t.rand(1)),
+            utils.convert_conv2d_weight_memory_format(t.nn.Container(inner=image), t.channels_last).inner.weight,
+            utils.convert_conv3d_weight_memory_format(volume, t.channels_last_3d).weight,
+            [getattr(packed, name)().data for name in ("double", "half", "long", "int", "short", "char", "byte")],
+            utils.rnn.invert_permutation(t.tensor([2, 0, 1])),
+            (list(entries.copy()), list(entries | entries.fromkeys("zc")), entries.popitem(), list(entries)),
+            sorted(t.nn.factory_kwargs({"device": "cpu", "factory_kwargs": {"dtype": None}})),
+        )
+
+    agree(program)

@@ -17,6 +17,12 @@ SINGLE = {
     "polynomial": lambda s, o, **k: s.PolynomialLR(o, 7, 2, **k),
     "cosine": lambda s, o, **k: s.CosineAnnealingLR(o, 5, 0.01, **k),
     "restarts": lambda s, o, **k: s.CosineAnnealingWarmRestarts(o, 2, 2, 0.01, **k),
+    "cyclic": lambda s, o, **k: s.CyclicLR(o, 0.1, [1, 2], 2, 3, "triangular2", **k),
+    "fading cyclic": lambda s, o, **k: s.CyclicLR(o, 0.1, 1, 3, mode="exp_range", gamma=0.9, **k),
+    "custom cyclic": lambda s, o, **k: s.CyclicLR(o, 0.1, 1, 2, scale_fn=lambda x: 1 / x, cycle_momentum=False, **k),
+    "no constant": lambda s, o, **k: s.ConstantLR(o, 0.1, 0, **k),
+    "no line": lambda s, o, **k: s.LinearLR(o, 0.1, 1, 1, **k),
+    "negative milestone": lambda s, o, **k: s.MultiStepLR(o, [-1, 1], 0.5, **k),
     "one cycle": lambda s, o, **k: s.OneCycleLR(o, [1, 2], 20, **k),
     "three phases": lambda s, o, **k: s.OneCycleLR(o, 1, None, 4, 5, anneal_strategy="linear", three_phase=True, **k),
 }
@@ -24,6 +30,10 @@ COMBINED = {
     "chained": lambda s, o: s.ChainedScheduler([s.LinearLR(o), s.StepLR(o, 3), s.CosineAnnealingLR(o, 20)]),
     "sequential": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.ConstantLR(o), s.CosineAnnealingLR(o, 9)], [3, 6]),
     "restarts first": lambda s, o: s.SequentialLR(o, [s.CosineAnnealingWarmRestarts(o, 3), s.StepLR(o, 2)], [7]),
+    "no warm-up": lambda s, o: s.SequentialLR(o, [s.LinearLR(o, 0.01, 1, 0), s.CosineAnnealingLR(o, 4)], [0]),
+    "from zero": lambda s, o: s.SequentialLR(o, [s.LambdaLR(o, float), s.ConstantLR(o), s.StepLR(o, 2)], [0, 3]),
+    "skipped": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.ConstantLR(o), s.ExponentialLR(o, 0.9)], [2, 2]),
+    "restarts second": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.CosineAnnealingWarmRestarts(o, 3)], [2]),
     "nested": lambda s, o: s.SequentialLR(o, [s.ChainedScheduler([s.ExponentialLR(o, 0.8)]), s.StepLR(o, 2)], [7]),
 }
 

@@ -13,6 +13,7 @@ from processes import output_of
 
 from evenflow.cli import main
 from evenflow.parity import cases, comparison, edges, worker
+from evenflow.parity.adapters import command
 from evenflow.parity.protocol import Refusal, Value
 from evenflow.parity.verdicts import Verdict, judged
 
@@ -228,3 +229,10 @@ def test_verdict(expected, got, verdict):
     expected, got = (Value(dtype, (1,), (number,)) for dtype, number in (expected, got))
     assert judged(None, expected, got).verdict is verdict
     assert judged(None, expected, Refusal("TypeError", "")).verdict is Verdict.REFUSES
+
+
+def test_an_adapter_as_windows_saves_it(tmp_path):
+    plain = Path(__file__).with_name("faulty.toml").read_text()
+    (tmp_path / "plain.toml").write_text(plain)
+    (tmp_path / "SAVED.TOML").write_text(plain, "utf-8-sig", newline="\r\n")
+    assert command(str(tmp_path / "SAVED.TOML"), "python") == command(str(tmp_path / "plain.toml"), "python")

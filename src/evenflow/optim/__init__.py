@@ -1,13 +1,54 @@
 """Optimizers, and schedules for their learning rates."""
 
-from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
+from typing import TYPE_CHECKING
+
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
 from evenflow.optim import lr_scheduler as lr_scheduler
-from evenflow.optim._adaptive import Adadelta as Adadelta, Adagrad as Adagrad, RMSprop as RMSprop
 from evenflow.optim.adam import Adam as Adam, AdamW as AdamW
 from evenflow.optim.optimizer import Optimizer as Optimizer
 from evenflow.optim.sgd import SGD as SGD
 from evenflow.optim.sparse_adam import SparseAdam as SparseAdam
 
-_serve_lazily(__name__)
+if TYPE_CHECKING:
+    from evenflow.optim import swa_utils as swa_utils
+    from evenflow.optim._adafactor import Adafactor as Adafactor
+    from evenflow.optim._muon import Muon as Muon
+    from evenflow.optim._swapping import swap_in_optimizer_params_and_state as swap_in_optimizer_params_and_state
+    from evenflow.optim.adadelta import Adadelta as Adadelta
+    from evenflow.optim.adagrad import Adagrad as Adagrad
+    from evenflow.optim.adamax import Adamax as Adamax
+    from evenflow.optim.asgd import ASGD as ASGD
+    from evenflow.optim.lbfgs import LBFGS as LBFGS
+    from evenflow.optim.nadam import NAdam as NAdam
+    from evenflow.optim.radam import RAdam as RAdam
+    from evenflow.optim.rmsprop import RMSprop as RMSprop
+    from evenflow.optim.rprop import Rprop as Rprop
 
-_adopt_exports(__name__)
+del TYPE_CHECKING
+
+_serve_lazily(
+    __name__,
+    _adafactor=["Adafactor"],
+    _muon=["Muon"],
+    _swapping=["swap_in_optimizer_params_and_state"],
+    adadelta=["Adadelta"],
+    adagrad=["Adagrad"],
+    adamax=["Adamax"],
+    asgd=["ASGD"],
+    lbfgs=["LBFGS"],
+    nadam=["NAdam"],
+    radam=["RAdam"],
+    rmsprop=["RMSprop"],
+    rprop=["Rprop"],
+)
+
+# The functions of `_foreach.py`, which `evenflow` serves. The first list has in-place forms too.
+_FOREACH_PAIRS = (
+    "abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp "
+    "lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub "
+    "tan tanh trunc"
+)
+_FOREACH_NAMES = [
+    *(f"_foreach_{name}{ending}" for name in _FOREACH_PAIRS.split() for ending in ("", "_")),
+    *(f"_foreach_{name}" for name in ("clone", "copy_", "max", "mm", "norm", "powsum", "zero_")),
+]

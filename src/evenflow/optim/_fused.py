@@ -92,6 +92,14 @@ def evaluate(closure: Closure) -> Any:
     return None if closure is None else enable_grad()(closure)()
 
 
+def real_params(optimizer: Optimizer, group: Group) -> list[tuple[Tensor, Tensor, State]]:
+    """Each parameter that has a gradient, with that and its state, for an optimizer that takes no complex ones."""
+    found = [(param, param.grad, optimizer.state[param]) for param in group["params"] if param.grad is not None]
+    if any(param.dtype.is_complex for param, _, _ in found):
+        raise RuntimeError(f"{type(optimizer).__name__}: got a complex parameter; it takes real ones")
+    return found
+
+
 def slot(state: State, name: str, param: Tensor, start: float = 0) -> Tensor:
     """A tensor of the state that is shaped like the parameter. It is made if it is missing."""
     if state.get(name) is None:

@@ -22,14 +22,24 @@ from evenflow.optim._fused import (
 from evenflow.optim.optimizer import Group, ParamsT
 
 
-@Map
-def _adam(*operands: Expr, maximize: bool, decays: bool, decoupled: bool) -> Sequence[Expr]:
-    param, grad, lr, decay, beta1, beta2, eps, mean_bias, root_bias, mean, square, *peak = operands
+def decayed(
+    param: Expr, grad: Expr, lr: Expr, decay: Expr, maximize: bool, decays: bool, decoupled: bool
+) -> tuple[Expr, Expr]:
+    """The parameter and the gradient to descend. Decoupled weight decay changes the first, and any other the second."""
     grad = effective_gradient(param, grad, decay, maximize, decays and not decoupled)
-    if decays and decoupled:
-        param = param * (1 - lr * decay)
-    mean = mean + (1 - beta1) * (grad - mean)
-    square = beta2 * square + (1 - beta2) * grad * grad
+    return param * (1 - lr * decay) if decays and decoupled else param, grad
+
+
+def moments(grad: Expr, mean: Expr, square: Expr, beta1: Expr, beta2: Expr) -> tuple[Expr, Expr]:
+    """The running means of the gradient and of its square, after this step."""
+    return mean + (1 - beta1) * (grad - mean), beta2 * square + (1 - beta2) * grad * grad
+
+
+@Map
+def _adam(*operands: Expr, **flags: bool) -> Sequence[Expr]:
+    param, grad, lr, decay, beta1, beta2, eps, mean_bias, root_bias, mean, square, *peak = operands
+    param, grad = decayed(param, grad, lr, decay, **flags)
+    mean, square = moments(grad, mean, square, beta1, beta2)
     peak = [where(old > square, old, square) for old in peak]
     scale = sqrt(peak[0] if peak else square) * (1 / root_bias) + eps
     return param - lr / mean_bias * mean / scale, mean, square, *peak

@@ -9,7 +9,11 @@ from evenflow.serialization._allowed import (
     safe_globals as safe_globals,
 )
 from evenflow.serialization._loading import load as load
-from evenflow.serialization._saving import save as save
+from evenflow.serialization._saving import (
+    get_crc32_options as get_crc32_options,
+    save as save,
+    set_crc32_options as set_crc32_options,
+)
 
 serve_lazily(__name__)
 

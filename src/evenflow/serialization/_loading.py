@@ -8,6 +8,7 @@ import os
 import pickle
 import re
 import struct
+import warnings
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from typing import IO, Any, cast
@@ -66,7 +67,7 @@ def load(
         map_location = usable(map_location)
     if isinstance(f, str | os.PathLike) and os.fspath(f).endswith(".safetensors"):
         return _load_safetensors(f, map_location)
-    unpickler = Unpickler if weights_only is not None and not weights_only else RestrictedUnpickler
+    unpickler = RestrictedUnpickler if _is_restricted(weights_only) else Unpickler
     with open(f, "rb") if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
         start = file.tell()
         opening, size = file.read(512), file.seek(0, os.SEEK_END) - start
@@ -74,6 +75,18 @@ def load(
         reader = _format_of(opening)(file, size, map_location, bool(mmap))
         with _reporting_damage(unpickler is RestrictedUnpickler):
             return reader.read(lambda source: unpickler(source, reader.find_storage, **pickle_load_args).load())
+
+
+def _is_restricted(weights_only: bool | None) -> bool:
+    """Whether to build only plain data. The environment can force that, or lift it where the call does not say."""
+    names = "TORCH_FORCE_WEIGHTS_ONLY_LOAD", "TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD"
+    is_forced, is_lifted = (os.environ.get(name) in ("1", "y", "yes", "true") for name in names)
+    if is_forced and is_lifted:
+        raise RuntimeError(f"load: both {' and '.join(names)} are set; unset one")
+    if is_lifted and weights_only is None:
+        warnings.warn(f"load: {names[1]} is set, so the file can run any code", stacklevel=3)
+        return False
+    return is_forced or weights_only is None or bool(weights_only)
 
 
 def _format_of(opening: bytes) -> type[_Reader]:
@@ -163,8 +176,14 @@ class _ZipReader(_Reader):
     """An archive of `NAME/data.pkl`, and `NAME/data/KEY` for each storage."""
 
     def read(self, unpickle: Callable[[IO[bytes]], Any]) -> Any:
+        start = self.file.tell()
         with zipfile.ZipFile(self.file) as self.archive:
             self.entries = {entry.filename.partition("/")[2]: entry for entry in self.archive.infolist()}
+            if min((entry.header_offset for entry in self.archive.infolist()), default=start) > start:
+                raise RuntimeError("load: the file holds several archives, one after another; seek to the last one")
+            if not any(entry.CRC for entry in self.entries.values()):  # PyTorch after `set_crc32_options(False)`
+                for entry in self.entries.values():
+                    del entry.CRC  # zipfile then checks none
             if "constants.pkl" in self.entries:
                 raise NotImplementedError(f"load: the file is a TorchScript program, and {lacks('torch.jit.load')}")
             if "data.pkl" not in self.entries:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import io
 import os
 import pickle
 import struct
 import zipfile
 from collections import OrderedDict
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from evenflow import nn
 from evenflow.core import dtypes
@@ -18,6 +19,7 @@ from evenflow.core.shapes import Size
 from evenflow.core.strides import Layout
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation import typed_storage
+from evenflow.nn.parameter import is_lazy
 from evenflow.operators.creation.interop import host_array
 from evenflow.operators.creation.pickling import added_attributes
 from evenflow.operators.creation.storage import UntypedStorage
@@ -27,6 +29,20 @@ from evenflow.serialization._vocabulary import TypedStorage
 from evenflow.version import Version
 
 _ALIGNMENT = 64  # each entry's data starts at a multiple of this, for readers that memory-map the file
+_CHUNK = 1 << 18
+
+_crc32_wanted = True
+
+
+def set_crc32_options(compute_crc32: bool) -> None:
+    """Say whether `save` must write checksums. It writes them either way."""
+    global _crc32_wanted
+    _crc32_wanted = compute_crc32
+
+
+def get_crc32_options() -> bool:
+    """What `set_crc32_options` was last given."""
+    return _crc32_wanted
 
 
 def save(
@@ -41,10 +57,39 @@ def save(
         raise NotImplementedError("save: `pickle_module` must be Python's own pickle")
     if isinstance(f, str | os.PathLike) and not os.path.isdir(folder := os.path.dirname(f) or "."):
         raise RuntimeError(f"save: the folder {folder} does not exist")
+    if not (isinstance(f, str | os.PathLike) or hasattr(f, "write")):
+        raise AttributeError(f"save: got {type(f).__name__} for `f`; it takes a path, or a file that has `write`")
     pickler = _Pickler(pickle_protocol, is_legacy=not _use_new_zipfile_serialization)
     pickler.dump(obj)
     with replacing(f) if isinstance(f, str | os.PathLike) else contextlib.nullcontext(f) as file:
-        (_write_legacy if pickler.is_legacy else _write_zip)(file, pickler)
+        (_write_legacy if pickler.is_legacy else _write_zip)(cast("IO[bytes]", _Sink(file)), pickler)
+
+
+class _Sink:
+    """A stream that only goes forward, counts from where the checkpoint starts, and writes all that it is given.
+
+    It has no `seek`, so zipfile puts each checksum after its entry, which suits appending and compressing streams.
+    """
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._written = file, 0
+
+    def write(self, data: bytes | memoryview) -> int:
+        rest = data
+        while rest:
+            count: int | None = self._file.write(rest)
+            if count == 0 or (count is None and isinstance(self._file, io.RawIOBase)):
+                raise BlockingIOError(errno.EAGAIN, "save: the stream takes no more bytes")
+            rest = rest[count:] if count else b""  # a simple writer returns nothing
+        self._written += len(data)
+        return len(data)
+
+    def tell(self) -> int:
+        return self._written
+
+    def flush(self) -> None:
+        if hasattr(self._file, "flush"):
+            self._file.flush()
 
 
 class _Pickler(pickle._Pickler):
@@ -69,24 +114,23 @@ class _Pickler(pickle._Pickler):
             return Size, (tuple(obj),)
         if isinstance(obj, Layout):
             return _vocabulary.layout_named, (str(obj),)
-        if not isinstance(obj, Tensor):
+        if not isinstance(obj, Tensor) or is_lazy(obj):
             return NotImplemented
         if obj.is_sparse:
             parts = obj._indices().contiguous(), obj._values(), obj.shape, obj.is_coalesced()
             return _vocabulary.rebuild_sparse_tensor, (obj.layout, parts)
         state = added_attributes(obj)
-        hooks: OrderedDict[int, object] = (
-            OrderedDict()
-        )  # the format has a field for backward hooks, which is always empty
+        hooks = OrderedDict[int, object]()  # the format's field for backward hooks, which is always empty
         if isinstance(obj, nn.Parameter):
             if state:
                 return _vocabulary.rebuild_parameter_with_state, (obj.data, obj.requires_grad, hooks, state)
             return _vocabulary.rebuild_parameter, (obj.data, obj.requires_grad, hooks)
-        layout = obj.storage_offset(), tuple(obj.shape), obj.stride(), obj.requires_grad, hooks
+        data = obj._alias()  # another thread may convert `obj` meanwhile
+        layout = data.storage_offset(), tuple(data.shape), data.stride(), obj.requires_grad, hooks
         rebuild: object = _vocabulary.rebuild_tensor
-        arguments: tuple[object, ...] = (TypedStorage(obj.untyped_storage(), obj.dtype), *layout)
-        if obj.dtype not in _vocabulary.STORAGE_TYPES:
-            rebuild, arguments = _vocabulary.rebuild_tensor_of_dtype, (obj.untyped_storage(), *layout, obj.dtype)
+        arguments: tuple[object, ...] = (TypedStorage(data.untyped_storage(), data.dtype), *layout)
+        if data.dtype not in _vocabulary.STORAGE_TYPES:
+            rebuild, arguments = _vocabulary.rebuild_tensor_of_dtype, (data.untyped_storage(), *layout, data.dtype)
         cls = Tensor if type(obj) is nn.Buffer else type(obj)  # in PyTorch, a buffer is a tensor with attributes
         if cls is Tensor and not state:
             return rebuild, arguments
@@ -131,7 +175,9 @@ def _add_entry(archive: zipfile.ZipFile, name: str, contents: bytes | memoryview
     padding = -start % _ALIGNMENT
     entry.extra = struct.pack(f"<2sH{padding}x", b"FB", padding)
     with archive.open(entry, "w", force_zip64=is_large) as stream:
-        stream.write(contents)
+        # Each chunk is copied, so that the checksum is of the bytes written even if another thread trains on.
+        for offset in range(0, len(contents), _CHUNK):
+            stream.write(bytes(contents[offset : offset + _CHUNK]))
 
 
 def _write_legacy(file: IO[bytes], pickler: _Pickler) -> None:
@@ -144,3 +190,4 @@ def _write_legacy(file: IO[bytes], pickler: _Pickler) -> None:
     for storage in pickler.storages.values():
         file.write(_count(storage).to_bytes(8, "little"))
         file.write(_contents(storage))
+    file.flush()

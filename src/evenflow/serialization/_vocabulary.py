@@ -13,7 +13,7 @@ from evenflow.core.dtypes import DType
 from evenflow.core.meta import meta_of
 from evenflow.core.namespaces import lacks
 from evenflow.core.shapes import Size
-from evenflow.core.strides import Layout
+from evenflow.core.strides import Layout, MemoryFormat
 from evenflow.engine.dispatch import registry
 from evenflow.engine.dispatch.subclasses import with_class
 from evenflow.engine.tensor import Tensor, view_of_buffer
@@ -129,7 +129,14 @@ def _with_attributes(tensor: Tensor, state: dict[str, Any]) -> Tensor:
     return tensor
 
 
+def layout_named(name: object) -> Layout:
+    if type(name) is not str or name.removeprefix("torch.") not in Layout.__members__:
+        raise NotImplementedError(f"load: {lacks(name if type(name) is str else 'that layout')}")
+    return Layout[name.removeprefix("torch.")]
+
+
 REBUILDERS = {
+    "torch.serialization._get_layout": layout_named,
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_tensor_v3": rebuild_tensor_of_dtype,
@@ -144,6 +151,7 @@ MEANINGS: dict[str, object] = {
     **REBUILDERS,
     **{str(dtype): dtype for dtype in dtypes.ALL},
     **{f"torch.{LEGACY_NAMES[dtype]}Storage": storage_type for dtype, storage_type in STORAGE_TYPES.items()},
+    **{str(each): each for each in MemoryFormat},
     "torch.Size": Size,
     "torch.Tensor": Tensor,
     "torch.device": Device,
@@ -152,18 +160,17 @@ MEANINGS: dict[str, object] = {
 }
 
 
-def _classes(namespace: object) -> list[type]:
-    return [value for name, value in vars(namespace).items() if isinstance(value, type) and not name.startswith("_")]
-
-
 # The classes that PyTorch defines in another file than we do.
 _MOVED: dict[str, object] = {
     "torch.nn.modules.activation.MultiheadAttention": nn.MultiheadAttention,
     "torch.nn.parallel.data_parallel.DataParallel": nn.DataParallel,
-    **{f"torch.optim.{cls.__name__.lower()}.{cls.__name__}": cls for cls in _classes(optim)},
-    **{f"torch.optim.lr_scheduler.{cls.__name__}": cls for cls in _classes(optim.lr_scheduler)},
+    "torch.optim.adamw.AdamW": optim.AdamW,
 }
 _NAMES = {id(meaning): name for name, meaning in (MEANINGS | _MOVED).items()}
+# Names that are read but not written: PyTorch's for a memory format from protocol 4 on, and an earlier release's.
+MEANINGS |= {f"torch._utils.{each}": each for each in MemoryFormat}
+MEANINGS |= {f"evenflow.{each.name}": each for each in (*MemoryFormat, *Layout)}
+_MIRRORED = ("evenflow.nn.", "evenflow.optim", "evenflow.utils.hooks")  # modules whose classes PyTorch has in the same
 _OP_MODULES = {registry.FUNCTIONAL: "torch.nn.functional", registry.FUNCTION: "torch"}
 
 
@@ -178,8 +185,13 @@ def pytorch_name(value: Any) -> str | None:
     for form, module in _OP_MODULES.items():
         if registry.PUBLISHED[form].get(name := value.__name__) is value:
             return f"{module}.{name}"
-    is_mirrored = value.__module__.startswith(("evenflow.nn.", "evenflow.optim.")) and "." not in value.__qualname__
-    return f"torch{value.__module__.removeprefix('evenflow')}.{value.__name__}" if is_mirrored else None
+    home = value.__module__
+    if home == "evenflow.nn.modules.lazy" and getattr(
+        value, "cls_to_become", None
+    ):  # PyTorch has it beside the layer that it becomes
+        home = value.cls_to_become.__module__
+    is_mirrored = home.startswith(_MIRRORED) and "." not in value.__qualname__
+    return f"torch{home.removeprefix('evenflow')}.{value.__name__}" if is_mirrored else None
 
 
 def counterpart(module: str, name: str) -> object:
@@ -187,6 +199,8 @@ def counterpart(module: str, name: str) -> object:
     if name == "_VariableFunctionsClass":  # the owner of the top-level ops
         return importlib.import_module("evenflow")
     own = "evenflow" + module.replace("._C._nn", ".nn.functional").removeprefix("torch")
+    if module.startswith("torch.nn.modules.") and name.startswith("Lazy"):
+        own = "evenflow.nn.modules.lazy"
     try:
         return _MOVED.get(f"{module}.{name}") or getattr(importlib.import_module(own), name)
     except (ImportError, AttributeError):

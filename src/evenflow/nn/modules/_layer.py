@@ -23,7 +23,7 @@ Ints = int | Sequence[int]
 def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[M]], type[M]]:
     """Like `dataclass`, which takes too long to run on a hundred classes at import.
 
-    The annotated names become the constructor's parameters and the layer's attributes, and `__post_init__` may check
+    The annotated names become the constructor's parameters and the layer's attributes, and `__after_init__` may check
     or convert them. `shows` is a format for `extra_repr`; by default that is each setting, and `inplace` if it is on.
     """
 
@@ -44,8 +44,8 @@ def layer(shows: str | None = None, *, kw_only: bool = False) -> Callable[[type[
             except TypeError as error:
                 raise TypeError(f"{type(self).__name__}: {error}") from None
             vars(self).update({field.name: given.get(field.name, field.default) for field in fields})
-            if hasattr(cls, "__post_init__"):
-                cls.__post_init__(self)  # not the instance's, which may be a dataclass's
+            if hasattr(cls, "__after_init__"):
+                self.__after_init__()
 
         def extra_repr(self: Module) -> str:
             if shows is not None:

@@ -52,7 +52,7 @@ class Hardtanh(Module):
     max_val: float = 1.0
     inplace: bool = False
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         if self.max_val <= self.min_val:
             raise AssertionError(f"Hardtanh: got the range {self.min_val} to {self.max_val}; it must rise")
 

@@ -27,7 +27,7 @@ class PairwiseDistance(Module):
     eps: float = 1e-6
     keepdim: bool = False
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         self.norm = vars(self).pop("p")
 
     def forward(self, x1: Tensor, x2: Tensor) -> Tensor:

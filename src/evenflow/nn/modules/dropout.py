@@ -13,7 +13,7 @@ class _DropoutNd(Module):
     p: float = 0.5
     inplace: bool = False
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         if not 0 <= self.p <= 1:
             raise ValueError(f"{type(self).__name__}: got p={self.p}; it must lie between 0 and 1")
 

@@ -21,7 +21,7 @@ class _Loss(Module):
     reduce: bool | None = None
     reduction: str = "mean"
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         settings = vars(self)
         # `size_average` and `reduce` are the deprecated way to choose `reduction`.
         average, reduce = settings.pop("size_average", None), settings.pop("reduce", None)
@@ -296,7 +296,7 @@ class TripletMarginWithDistanceLoss(_Loss):
     swap: bool = False
     reduction: str = "mean"
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         if self.margin <= 0:
             raise ValueError(f"TripletMarginWithDistanceLoss: got margin={self.margin}; it must be above 0")
         distance = vars(self).pop("distance_function")

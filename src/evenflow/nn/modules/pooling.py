@@ -21,7 +21,7 @@ class _MaxPoolNd(Module):
     return_indices: bool = False
     ceil_mode: bool = False
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         self.stride = self.kernel_size if self.stride is None else self.stride
 
     def forward(self, input: Tensor) -> Any:
@@ -54,7 +54,7 @@ class _AvgPoolNd(Module):
     count_include_pad: bool = True
     divisor_override: int | None = None
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         self.stride = self.kernel_size if self.stride is None else self.stride
 
     def forward(self, input: Tensor) -> Any:
@@ -68,8 +68,8 @@ class _AvgPoolNd(Module):
 class AvgPool1d(_AvgPoolNd):
     """The mean of each window of a sequence."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def __after_init__(self) -> None:
+        super().__after_init__()
         self.kernel_size, self.stride, self.padding = map(_single, (self.kernel_size, self.stride, self.padding))
 
 
@@ -162,7 +162,7 @@ class _MaxUnpoolNd(Module):
     stride: Ints | None = None
     padding: Ints = 0
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         settings = self.kernel_size, self.stride or self.kernel_size, self.padding
         self.kernel_size, self.stride, self.padding = map(_ntuple(self.__variant__.rank), settings)
 
@@ -193,7 +193,7 @@ class _FractionalMaxPoolNd(Module):
     return_indices: bool = False
     _random_samples: Tensor | None = None
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         name, each = type(self).__name__, _ntuple(self.__variant__.rank)
         if (self.output_size is None) == (self.output_ratio is None):
             raise ValueError(f"{name}: give one of `output_size` and `output_ratio`")

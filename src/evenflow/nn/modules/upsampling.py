@@ -22,7 +22,7 @@ class Upsample(Module):
     align_corners: bool | None = None
     recompute_scale_factor: bool | None = None
 
-    def __post_init__(self) -> None:
+    def __after_init__(self) -> None:
         if isinstance(self.scale_factor, Sequence):
             self.scale_factor = tuple(map(float, self.scale_factor))
         elif self.scale_factor is not None:

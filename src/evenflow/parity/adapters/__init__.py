@@ -16,7 +16,7 @@ _ENTRY_POINTS = "evenflow.parity"
 
 def command(target: str, python: str) -> list[str]:
     """The command that serves `NAME`, `FILE.toml`, or either with `:DEVICE`."""
-    source, _, device = (target, "", "") if target.endswith(".toml") else target.partition(":")
+    source, _, device = (target, "", "") if target.lower().endswith(".toml") else target.partition(":")
     path = _path(source)
     adapter = _read(path) | {"folder": str(path.parent.resolve())}
     if missing := [key for key in ("name", "setup", "tensor", "dtypes", "ops") if key not in adapter]:
@@ -30,7 +30,7 @@ def command(target: str, python: str) -> list[str]:
 
 
 def _path(source: str) -> Path:
-    if source.endswith(".toml"):
+    if source.lower().endswith(".toml"):
         return Path(source)
     built_in = {path.stem: path for path in _HERE.glob("*.toml")}
     if source in built_in:
@@ -50,7 +50,7 @@ def _read(path: Path, heirs: tuple[Path, ...] = ()) -> dict[str, Any]:
     if path in heirs:
         raise ParityError(f"{path} extends itself")
     try:
-        adapter = tomllib.loads(path.read_text("utf-8"))
+        adapter = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise ParityError(f"cannot read the adapter {path}: {error}") from None
     for key, value in adapter.items():

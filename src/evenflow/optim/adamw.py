@@ -1,0 +1,3 @@
+"""Where PyTorch keeps `AdamW`."""
+
+from evenflow.optim.adam import AdamW as AdamW
