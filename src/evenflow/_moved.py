@@ -21,7 +21,7 @@ _OPERATORS = {
     "shape": "views reshaping striding splitting joining rearranging diagonals rebinding:in_place_views "
     "view_copies legacy:legacy_types",
     "pointwise": "arithmetic bitwise clamping comparison division elementary float_parts masking powers predicates "
-    "real_numbers rounding special_functions trigonometry",
+    "rounding special_functions trigonometry",
     "reductions": "reduction:sums extremes scans variance sorting quantiles softmax searching counting calculus",
     "indexing": "gathering scattering indexing:subscripts nonzero",
     "linalg": "matmul products einsum distance_matrices vector_norms:norms",
@@ -47,6 +47,7 @@ _MODULES = {
     "engine.check_mode": "engine.dispatch.checked_mode",
     "engine.grad_mode": "engine.autograd.grad_mode",
     "engine.graph": "engine.autograd.graph",
+    "ops.real_numbers": "_functions",
     "optim.adaptive": "optim",
     "serialization.allowed": "serialization",
     "serialization.loading": "serialization",

@@ -18,8 +18,8 @@ from evenflow.core.files import replacing
 from evenflow.core.shapes import Size
 from evenflow.core.strides import Layout
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.creation import typed_storage
 from evenflow.nn.parameter import is_lazy
+from evenflow.operators.creation import typed_storage
 from evenflow.operators.creation.interop import host_array
 from evenflow.operators.creation.pickling import added_attributes
 from evenflow.operators.creation.storage import UntypedStorage
@@ -120,7 +120,7 @@ class _Pickler(pickle._Pickler):
             parts = obj._indices().contiguous(), obj._values(), obj.shape, obj.is_coalesced()
             return _vocabulary.rebuild_sparse_tensor, (obj.layout, parts)
         state = added_attributes(obj)
-        hooks = OrderedDict[int, object]()  # the format's field for backward hooks, which is always empty
+        hooks: object = OrderedDict()  # the format has a field for backward hooks, which is always empty
         if isinstance(obj, nn.Parameter):
             if state:
                 return _vocabulary.rebuild_parameter_with_state, (obj.data, obj.requires_grad, hooks, state)
