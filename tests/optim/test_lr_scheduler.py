@@ -31,7 +31,7 @@ COMBINED = {
     "sequential": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.ConstantLR(o), s.CosineAnnealingLR(o, 9)], [3, 6]),
     "restarts first": lambda s, o: s.SequentialLR(o, [s.CosineAnnealingWarmRestarts(o, 3), s.StepLR(o, 2)], [7]),
     "no warm-up": lambda s, o: s.SequentialLR(o, [s.LinearLR(o, 0.01, 1, 0), s.CosineAnnealingLR(o, 4)], [0]),
-    "from zero": lambda s, o: s.SequentialLR(o, [s.LambdaLR(o, float), s.ConstantLR(o), s.StepLR(o, 2)], [0, 3]),
+    "from zero": lambda s, o: s.SequentialLR(o, [s.LambdaLR(o, lambda n: n), s.ConstantLR(o), s.StepLR(o, 2)], [0, 3]),
     "skipped": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.ConstantLR(o), s.ExponentialLR(o, 0.9)], [2, 2]),
     "restarts second": lambda s, o: s.SequentialLR(o, [s.LinearLR(o), s.CosineAnnealingWarmRestarts(o, 3)], [2]),
     "nested": lambda s, o: s.SequentialLR(o, [s.ChainedScheduler([s.ExponentialLR(o, 0.8)]), s.StepLR(o, 2)], [7]),
