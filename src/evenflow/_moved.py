@@ -15,7 +15,7 @@ from typing import Any
 
 # The modules of the flat package `ops`, by the package of `operators` that they are in now. A rename is old:new.
 _OPERATORS = {
-    "creation": "copying casts creation:factories construction:from_data ranges defaults exchange:interop "
+    "creation": "copying casts creation:factories construction:from_data ranges defaults "
     "python_numbers attributes storage sharing:shared_memory pickling printing "
     "window_functions:tapers",
     "shape": "views reshaping striding splitting joining rearranging diagonals rebinding:in_place_views "
@@ -47,6 +47,7 @@ _MODULES = {
     "engine.check_mode": "engine.dispatch.checked_mode",
     "engine.grad_mode": "engine.autograd.grad_mode",
     "engine.graph": "engine.autograd.graph",
+    "ops.exchange": "_functions",
     "ops.real_numbers": "_functions",
     "optim.adaptive": "optim",
     "serialization.allowed": "serialization",

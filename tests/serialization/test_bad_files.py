@@ -51,7 +51,7 @@ def test_the_handwritten_file_is_sound():
         (b"cbuiltins\nset\n%s\x85R" % tensor(size=1000, stride=0), "unusual arguments"),
         (b"N" + b"\x85" * 101, "100 deep"),
         (b"N" + b"2\x86" * 30, "items"),
-        (b"ctorch\nComplexFloatStorage\n", "evenflow lacks `torch.ComplexFloatStorage`"),
+        (b"ctorch\nQInt8Storage\n", "evenflow lacks `torch.QInt8Storage`"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

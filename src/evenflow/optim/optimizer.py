@@ -176,9 +176,7 @@ class Optimizer:
         """The state and the groups, with each parameter replaced by its index. It shares the state's tensors."""
         for hook in list(self._optimizer_state_dict_pre_hooks.values()):
             hook(self)
-        numbers: dict[Any, int] = {}
-        for number, param in enumerate(all_params(self)):
-            numbers.setdefault(param, number)
+        numbers: dict[Any, int] = {param: number for number, param in enumerate(all_params(self))}
         groups = [
             {key: value for key, value in group.items() if key != "params"}
             | {"params": [numbers[param] for param in group["params"]]}

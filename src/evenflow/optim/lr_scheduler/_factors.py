@@ -62,13 +62,12 @@ def _from_start(scheduler: LRScheduler, factor: float) -> list[Any]:
     return [rate * factor for rate in scheduler.base_lrs]
 
 
-def _along(scheduler: LRScheduler, factor: Factor) -> list[Any]:
-    """The present rates, moved one epoch along a curve of factors."""
+def _along(scheduler: LinearLR | PolynomialLR, factor: Factor) -> list[Any]:
+    """The present rates, moved one epoch along a curve of factors that ends at `total_iters`."""
     epoch = scheduler.last_epoch
-    if not epoch:
-        return _scaled(scheduler, factor(0))
-    before = factor(epoch - 1)
-    return _scaled(scheduler, factor(epoch) / before if before and not scheduler._is_initial else 1)
+    if scheduler._is_initial or epoch > scheduler.total_iters or not factor(epoch - 1):
+        return current_rates(scheduler)
+    return _scaled(scheduler, factor(epoch) / factor(epoch - 1))
 
 
 class StepLR(LRScheduler):
@@ -152,7 +151,7 @@ class LinearLR(LRScheduler):
         return self.start_factor + (self.end_factor - self.start_factor) * _progress(epoch, self.total_iters)
 
     def get_lr(self) -> list[Any]:
-        return _along(self, self.__factor)
+        return _along(self, self.__factor) if self.last_epoch else _scaled(self, self.start_factor)
 
     def _get_closed_form_lr(self) -> list[Any]:
         return _from_start(self, self.__factor(self.last_epoch))
@@ -176,4 +175,4 @@ class PolynomialLR(LRScheduler):
 
 
 def _progress(epoch: int, total: int) -> float:
-    return min(epoch / total, 1.0) if total > 0 else 0.0
+    return min(epoch, total) / total if total else 0.0
