@@ -27,7 +27,7 @@ _OPERATORS = {
     "linalg": "matmul products einsum distance_matrices vector_norms:norms",
     "random": "random:factories sampling:in_place",
     "nn": "activations attention multi_head_attention batch_norm normalization convolution pooling "
-    "max_pooling patches padding dropout embedding recurrent cross_entropy losses margin_losses "
+    "max_pooling patches padding dropout recurrent cross_entropy losses margin_losses "
     "distances grid_sampling interpolation",
 }
 _MODULES = {
@@ -47,6 +47,7 @@ _MODULES = {
     "engine.check_mode": "engine.dispatch.checked_mode",
     "engine.grad_mode": "engine.autograd.grad_mode",
     "engine.graph": "engine.autograd.graph",
+    "ops.embedding": "nn.functional",
     "ops.exchange": "_functions",
     "ops.real_numbers": "_functions",
     "optim.adaptive": "optim",

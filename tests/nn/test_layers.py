@@ -49,8 +49,6 @@ MORE_ACTIVATIONS = "Hardswish Softplus Softsign Hardshrink Softshrink Tanhshrink
 ONE_INPUT = [
     (make("RReLU", 0.1, 0.5), VECTORS),
     (make("Softmax2d"), IMAGE),
-    (make("CrossMapLRN2d", 3, 0.5), IMAGE),
-    (make("CrossMapLRN2d", 2, 0.5), IMAGE),
     (make("FractionalMaxPool2d", 2, 3), IMAGE),
     (make("FractionalMaxPool3d", 2, output_ratio=0.5), VOLUME),
     *((make(name), VECTORS) for name in f"{ACTIVATIONS} {MORE_ACTIVATIONS}".split()),
@@ -312,6 +310,15 @@ def test_layers_pickled_by_pytorch_run(layer, inputs):
     agree(program, slack=4, strides=False)
 
 
+@pytest.mark.parametrize("size", [2, 3, 5])
+def test_cross_map_normalisation(size):
+    # PyTorch's gradient is not that of its own result, so ours is compared with finite differences.
+    layer = make("CrossMapLRN2d", size, 0.5)
+    agree(lambda library: (repr(layer(library)), layer(library)(library.randn(1, 6, 2, 1))), slack=4)
+    image = evenflow.randn(1, 6, 1, 1, dtype=evenflow.float64, device="numpy", requires_grad=True)
+    assert evenflow.autograd.gradcheck(layer(evenflow), image)
+
+
 def test_adaptive_softmax_predicts():
     def program(library):
         layer, rows = make("AdaptiveLogSoftmaxWithLoss", 4, 6, [1, 3], 2.0)(library), library.randn(9, 4) * 4
@@ -337,12 +344,13 @@ LAZY = [
 @pytest.mark.parametrize(("layer", "shape"), LAZY, ids=str)
 def test_lazy_layer(layer, shape):
     def program(library):
-        first, second = layer(library).double(), copy.deepcopy(layer(library)).double()
+        first, second = layer(library).double(), layer(library).double()
+        first = first if "Norm" in layer.name else copy.deepcopy(first)  # PyTorch cannot copy a lazy buffer
         before, held = (repr(first), repr(list(first.state_dict().values()))[:20]), list(first.parameters())
-        first(batch := library.randn(shape, dtype=library.float64))
+        output = first(library.randn(shape, dtype=library.float64))
         second.load_state_dict(first.state_dict())
         is_kept = all(old is new for old, new in zip(held, first.parameters(), strict=True))
-        return before, is_kept, repr(first), first(batch), second(batch), type(second).__name__
+        return before, is_kept, repr(first), output, list(second.state_dict().values())
 
     agree(program, slack=4, strides=False)
 

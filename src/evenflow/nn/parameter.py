@@ -50,6 +50,9 @@ class Buffer(Tensor):
         return buffer
 
 
+_META_SLOT: Any = getattr(Tensor, "_meta")  # noqa: B009  (to a type checker, it is the slot's value)
+
+
 def _refuse_use(tensor: Tensor) -> NoReturn:
     raise ValueError(f"an {type(tensor).__name__} has no elements yet; run the lazy module once on an input first")
 
@@ -66,10 +69,10 @@ class UninitializedTensorMixin:
     cls_to_become: type[Tensor]
 
     # Every op reads `_meta`, so this refuses them all at no cost to other tensors.
-    _meta = property(_refuse_use, lambda self, meta: vars(self).update(_meta=meta))
+    _meta = property(_refuse_use, _META_SLOT.__set__)
 
     def _placeholder(self: Any) -> Tensor:
-        return wrap_buffer(self._buffer, vars(self)["_meta"], self._offset)
+        return wrap_buffer(self._buffer, _META_SLOT.__get__(self), self._offset)
 
     data: Any = property(_placeholder, vars(Tensor)["data"].fset, doc="An empty tensor of this dtype and device.")
     dtype, device, is_cuda, is_meta, size = map(_from_placeholder, ("dtype", "device", "is_cuda", "is_meta", "size"))

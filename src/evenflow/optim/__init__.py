@@ -7,7 +7,6 @@ from evenflow.optim import lr_scheduler as lr_scheduler
 from evenflow.optim.adam import Adam as Adam, AdamW as AdamW
 from evenflow.optim.optimizer import Optimizer as Optimizer
 from evenflow.optim.sgd import SGD as SGD
-from evenflow.optim.sparse_adam import SparseAdam as SparseAdam
 
 if TYPE_CHECKING:
     from evenflow.optim import swa_utils as swa_utils
@@ -23,6 +22,7 @@ if TYPE_CHECKING:
     from evenflow.optim.radam import RAdam as RAdam
     from evenflow.optim.rmsprop import RMSprop as RMSprop
     from evenflow.optim.rprop import Rprop as Rprop
+    from evenflow.optim.sparse_adam import SparseAdam as SparseAdam
 
 del TYPE_CHECKING
 
@@ -40,6 +40,7 @@ _serve_lazily(
     radam=["RAdam"],
     rmsprop=["RMSprop"],
     rprop=["Rprop"],
+    sparse_adam=["SparseAdam"],
 )
 
 # The functions of `_foreach.py`, which `evenflow` serves. The first list has in-place forms too.

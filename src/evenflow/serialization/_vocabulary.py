@@ -87,12 +87,6 @@ def rebuild_tensor_of_dtype(
     return rebuild_tensor(TypedStorage(storage, dtype), offset, shape, strides, requires_grad, hooks, flags)
 
 
-def layout_named(name: str) -> Layout:
-    if type(name) is not str or name.removeprefix("torch.") not in Layout.__members__:
-        raise NotImplementedError(f"load: {lacks(str(name))}")
-    return Layout[name.removeprefix("torch.")]
-
-
 def rebuild_sparse_tensor(layout: Layout, parts: tuple[Any, ...]) -> Tensor:
     """`parts` are the indices, the values, the shape and, in newer files, whether it is coalesced."""
     is_described = type(parts) is tuple and len(parts) in (3, 4) and isinstance(parts[2], tuple)
@@ -136,7 +130,6 @@ def layout_named(name: object) -> Layout:
 
 
 REBUILDERS = {
-    "torch.serialization._get_layout": layout_named,
     "torch._utils._rebuild_tensor": rebuild_tensor,
     "torch._utils._rebuild_tensor_v2": rebuild_tensor,
     "torch._utils._rebuild_tensor_v3": rebuild_tensor_of_dtype,

@@ -112,7 +112,7 @@ class LocalResponseNorm(Module):
 
 @layer("{size}, alpha={alpha}, beta={beta}, k={k}")
 class CrossMapLRN2d(Module):
-    """`LocalResponseNorm` for images, as Torch7 had it: an even window reaches further forward than back."""
+    """`LocalResponseNorm` for images, from Torch7. As in PyTorch, every window includes the first channel."""
 
     size: int
     alpha: float = 1e-4
@@ -122,4 +122,8 @@ class CrossMapLRN2d(Module):
     def forward(self, input: Tensor) -> Tensor:
         if input.ndim != 4:
             raise ValueError(f"CrossMapLRN2d: got shape {list(input.shape)}; it takes 4 dimensions")
-        return F.local_response_norm(input.flip(1), self.size, self.alpha, self.beta, self.k).flip(1)
+        reach, squares = (self.size - 1) // 2, input * input
+        others = F.pad(squares[:, 1:], (0, 0, 0, 0, reach + 1, reach))
+        sums = squares[:, :1] + others.unfold(1, 2 * reach + 1, 1).sum(-1)
+        result: Tensor = input * (self.k + self.alpha / self.size * sums) ** -self.beta
+        return result
