@@ -143,6 +143,20 @@ def test_backward_hooks(tracked):
     agree(program)
 
 
+def test_the_older_backward_hook_allows_a_write_to_the_output():
+    def program(t):
+        t.manual_seed(0)
+        net, events = t.nn.Sequential(t.nn.ReLU(), t.nn.Linear(3, 3), t.nn.ReLU(inplace=True)), []
+        net[0].register_backward_hook(lambda module, inputs, outputs: (inputs[0].clamp(min=0),))
+        net[1].register_backward_hook(lambda module, inputs, outputs: events.append(outputs))
+        net(x := t.randn(4, 3, requires_grad=True)).sum().backward()
+        with pytest.raises(RuntimeError):
+            net[0].register_full_backward_hook(print)
+        return events, x.grad
+
+    agree(program)
+
+
 def test_a_model_may_use_any_private_name():
     def program(t):
         net = model(t)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Sequence
@@ -108,7 +109,25 @@ def _call_with_hooks(module: Calling, args: Values, kwargs: dict[str, Any]) -> A
                 with _as_warning():
                     output = after(key, hook, with_kwargs)
         raise
+    if module._is_full_backward_hook is False:
+        _hook_last_op(module, output)
     return watch.around_output(output) if watch else output
+
+
+def _hook_last_op(module: Calling, output: Any) -> None:
+    """Attach the hooks of `register_backward_hook` to the op that made the first tensor of the output."""
+    while isinstance(output, tuple | list | dict) and output:
+        output = next(iter(output.values())) if isinstance(output, dict) else output[0]
+    if isinstance(output, Tensor) and output.grad_fn is not None:
+        for hook in module._backward_hooks.values():
+            output.grad_fn.register_hook(functools.partial(hook, module))
+
+
+def _add_backward_hook(module: Calling, hook: Hook, prepend: bool, is_full: bool) -> RemovableHandle:
+    if module._backward_hooks and (module._is_full_backward_hook is not False) != is_full:
+        raise RuntimeError("a module takes hooks from register_backward_hook or register_full_backward_hook, not both")
+    module._is_full_backward_hook = is_full
+    return add_hook(module._backward_hooks, hook, prepend)
 
 
 class Calling:
@@ -170,8 +189,11 @@ class Calling:
 
     def register_full_backward_hook(self, hook: Hook, prepend: bool = False) -> RemovableHandle:
         """Call `hook(module, grad_input, grad_output)` after the backward pass. It may replace `grad_input`."""
-        vars(self)["_is_full_backward_hook"] = True
-        return add_hook(self._backward_hooks, hook, prepend)
+        return _add_backward_hook(self, hook, prepend, is_full=True)
+
+    def register_backward_hook(self, hook: Hook) -> RemovableHandle:
+        """The older `register_full_backward_hook`, whose `grad_input` is that of only the module's last op."""
+        return _add_backward_hook(self, hook, False, is_full=False)
 
 
 @differentiable(tensors=lambda grads, on_grads: on_grads(grads))
@@ -208,7 +230,8 @@ class _BackwardWatch:
     def of(cls, module: Calling) -> _BackwardWatch | None:
         """A watch for one call, or None if no hook would run."""
         before = [*everywhere._global_backward_pre_hooks.values(), *module._backward_pre_hooks.values()]
-        after = [*everywhere._global_backward_hooks.values(), *module._backward_hooks.values()]
+        own = () if module._is_full_backward_hook is False else module._backward_hooks.values()
+        after = [*everywhere._global_backward_hooks.values(), *own]
         return cls(module, before, after) if MODE.enabled and (before or after) else None
 
     def __init__(self, module: Calling, before: list[Hook], after: list[Hook]) -> None:

@@ -46,6 +46,7 @@ from evenflow.nn.modules._state import (
     _IncompatibleKeys as _IncompatibleKeys,
     _WrappedHook as _WrappedHook,
 )
+from evenflow.nn.parameter import is_lazy
 from evenflow.operators.creation.factories import empty_like
 
 _EXTRA_STATE_KEY_SUFFIX = _EXTRA  # transformers reads this, and Lightning imports `_IncompatibleKeys`
@@ -146,7 +147,11 @@ class Module(Calling, Stateful):
                     parameter.data = fn(parameter)
                     if parameter.grad is not None:
                         parameter.grad.data = fn(parameter.grad)
-        self._buffers.update({name: fn(buffer) for name, buffer in self._buffers.items() if buffer is not None})
+        for name, buffer in self._buffers.items():
+            if buffer is not None and is_lazy(buffer):  # it must stay lazy
+                buffer.data = fn(buffer)
+            elif buffer is not None:
+                self._buffers[name] = fn(buffer)
         return self
 
     def to(
