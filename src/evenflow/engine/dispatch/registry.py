@@ -156,7 +156,8 @@ def tensor_positions(source: Function, annotation: str = "Tensor") -> list[int]:
 def _with_argument_checks(declaration: Declaration, refusal: type[Exception], overflows: bool) -> Function:
     name, source, accepts = declaration.name, declaration.source, declaration.accepts
     parameters, optional = parameter_names(source), tensor_positions(source, "Tensor | None")
-    positions = tensor_positions(source) + optional
+    # The first comes last, because PyTorch reports an argument that is no tensor before a wrong dtype.
+    positions = sorted(tensor_positions(source) + optional, key=lambda position: position == 0)
     takes_out = "out" in source.__annotations__
     is_factory = source.__annotations__.get("options") == "Unpack[Options]"
     with_overflow_check = functools.partial(call_checking_overflow, name, source)
