@@ -186,7 +186,11 @@ def is_inexact(tensor):
 
 def to_numpy(tensor):
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
-    return np.array(tensor.tolist()).reshape(tuple(tensor.shape)) if "bfloat16" in str(tensor.dtype) else tensor.numpy(force=True)
+    return (
+        np.array(tensor.tolist()).reshape(tuple(tensor.shape))
+        if "bfloat16" in str(tensor.dtype)
+        else tensor.numpy(force=True)
+    )
 
 
 def assert_same(got, want, slack=1, strides=True):
