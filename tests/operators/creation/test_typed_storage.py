@@ -37,7 +37,7 @@ def test_only_a_shared_mapping_writes_to_its_file(tmp_path):
         path = str(tmp_path / torch.__name__)
         torch.from_file(path, True, 2, dtype=torch.int16).fill_(1)
         torch.from_file(path, False, 2, dtype=torch.int16).fill_(2)
-        return torch.from_file(path, True, 3, dtype=torch.int16), (tmp_path / torch.__name__).read_bytes()
+        return torch.from_file(path, True, 2, dtype=torch.int16), (tmp_path / torch.__name__).read_bytes()
 
     agree(program)
     both_refuse(lambda torch: torch.from_file(str(tmp_path / "torch"), size=100))

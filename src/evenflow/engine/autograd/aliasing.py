@@ -15,6 +15,7 @@ _SHARING = frozenset(
     for names in (
         "Alias Expand Permute SliceInverse Squeeze T Transpose UnsafeView Unsqueeze View",
         "Cat Clone Copy Scatter Stack ToCopy",
+        "Complex ViewAsComplex ViewAsReal",
         "Add Addcdiv Addcmul Fmod Frac Mm Remainder Sub Sum",
     )
     for name in names.split()
