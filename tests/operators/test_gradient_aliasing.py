@@ -11,6 +11,7 @@ import evenflow
 # For some arguments PyTorch passes on a view, and these make a new tensor, which is always safe to write to.
 MAY_SHARE_LESS = {"Tensor.cpu", "diag_embed", "diagflat", "index_put", "linalg.vander", "put", "tensordot", "tile"}
 MAY_SHARE_LESS |= {"as_strided_scatter", "diagonal_scatter", "select_scatter", "slice_scatter"}
+MAY_SHARE_LESS |= {"view_as_real", "view_as_real_copy"}
 
 
 def sharing(record, sample, library):
