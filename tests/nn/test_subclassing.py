@@ -137,18 +137,6 @@ def test_hook_options_are_in_pytorchs_tables_and_survive_a_pickle():
     agree(program)
 
 
-def test_a_hook_with_options_from_an_earlier_release():
-    from evenflow.nn.modules._calling import _Hook
-
-    layer = evenflow.nn.ReLU()
-    for name in [name for name in vars(layer) if name.endswith(("with_kwargs", "always_called", "backward_hook"))]:
-        delattr(layer, name)
-    layer._forward_hooks[0] = _Hook(doubled, with_kwargs=True)
-    loaded = pickle.loads(pickle.dumps(layer))
-    assert loaded(evenflow.ones(1)).item() == layer(evenflow.ones(1)).item() == 2
-    assert b"_calling" not in pickle.dumps(loaded)
-
-
 def test_global_hooks():
     def program(t):
         t.manual_seed(0)

@@ -11,7 +11,7 @@ import pickletools
 from pathlib import Path
 
 import pytest
-from stored_hooks import double_output
+from stored_hooks import double_output, scale_output, shift_input, zero_bias
 
 import evenflow as torch
 from evenflow.core.namespaces import is_internal
@@ -81,6 +81,35 @@ def test_training_resumes(name):
     stored, fresh = LOADERS[name](FOLDER / "64f1f86" / name), training_run()
     assert repr(stored["others"]) == repr(fresh["others"])
     assert [step(stored) for _ in range(3)] == pytest.approx([step(fresh) for _ in range(3)], rel=1e-4)
+
+
+def hooked_run():
+    """What `hooks.pickle` of 64f1f86 holds: hooks with options, their handles, and schedulers inside others."""
+    torch.manual_seed(0)
+    layer, schedules = torch.nn.ConvTranspose1d(1, 1, 2), torch.optim.lr_scheduler
+    handles = [
+        layer.register_forward_hook(scale_output, with_kwargs=True, always_call=True),
+        layer.register_forward_pre_hook(shift_input, with_kwargs=True),
+        layer.register_load_state_dict_pre_hook(zero_bias),
+    ]
+    optimizer = torch.optim.Adagrad(layer.parameters(), 0.1)
+    parts = [schedules.LinearLR(optimizer), schedules.PolynomialLR(optimizer)]
+    return layer, handles, optimizer, schedules.SequentialLR(optimizer, parts, [2])
+
+
+def test_hooks_with_options_resume():
+    def outputs(layer, handles, optimizer, scheduler):
+        layer.load_state_dict(layer.state_dict())
+        for handle in [*handles, handles[0]]:
+            (total := layer(torch.ones(1, 2)).sum()).backward()
+            optimizer.step()
+            scheduler.step()
+            handle.remove()
+            yield total.item()
+
+    stored = pickle.loads((FOLDER / "64f1f86/hooks.pickle").read_bytes())
+    assert not any(map(is_internal, modules_named(stored)))
+    assert list(outputs(*stored)) == pytest.approx(list(outputs(*hooked_run())))
 
 
 def test_an_old_name_can_be_trusted():

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
 from typing import Any, Self
 
 _IDS = itertools.count()
@@ -16,7 +15,7 @@ class RemovableHandle:
     """
 
     __module__ = "evenflow.utils.hooks"  # its public home, which pickles name
-    _extra: Sequence[dict[int, Any]] = ()
+    _extra: tuple[dict[int, object], ...] = ()
 
     def __init__(self, hooks_dict: dict[int, Any], hook: object = None, *, extra_dict: Any = None) -> None:
         self.id, self._hooks = next(_IDS), hooks_dict
@@ -25,7 +24,7 @@ class RemovableHandle:
         if hook is not None:
             hooks_dict[self.id] = hook
         if extra_dict is not None:
-            self._extra = extra_dict if isinstance(extra_dict, list) else [extra_dict]
+            self._extra = tuple(extra_dict) if isinstance(extra_dict, list) else (extra_dict,)
 
     def remove(self) -> None:
         """Take the hook out."""
@@ -33,7 +32,7 @@ class RemovableHandle:
             hooks.pop(self.id, None)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._hooks, self.id, tuple(self._extra)
+        return self._hooks, self.id, self._extra
 
     def __setstate__(self, state: tuple[Any, ...] | dict[str, Any]) -> None:
         # The tuple is PyTorch's format. Earlier releases stored the attributes.
