@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from harness import agree
 
 import evenflow
 
@@ -45,3 +46,18 @@ def test_the_top_few_of_long_lines_are_the_start_of_their_sort(dtype, largest):
         for count in (2, 9):
             wanted = given.argsort(dim=dim, descending=largest).narrow(dim, 0, count)
             assert given.topk(count, dim, largest).indices.tolist() == wanted.tolist()
+
+
+@pytest.mark.parametrize("dim", [0, 1])
+def test_an_input_large_enough_to_be_cut_into_parts(dim):
+    def program(library):
+        library.manual_seed(0)
+        values = library.randperm(450 * 451).view(450, 451).float()
+        return (
+            values.median(dim),
+            (values % 7).mode(dim).values,
+            values.histc(9),
+            values.histogram(9, weight=values * 0 + 1),
+        )
+
+    agree(program)

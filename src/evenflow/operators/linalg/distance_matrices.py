@@ -134,7 +134,7 @@ def _condensed_gradient(grad: Tensor, result: Tensor, input: Tensor, p: float) -
 @differentiable(input=_condensed_gradient)
 def _condensed(input: Tensor, p: float) -> Tensor:
     result, filled = input.new_empty(math.comb(len(input), 2)), 0
-    for block, rows, columns in _row_blocks(input) if len(result) else ():
+    for block, rows, columns in _row_blocks(input) if len(result) and not input.is_meta else ():
         later = slice(block.start, None)
         part = _distances(input[block], input[later], p).masked_select(rows < columns[later])
         result[filled : filled + len(part)] = part

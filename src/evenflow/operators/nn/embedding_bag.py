@@ -6,6 +6,7 @@ import operator
 import warnings
 
 from evenflow.core import dtypes, strides
+from evenflow.core.meta import Meta
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import FUNCTIONAL, op, require_dtype
@@ -49,25 +50,24 @@ _keep_first_largest = Scatter(_NAME, _place_if_largest, minimum)
 _ROW_DOTS = Reduction(_NAME, lambda *rows: _element(*rows[:4]) * _element(*rows[4:]), operator.add, [0])
 
 
+def _source_gradient(grad: Tensor, reads: Tensor, writes: Tensor, scales: Tensor | None, source_meta: Meta) -> Tensor:
+    return mixed_rows(grad, writes, reads, scales, source_meta.shape[0])
+
+
 def _scales_gradient(grad: Tensor, source: Tensor, reads: Tensor, writes: Tensor) -> Tensor:
     if MODE.enabled or not reads.numel():
         return (grad[writes] * source[reads]).sum(-1)
     return _ROW_DOTS.reduce((reads.ndim,), *_rows(grad, writes), *_rows(source, reads))[0]
 
 
-@differentiable(
-    source=lambda grad, reads, writes, scales, source_meta: mixed_rows(
-        grad, writes, reads, scales, source_meta.shape[0]
-    ),
-    scales=_scales_gradient,
-)
+@differentiable(source=_source_gradient, scales=_scales_gradient)
 def mixed_rows(source: Tensor, reads: Tensor, writes: Tensor, scales: Tensor | None, count: int) -> Tensor:
     """`count` rows, where row `writes[k]` is the sum of all `scales[k] * source[reads[k]]`. The three broadcast."""
     total = source.new_zeros(count, source.shape[1], dtype=dtypes.widened(source.dtype))
     if reads.numel() and writes.numel():
-        first, *written = _rows(total, writes)
+        written = _rows(total, writes)
         scale: Operand = 1 if scales is None else scales.unsqueeze(-1)
-        _add_rows(first, scale, *written, *_rows(source, reads))
+        _add_rows(written[0], scale, *written[1:], *_rows(source, reads))
     return total
 
 
@@ -75,11 +75,11 @@ def _first_largest(weight: Tensor, input: Tensor, bags: Tensor, count: int) -> T
     """For each bag and column, the flat place in `input` of the first maximum. An empty bag gets `input.numel()`."""
     shape, table = (count, weight.shape[1]), _rows(weight, input)
     largest = weight.new_full(shape, dtypes.lowest(weight.dtype), dtype=dtypes.widened(weight.dtype))
-    first, *written = _rows(largest, bags)
-    _keep_largest(first, 1, *written, *table)
+    written = _rows(largest, bags)
+    _keep_largest(written[0], 1, *written[1:], *table)
     places = input.new_full(shape, input.numel(), dtype=dtypes.int64)
     place = Position((*input.shape, 1), (*strides.contiguous(input.shape), 0))
-    _keep_first_largest(places[0], place, first, *written, *table)
+    _keep_first_largest(places[0], place, *written, *table)
     return places
 
 
@@ -120,7 +120,7 @@ def _bag_numbers(input: Tensor, offsets: Tensor | None, include_last_offset: boo
 
 def _require_rows(input: Tensor, rows: int, padding_idx: int | None) -> None:
     require_index(_NAME, input)
-    lowest, highest = map(int, input.aminmax()) if input.numel() else (0, -1)
+    lowest, highest = map(int, input.aminmax()) if input.numel() and not input.is_meta else (0, -1)
     if lowest < 0 or highest >= rows:
         raise RuntimeError(f"{_NAME}: got indices from {lowest} to {highest}; the weight has {rows} rows")
     if padding_idx is not None and not -rows <= padding_idx < rows:

@@ -14,7 +14,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflow.core import dtypes
-from evenflow.core.meta import packed_meta
+from evenflow.core.meta import Meta, packed_meta
 from evenflow.core.shapes import Shape, replaced
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.kernels import Map, Operand, Position, Scatter, copy
@@ -128,6 +128,10 @@ def _operands(image: Tensor, coordinates: Sequence[Tensor]) -> tuple[Tensor, lis
     return restrided(image, shape[:2] + (1,) * spare, strides[:2] + (0,) * spare), axes
 
 
+def _image_gradient(grad: Tensor, grid: Tensor, sampler: Sampler, image_meta: Meta) -> Tensor:
+    return _spread(grad, grid, sampler, image_meta.shape)
+
+
 def _grid_gradient(image: Tensor, values: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
     if sampler.mode == "nearest":
         return grid.new_zeros(grid.shape)
@@ -135,7 +139,7 @@ def _grid_gradient(image: Tensor, values: Tensor, grid: Tensor, sampler: Sampler
 
 
 @differentiable(
-    image=lambda grad, grid, sampler, image_meta: _spread(grad, grid, sampler, image_meta.shape),
+    image=_image_gradient,
     grid=lambda grad, image, grid, sampler: _grid_gradient(image, grad, grid, sampler),
 )
 def sampled(image: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:

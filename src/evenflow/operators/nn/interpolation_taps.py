@@ -129,9 +129,11 @@ def _tap_operands(old: Tensor, dim: int, indices: Tensor, weights: Tensor) -> tu
     return restrided(old, replaced(meta.shape, dim, 1), meta.strides), [*tables, meta.shape[dim], meta.strides[dim]]
 
 
-@differentiable(
-    values=lambda grad, dim, indices, weights: resampled(grad, dim, indices, weights, grad._meta.memory_format)
-)
+def _spread_gradient(grad: Tensor, dim: int, indices: Tensor, weights: Tensor) -> Tensor:
+    return resampled(grad, dim, indices, weights, grad._meta.memory_format)
+
+
+@differentiable(values=_spread_gradient)
 def _spread(values: Tensor, dim: int, indices: Tensor, weights: Tensor, like: Meta) -> Tensor:
     """The transpose of `resampled`: each old entry gets its shares of the new ones."""
     result = allocate(packed_meta(values.dtype, like.shape, like.device, like.memory_format)).zero_()

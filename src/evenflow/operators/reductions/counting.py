@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from evenflow.core import dtypes
@@ -14,6 +14,7 @@ from evenflow.engine.dispatch.registry import BOTH, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.ranges import arange, linspace
 from evenflow.operators.reductions.searching import bucketize
+from evenflow.operators.reductions.sorting import part_count
 
 
 def _rows(name: str, input: Tensor, dim: int | None) -> Tensor:
@@ -107,12 +108,19 @@ def _span(name: str, input: Tensor, bins: int, given: Sequence[float] | None, ma
     return (low, high) if low < high else (low - margin, high + margin)
 
 
-def bin_counts(bin_indices: Tensor, is_inside: Tensor, bins: int, weights: Tensor | None = None) -> Tensor:
-    """The count or weight in each bin.
+def bin_counts(
+    locate: Callable[[Tensor], tuple[Tensor, Tensor]], values: Tensor, bins: int, weights: Tensor | None = None
+) -> Tensor:
+    """The count or weight in each bin. For some of the values, `locate` gives their bins and which are inside.
 
     The last bin includes its upper edge. Values outside the range go to an extra bin, which is dropped.
     """
-    return bincount(bin_indices.clamp(0, bins - 1).where(is_inside, bins), weights, bins + 1)[:bins].clone()
+    weights = values.new_ones((), dtype=dtypes.int64).expand(len(values)) if weights is None else weights
+    counts, parts = weights.new_zeros(bins + 1), part_count(values.numel())
+    for part, part_weights in zip(values.chunk(parts), weights.chunk(parts), strict=True):
+        indices, is_inside = locate(part)
+        counts.scatter_add_(0, indices.clamp_(0, bins - 1).masked_fill_(~is_inside, bins), part_weights)
+    return counts[:bins].clone()
 
 
 @op(BOTH, accepts=FLOATS)
@@ -120,8 +128,11 @@ def histc(input: Tensor, bins: int = 100, min: float = 0, max: float = 0) -> Ten
     """The count in each of `bins` equal parts of [min, max]. If `min` equals `max`, the data's range is used."""
     values = input.detach().flatten()
     low, high = map(values.new_tensor, _span("histc", values, bins, None if min == max else (min, max), 1))
-    bin_indices = ((values - low) * bins / (high - low)).to(dtypes.int64)
-    return bin_counts(bin_indices, (values >= low) & (values <= high), bins).to(input.dtype)
+
+    def locate(part: Tensor) -> tuple[Tensor, Tensor]:
+        return ((part - low) * bins / (high - low)).to(dtypes.int64), (part >= low) & (part <= high)
+
+    return bin_counts(locate, values, bins).to(input.dtype)
 
 
 class Histogram(NamedTuple):
@@ -173,5 +184,5 @@ def histogram(
     """The count, weight or density in each bin, and the bins' edges. `bins` is a number of equal bins, or the edges."""
     values = input.detach().flatten()
     edges, weights = bin_edges("histogram", values, bins, range), bin_weights("histogram", weight, values)
-    counts = bin_counts(*binned(values, edges), len(edges) - 1, weights).to(input.dtype)
+    counts = bin_counts(lambda part: binned(part, edges), values, len(edges) - 1, weights).to(input.dtype)
     return Histogram(counts / counts.sum() / edges.diff() if density else counts, edges)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import math
+import functools
 from collections.abc import Sequence
 
 from evenflow.core import dtypes
@@ -24,21 +24,26 @@ def histogramdd(
     `range` lists the lowest and the highest edge of each coordinate in turn.
     """
     rank = input.shape[-1] if input.ndim > 1 else 0
-    each_bins = bins if isinstance(bins, Sequence) else [bins] * rank
+    each_bins: Sequence[int | Tensor] = bins if isinstance(bins, Sequence) else [bins] * rank
     if not rank or len(each_bins) != rank or (range is not None and len(range) != 2 * rank):
         raise RuntimeError(
             f"histogramdd: got shape {list(input.shape)}; it takes [..., coordinates], "
             "and for each coordinate one entry in `bins` and two in `range`"
         )
-    columns = input.detach().reshape(-1, rank).unbind(1)
-    edges = []
-    cells = input.new_zeros(len(columns[0]), dtype=dtypes.int64)
-    is_inside, volumes = cells == 0, input.new_ones(())
-    for dim, (column, own_bins) in enumerate(zip(columns, each_bins, strict=True)):
-        edges.append(own := bin_edges("histogramdd", column, own_bins, range and range[2 * dim : 2 * dim + 2]))
-        indices, is_within = binned(column, own)
-        cells, is_inside = cells * (len(own) - 1) + indices, is_inside & is_within
-        volumes = volumes[..., None] * own.diff()
-    weights = bin_weights("histogramdd", weight, columns[0])
-    counts = bin_counts(cells, is_inside, math.prod(volumes.shape), weights).view(volumes.shape).to(input.dtype)
+    points = input.detach().reshape(-1, rank)
+    edges = [
+        bin_edges("histogramdd", points[:, dim], own, range and range[2 * dim : 2 * dim + 2])
+        for dim, own in enumerate(each_bins)
+    ]
+
+    def locate(part: Tensor) -> tuple[Tensor, Tensor]:
+        cells, is_inside = binned(part[:, 0], edges[0])
+        for dim, own in enumerate(edges[1:], 1):
+            indices, is_within = binned(part[:, dim], own)
+            cells, is_inside = cells * (len(own) - 1) + indices, is_inside & is_within
+        return cells, is_inside
+
+    volumes = functools.reduce(lambda outer, own: outer[..., None] * own.diff(), edges, input.new_ones(()))
+    weights = bin_weights("histogramdd", weight, points)
+    counts = bin_counts(locate, points, volumes.numel(), weights).view(volumes.shape).to(input.dtype)
     return JointHistogram(counts / counts.sum() / volumes if density else counts, tuple(edges))

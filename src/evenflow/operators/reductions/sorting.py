@@ -17,6 +17,14 @@ from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.factories import empty_like
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.reductions.extremes import Selection, occupied_dims, shared_among_equals
+from evenflow.operators.shape.joining import cat
+
+_SMALLEST_PART, _MOST_PARTS = 1 << 16, 64
+
+
+def part_count(elements: int) -> int:
+    """Into how many parts to cut an input whose temporaries would otherwise be several times its size."""
+    return min(max(elements // _SMALLEST_PART, 1), _MOST_PARTS)
 
 
 def _laid_out_like(input: Tensor, result: Tensor) -> Tensor:
@@ -65,8 +73,18 @@ def _ranked(name: str, input: Tensor, dim: int, keepdim: bool, rank: Callable[[T
     """
     (dim,) = occupied_dims(name, input, operator.index(dim)) or (0,)
     lines = input if input.ndim else input.view(1)
-    order = indexed.argsort(lines, dim, False)
-    indices = order.gather(dim, rank(lines.detach().gather(dim, order), dim))
+
+    def found_in(part: Tensor) -> Tensor:
+        order = indexed.argsort(part, dim, False)
+        return order.gather(dim, rank(part.gather(dim, order), dim))
+
+    others = replaced(lines.shape, dim, 1)
+    longest = others.index(max(others))
+    parts = 1 if max(others) == 1 else part_count(lines.numel())
+    if parts == 1:
+        indices = found_in(lines.detach())
+    else:
+        indices = cat([found_in(part) for part in lines.detach().chunk(parts, longest)], longest).contiguous()
     values = lines.gather(dim, indices)
     return (
         Selection(values, indices) if keepdim and input.ndim else Selection(values.squeeze(dim), indices.squeeze(dim))
