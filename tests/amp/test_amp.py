@@ -191,11 +191,12 @@ def test_a_recurrent_layer_takes_back_its_state(name):
 
 
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
-def test_dtypes_of_a_packed_sequence(name):
+@pytest.mark.parametrize("lengths", [[5, 3], [5, 5]])
+def test_dtypes_of_a_packed_sequence(name, lengths):
     def program(library):
         layer, steps = seeded(library, name, num_layers=2, bidirectional=True)
         with library.autocast("cpu"):
-            output, state = layer(library.nn.utils.rnn.pack_padded_sequence(steps, [5, 3]))
+            output, state = layer(library.nn.utils.rnn.pack_padded_sequence(steps, lengths))
         return [each.dtype for each in (output.data, *tensors_in(state, library))]
 
     agree(program)

@@ -138,10 +138,10 @@ class RNNBase(_Recurrent):
             lasts += [run[1:] for run in runs]
         return rows, [ops.stack(each) for each in zip(*lasts, strict=True)]
 
-    def _stack_padded(self, rows: Tensor, sizes: Sequence[int], state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        """`_stack`. Under autocast, PyTorch's plain LSTM is one op, whose state is rounded only on the way out."""
+    def _stack_cast(self, rows: Tensor, sizes: Sequence[int], state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+        """`_stack`. Under autocast, PyTorch runs an LSTM on sequences of one length as one op, which gives halves."""
         half = AUTOCAST.dtype
-        is_plain = self.mode == "LSTM" and not self.proj_size
+        is_plain = self.mode == "LSTM" and not self.proj_size and len(set(sizes)) == 1
         if not (half and is_plain and self.weight_ih_l0.dtype is float32 and rows.dtype in (float32, half)):
             return self._stack(rows, sizes, state)
         with casting_to(None):
@@ -155,19 +155,19 @@ class RNNBase(_Recurrent):
         self._require_rank(input.data, 2)
         sizes = input.batch_sizes.tolist()
         state = self._first_state(hx, input.data, self._state_shapes(sizes[0]))
-        rows, state = self._stack(input.data, sizes, ordered(state, input.sorted_indices))
+        rows, state = self._stack_cast(input.data, sizes, ordered(state, input.sorted_indices))
         return input._replace(data=rows), ordered(state, input.unsorted_indices)
 
     def _on_padded(self, input: Tensor, hx: Hidden) -> tuple[Tensor, list[Tensor]]:
         self._require_rank(input, 2, 3)
         if input.ndim == 2:
             state = [each.unsqueeze(1) for each in self._first_state(hx, input, self._state_shapes())]
-            rows, state = self._stack_padded(input, [1] * len(input), state)
+            rows, state = self._stack_cast(input, [1] * len(input), state)
             return rows, [each.squeeze(1) for each in state]
         steps = input.transpose(0, 1) if self.batch_first else input
         length, batch, _ = steps.shape
         state = self._first_state(hx, input, self._state_shapes(batch))
-        rows, state = self._stack_padded(steps.flatten(0, 1), [batch] * length, state)
+        rows, state = self._stack_cast(steps.flatten(0, 1), [batch] * length, state)
         output = rows.view(length, batch, rows.shape[1])
         return output.transpose(0, 1) if self.batch_first else output, state
 
