@@ -76,6 +76,15 @@ def test_an_answer(expression, on_numpy):
     agree(lambda library: parts(eval(expression, {"copy": copy, "pickle": pickle} | operands(library))), strides=False)
 
 
+def test_a_product_has_the_second_derivatives_of_a_dense_one():
+    def second(prepare):
+        named = operands(evenflow, leaves := [])
+        product = (prepare(named["s"]) @ named["d"].T).square()
+        return gradients(evenflow, gradients(evenflow, product, leaves, create_graph=True), leaves)
+
+    evenflow.testing.assert_close(second(lambda s: s), second(lambda s: s.to_dense()))
+
+
 def test_a_batch_of_dense_matrices():
     s, d = (operands(evenflow)[name] for name in "sd")
     batch = evenflow.stack([d.T, d.T * 2])

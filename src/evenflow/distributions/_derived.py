@@ -58,7 +58,7 @@ class LogisticNormal(TransformedDistribution):
     has_rsample = True
 
     def __init__(self, loc: Tensor | float, scale: Tensor | float, validate_args: bool | None = None) -> None:
-        self.loc, self.scale = map(ops.atleast_1d, broadcast_all(loc, scale))
+        self.loc, self.scale = (each if each.ndim else each[None] for each in broadcast_all(loc, scale))
         super().__init__(Normal(self.loc, self.scale, validate_args=False), StickBreakingTransform(), validate_args)
 
 

@@ -42,6 +42,7 @@ def coin_flips(make):
 
 def trials(make):
     yield from (drawn(make(size, grad=False), p) for size, p in [(5, 0.1), (TAIL, 0.6)])
+    yield drawn(make(3), 0.5)
     yield from all_refused(drawn(make(3), p) for p in (0, 1))
 
 

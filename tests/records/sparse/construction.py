@@ -3,6 +3,7 @@
 from harness import Record, args
 
 SOME = ["int64", "float32"]
+OPTIONS = {"no_second_derivative": "PyTorch does not record the gradients of sparse tensors"}
 PLACES = [[2, 0, 2, 1], [1, 3, 1, 0]]
 
 
@@ -15,7 +16,7 @@ def scattered(values):
 
 
 def record(path, call, **options):
-    return Record(path, lambda make: [args(make(4))], SOME, strides=False, call=call, **options)
+    return Record(path, lambda make: [args(make(4))], SOME, strides=False, call=call, **OPTIONS | options)
 
 
 RECORDS = [

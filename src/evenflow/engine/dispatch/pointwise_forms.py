@@ -178,7 +178,9 @@ def _declare(declaration: Declaration, choose: Callable[..., Call], method: Run 
         return op.overwrite(*operands)
 
     function.__name__, in_place.__name__ = declaration.name, f"{declaration.name}_"
-    declare(declaration, function, method or function, in_place)
+    method = method or function
+    method.__name__ = declaration.name  # overrides tell functions apart by name
+    declare(declaration, function, method, in_place)
     return function, in_place
 
 

@@ -29,12 +29,16 @@ def _digamma(values: Array) -> Array:
     return from_numpy(values).digamma().numpy()
 
 
+def _integral(at_nodes: Array) -> Array:
+    return np.asarray(at_nodes @ _WEIGHTS)
+
+
 def _gamma_rate(x: Array, a: Array, mean_log: Array) -> Array:
     steepness = abs(a - x) + np.sqrt(x)
     reach = np.where(x > a + 1, 1 / steepness, -1 / np.minimum(a, steepness))
     offsets = reach * _NODES
     scores = np.log(x) + offsets - mean_log
-    return (x * reach * np.exp(a * offsets - x * np.expm1(offsets)) * scores) @ _WEIGHTS
+    return _integral(x * reach * np.exp(a * offsets - x * np.expm1(offsets)) * scores)
 
 
 def _beta_rate(x: Array, a: Array, b: Array, mean_log: Array) -> Array:
@@ -43,7 +47,7 @@ def _beta_rate(x: Array, a: Array, b: Array, mean_log: Array) -> Array:
     offsets = reach * _NODES
     growth = -np.logaddexp(np.log(x), np.log1p(-x) - offsets)  # of log(x); that of log(1 - x) is `offsets` less
     scores = np.log(x) + growth - mean_log
-    return (x * reach * np.exp((a + b) * growth - b * offsets) * scores) @ _WEIGHTS
+    return _integral(x * reach * np.exp((a + b) * growth - b * offsets) * scores)
 
 
 def _in_blocks(rate: Callable[..., Array], *arrays: Array) -> list[Array]:

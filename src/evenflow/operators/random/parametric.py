@@ -91,7 +91,8 @@ def _dirichlet_gradient(grad: Tensor, input: Tensor, result: Tensor) -> Tensor:
 def _dirichlet(input: Tensor, generator: Generator) -> Tensor:
     def sampler(shapes: Array) -> Array:
         weights, limits = _gammas(generator, shapes), finfo(input.dtype)
-        return np.clip(weights / weights.sum(-1, keepdims=True), limits.tiny, 1 - limits.eps / 2)
+        shares: Array = weights / weights.sum(-1, keepdims=True)
+        return shares.clip(limits.tiny, 1 - limits.eps / 2)
 
     return _drawn("_sample_dirichlet", sampler, input)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from evenflow.engine.dispatch.registry import FUNCTION, op
+from evenflow.engine.dispatch.registry import FUNCTION, op, require_tensor
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.nn.embedding_bag import mixed_rows
@@ -31,6 +31,7 @@ def _times_sparse(a: SparseTensor, b: SparseTensor) -> Tensor:
 
 @rule("mm", "spmm")
 def _mm(input: Tensor, mat2: Tensor) -> Any:
+    require_tensor("mm", "mat2", mat2)
     if input.ndim != 2 or mat2.ndim != 2 or input.shape[1] != len(mat2):
         raise RuntimeError(f"mm: got shapes {list(input.shape)} and {list(mat2.shape)}; it takes [n, k] and [k, m]")
     if input.dtype is not mat2.dtype or input.device != mat2.device:
@@ -42,19 +43,25 @@ def _mm(input: Tensor, mat2: Tensor) -> Any:
     return _times_sparse(input, mat2) if is_sparse(mat2) else _times_dense(input, mat2)
 
 
-@rule("matmul", "mv")
+@rule("matmul")
 def _matmul(input: Tensor, other: Tensor) -> Any:
     """A dense operand may be a vector or a batch, whose leading dimensions join those of one product."""
+    require_tensor("matmul", "other", other)
     if any(is_sparse(each) and each.ndim != 2 for each in (input, other)) or not (input.ndim and other.ndim):
         return NotImplemented
     if input.ndim != 2:
         return input.unsqueeze(0).flatten(0, -2).mm(other).view(*input.shape[:-1], other.shape[1])
     if other.ndim == 1:
-        return input.mm(other.unsqueeze(1)).squeeze(1)
+        return _mv(input, other)
     if other.ndim > 2:
         columns = other.movedim(-2, 0)
         return input.mm(columns.flatten(1)).view(len(input), *columns.shape[1:]).movedim(0, -2).contiguous()
     return _mm(input, other)
+
+
+@rule("mv")
+def _mv(input: Tensor, vec: Tensor) -> Tensor:
+    return input.mm(vec.unsqueeze(1)).squeeze(1)
 
 
 @rule("addmm")

@@ -100,7 +100,10 @@ def _t(input: SparseTensor) -> Any:
 
 
 @rule("__repr__", "__format__")
-def _repr(input: SparseTensor, format_spec: str = "") -> str:
+def _repr(input: SparseTensor, format_spec: str = "") -> Any:
+    if format_spec:
+        return NotImplemented
+
     def part(name: str, tensor: Tensor) -> str:
         opening = f"{name}=tensor("
         size = "" if tensor.numel() else f", size={tuple(tensor.shape)}"
