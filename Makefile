@@ -34,9 +34,10 @@ $(BIN)/python:
 	touch $@
 
 # torchvision's wheel asks for its own build of PyTorch, and the tests need only its Python code.
+# It comes first, so that timm finds it installed.
 .venv/has-tests: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet --editable ".[test]"
 	$(BIN)/pip install --quiet --no-deps torchvision==0.28.0
+	$(BIN)/pip install --quiet --editable ".[test]"
 	touch $@
 
 .venv/has-linters: .venv/has-tests
