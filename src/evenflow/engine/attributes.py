@@ -29,14 +29,14 @@ class AddedAttributes(dict[str, Any]):
         super().__delitem__(name)
         del self._real[name]
 
-    def pop(self, name: str, *default: Any) -> Any:  # type: ignore[override]
+    def pop(self, name: str, *default: Any) -> Any:
         if name in self:
             del self._real[name]
         return super().pop(name, *default)
 
     # Unlike dict's, these work through the methods above.
     clear, popitem = MutableMapping.clear, MutableMapping.popitem
-    setdefault, update = MutableMapping.setdefault, MutableMapping.update  # type: ignore[assignment]
+    setdefault, update = MutableMapping.setdefault, MutableMapping.update
 
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)

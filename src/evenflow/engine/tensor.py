@@ -47,7 +47,7 @@ class Tensor(TensorMethods):
     __hash__ = object.__hash__
 
     @property
-    def __dict__(self) -> dict[str, Any]:  # type: ignore[override]
+    def __dict__(self) -> dict[str, Any]:
         """The attributes that a program has set on the tensor."""
         return AddedAttributes(self, vars(Tensor))
 

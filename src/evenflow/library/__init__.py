@@ -57,7 +57,12 @@ def register_kernel(
 def impl(qualname: _Any, types: _Any, func: _Any = None, *, lib: object = None) -> _Any:
     """`register_kernel`, which takes dispatch keys too. The older `impl(library, name, key)` returns a decorator."""
     if isinstance(qualname, Library):
-        return lambda kernel: qualname.impl(types, kernel, func or "") or kernel
+
+        def register(kernel: _Kernel) -> _Kernel:
+            qualname.impl(types, kernel, func or "")
+            return kernel
+
+        return register
     return register_kernel(qualname, types, func)
 
 

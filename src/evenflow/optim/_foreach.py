@@ -51,7 +51,7 @@ def _for_each(public_name: str) -> Callable[..., Any]:
         count = lengths.pop()
         rows = zip(*(each if isinstance(each, list | tuple) else [each] * count for each in arguments), strict=True)
         results = [apply(*row[: len(args)], **dict(zip(named, row[len(args) :], strict=True))) for row in rows]
-        return args[0] if name.endswith("_") else tuple(results)  # type: ignore[no-any-return]
+        return args[0] if name.endswith("_") else tuple(results)
 
     function.__module__, function.__name__, function.__qualname__ = "evenflow", public_name, public_name
     function.__doc__ = f"`{name}` of each tensor in a list. Another argument is a list too, or the same for all."

@@ -122,7 +122,7 @@ def fused_step(optimizer: Optimizer, closure: Closure, update_for: Callable[[Gro
         lr, decay = float(group["lr"]), float(group.get("weight_decay", 0))
         options = {"maximize": bool(group["maximize"]), "decays": decay != 0, **options}
         params = [param for param in group["params"] if param._grad is not None]
-        states = [optimizer.state[param] if slots else {} for param in params]
+        states: list[dict[str, Any]] = [optimizer.state[param] if slots else {} for param in params]
         # All scalars come first, so that both steps of a parameter that is listed twice see its earlier state.
         for param, state, scalars in zip(params, states, list(map(numbers, states)), strict=True):
             require_distinct_elements("step", param)

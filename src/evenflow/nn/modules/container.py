@@ -134,7 +134,8 @@ class ModuleList(_ModuleSequence):
 
     def __getitem__(self, index: int | slice) -> Any:
         if isinstance(index, slice):
-            return type(self)(list(self._modules.values())[index])
+            modules: list[Any] = list(self._modules.values())
+            return type(self)(modules[index])
         return self._modules[self._get_abs_string_index(index)]
 
     def _get_abs_string_index(self, idx: int) -> str:

@@ -338,7 +338,7 @@ class LinearCrossEntropyLoss(_WeightedLoss):
         label_smoothing: float = 0.0,
         options: None = None,
     ) -> None:
-        super().__init__(weight, reduction=reduction)
+        super().__init__(weight=weight, reduction=reduction)
         self.num_classes, self.out_features, self.options = num_classes, out_features, options
         self.ignore_index, self.label_smoothing = ignore_index, label_smoothing
         self.linear = Linear(in_features, num_classes * math.prod(out_features), bias, device, dtype)

@@ -42,7 +42,7 @@ def _constructed(
 
 
 @op(METHOD)
-def __new__(cls: Any, *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None) -> Tensor:
+def __new__(cls: type[Tensor], *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None) -> Tensor:
     dtype = given[0].dtype if given and isinstance(given[0], Tensor) else dtypes.defaults.dtype
     return with_class(_constructed(cls.__name__, dtype, given, size, device), cls)
 
@@ -60,7 +60,7 @@ def as_subclass(input: Tensor, cls: type[Tensor]) -> Tensor:
 
 
 @op(METHOD)
-def _make_subclass(cls: Any, data: Tensor, require_grad: bool = False) -> Tensor:
+def _make_subclass(cls: type[Tensor], data: Tensor, require_grad: bool = False) -> Tensor:
     """A leaf of class `cls` on the memory of `data`."""
     return with_class(data._alias(), cls).requires_grad_(require_grad)
 

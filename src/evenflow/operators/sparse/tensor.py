@@ -94,7 +94,7 @@ class SparseTensor(Tensor):
             raise NotImplementedError("autograd: a sparse tensor is no node of the graph; use the values that made it")
         return False
 
-    @property  # type: ignore[misc]
+    @property
     def data(self) -> Tensor:
         return self._with_entries(self._entries.data)
 
@@ -125,7 +125,7 @@ class SparseTensor(Tensor):
     def is_leaf(self) -> bool:
         return self._entries.is_leaf
 
-    @property  # type: ignore[misc]
+    @property
     def grad(self) -> Tensor | None:
         if (grad := self._entries.grad) is None:
             return None
