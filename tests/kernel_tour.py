@@ -19,7 +19,21 @@ def tour(length=67, side=13):
     for dtype in (torch.float32, torch.float64, torch.int32):
         a, b = ((torch.randn(length, side * 3) * 3).to(dtype) for _ in range(2))
         yield from (a @ b.t(), a.t() @ b[:, 1:], a @ b[:3].t(), a.t().contiguous().t() @ b.t().contiguous()[:, :side])
-    for channels, taps, stride, groups in ((3, 7, 2, 1), (96, 3, 1, 1), (5, 3, 2, 1), (9, 1, 1, 1), (8, 3, 1, 8)):
+    a, b = torch.randn(length, 10 * side + 1).bfloat16(), torch.randn(side + 40, 10 * side + 1).bfloat16()
+    yield from (F.linear(a, b, b[:, 0]), F.linear(a[:, 1:], b[:, 1:]), F.linear(a[:2], b), a.t() @ a[:, :side])
+    query, key = torch.randn(2, 2, length, 32), torch.randn(2, 1, 3 * side, 32)
+    for mask, queries in (None, length), (torch.rand(length, 3 * side) < 0.8, length), (torch.randn(1, 3 * side), 1):
+        yield F.scaled_dot_product_attention(query[:, :, :queries], key, key, mask, is_causal=True, enable_gqa=True)
+    yield from (F.layer_norm(x, [length]), torch.randperm(length), torch.stack(x.unbind(1)))
+    yield torch.nn.GRU(length, 20)(x[:, None])[0].detach()
+    for channels, taps, stride, groups in (
+        (3, 7, 2, 1),
+        (96, 3, 1, 1),
+        (5, 3, 2, 1),
+        (9, 1, 1, 1),
+        (8, 3, 1, 8),
+        (17, 3, 2, 17),
+    ):
         image = torch.randn(6, channels, side + 2, side, requires_grad=True)
         weight = torch.randn(channels, channels // groups, taps, taps, requires_grad=True)
         features = F.batch_norm(F.conv2d(image, weight, None, stride, taps // 2, 1, groups), None, None, training=True)

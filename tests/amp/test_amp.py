@@ -168,6 +168,11 @@ def test_a_custom_function_runs_both_ways_in_one_state(cast_inputs):
     agree(program)
 
 
+def require_pytorchs_half_lstm(is_needed):
+    if is_needed and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        pytest.skip("PyTorch's own LSTM fails under autocast on this processor")
+
+
 def seeded(library, name, **options):
     library.manual_seed(0)
     return getattr(library.nn, name)(3, 4, **options), library.rand(5, 2, 3)
@@ -175,6 +180,8 @@ def seeded(library, name, **options):
 
 @pytest.mark.parametrize("name", ["RNNCell", "GRUCell", "LSTMCell", "RNN", "GRU", "LSTM"])
 def test_a_recurrent_layer_takes_back_its_state(name):
+    require_pytorchs_half_lstm(name == "LSTM")
+
     def program(library):
         (layer, steps), state = seeded(library, name), None
         with library.autocast("cpu"):
@@ -193,6 +200,8 @@ def test_a_recurrent_layer_takes_back_its_state(name):
 @pytest.mark.parametrize("name", ["RNN", "GRU", "LSTM"])
 @pytest.mark.parametrize("lengths", [[5, 3], [5, 5]])
 def test_dtypes_of_a_packed_sequence(name, lengths):
+    require_pytorchs_half_lstm(name == "LSTM" and len(set(lengths)) == 1)
+
     def program(library):
         layer, steps = seeded(library, name, num_layers=2, bidirectional=True)
         with library.autocast("cpu"):

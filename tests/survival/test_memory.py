@@ -76,8 +76,8 @@ def test_each_family_of_ops_forgets_old_shapes():
         import functools, numpy
         original = functools.lru_cache
         functools.lru_cache = lambda maxsize=128, **options: original(maxsize and 8, **options)
-        from evenflow.runtime import allocator
-        from evenflow.engine import plans
+        from evenflow.runtime.shared import allocator
+        from evenflow.engine.dispatch import plans
         plans._LIMIT, allocator._IDLE_ALLOWANCE, functools.lru_cache = 1, 0, original
     """
     code = """

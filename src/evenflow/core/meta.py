@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
@@ -47,19 +46,28 @@ class Meta:
 
     def __init__(self, dtype: DType, shape: Shape, strides: Strides, device: Device) -> None:
         # Later calls share this object, so it must hold plain ints, never a NumPy integer or a 2.0.
-        shape, strides = tuple(map(operator.index, shape)), tuple(map(operator.index, strides))
-        _require_representable(dtype, shape, strides)
-        self.dtype, self.shape, self.strides, self.device = dtype, shape, strides, device
-        self.size = Size(shape)
-        self.numel = math.prod(shape)
-        self.is_contiguous = stride_rules.equivalent(shape, strides, stride_rules.contiguous(shape))
-        self.is_dense = self.is_contiguous or stride_rules.is_dense(shape, strides)
+        self.shape = shape = tuple(map(operator.index, shape))
+        self.strides = strides = tuple(map(operator.index, strides))
+        self.dtype, self.device, self.size = dtype, device, tuple.__new__(Size, shape)
+        # `first` and `last` are the lowest and highest offset of an element. Only internal views have negative strides.
+        numel, first, last, is_contiguous, largest = 1, 0, 0, True, 0
+        for size, stride in zip(shape[::-1], strides[::-1], strict=True):
+            largest |= size | abs(stride)  # so it is negative if a size is
+            if size != 1:
+                is_contiguous = is_contiguous and stride == numel
+                numel *= size
+                if stride < 0:
+                    first += (size - 1) * stride
+                else:
+                    last += (size - 1) * stride
+        if not 0 <= largest | numel * dtype.itemsize < 2**63 or len(shape) > MAX_DIMS:
+            raise _unrepresentable(dtype, shape)
+        if not numel:
+            first, last, is_contiguous = 0, -1, True
+        self.numel, self.first, self.last, self.is_contiguous = numel, first, last, is_contiguous
+        self.nbytes = (last + 1) * dtype.itemsize  # the size of the buffer that a new tensor needs
+        self.is_dense = is_contiguous or (last + 1 == numel and stride_rules.is_dense(shape, strides))
         self.memory_format = stride_rules.suggested_format(shape, strides)
-        # The lowest and highest offset of an element. Only internal views have negative strides.
-        extents = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-        self.first = sum(extent for extent in extents if extent < 0) if self.numel else 0
-        self.last = sum(extent for extent in extents if extent > 0) if self.numel else -1
-        self.nbytes = (self.last + 1) * dtype.itemsize  # the size of the buffer that a new tensor needs
 
     @property
     def repeats_elements(self) -> bool:
@@ -70,19 +78,18 @@ class Meta:
         return meta_of(self.dtype, tuple(shape), tuple(strides), self.device)
 
     def strides_as(self, shape: Shape) -> Strides:
-        return stride_rules.broadcast_strides(self.shape, self.strides, shape)
+        return self.strides if shape == self.shape else stride_rules.broadcast_strides(self.shape, self.strides, shape)
 
     def __repr__(self) -> str:
         return f"{self.dtype.name}{list(self.shape)} on {self.device}"
 
 
-def _require_representable(dtype: DType, shape: Shape, strides: Strides) -> None:
-    if min(shape, default=0) < 0:
-        raise RuntimeError(f"shape {list(shape)} has a negative size")
+def _unrepresentable(dtype: DType, shape: Shape) -> RuntimeError:
+    if min(shape) < 0:
+        return RuntimeError(f"shape {list(shape)} has a negative size")
     if len(shape) > MAX_DIMS:
-        raise RuntimeError(f"got {len(shape)} dimensions; a tensor has at most {MAX_DIMS}")
-    if max((math.prod(shape) * dtype.itemsize, *shape, *map(abs, strides))) >= 2**63:
-        raise RuntimeError(f"the size of a {dtype.name} tensor of shape {list(shape)} overflows 64 bits")
+        return RuntimeError(f"got {len(shape)} dimensions; a tensor has at most {MAX_DIMS}")
+    return RuntimeError(f"the size of a {dtype.name} tensor of shape {list(shape)} overflows 64 bits")
 
 
 @functools.lru_cache(maxsize=16384)

@@ -93,6 +93,8 @@ def replaced(shape: Sequence[int], dim: int, *sizes: int) -> Shape:
 
 
 def broadcast(op: str, *shapes: Sequence[int]) -> Shape:
+    if shapes and shapes.count(shapes[0]) == len(shapes):
+        return tuple(shapes[0])
     result = [1] * max(map(len, shapes), default=0)
     for shape in shapes:
         for dim, size in enumerate(shape, len(result) - len(shape)):

@@ -45,6 +45,7 @@ class Layout(enum.Enum):
         return self.name  # stored as the global `evenflow.<name>`
 
 
+_CONTIGUOUS = MemoryFormat.contiguous_format
 CHANNELS_LAST_BY_RANK = {4: MemoryFormat.channels_last, 5: MemoryFormat.channels_last_3d}
 
 
@@ -58,7 +59,7 @@ def packed(shape: Sequence[int], fastest_first: Iterable[int]) -> Strides:
 
 
 def contiguous(shape: Sequence[int]) -> Strides:
-    return packed(shape, reversed(range(len(shape))))
+    return packed(shape, range(len(shape) - 1, -1, -1))
 
 
 def channels_last_order(ndim: int) -> Shape:
@@ -66,7 +67,7 @@ def channels_last_order(ndim: int) -> Shape:
 
 
 def in_format(op: str, shape: Sequence[int], memory_format: MemoryFormat) -> Strides:
-    if memory_format is MemoryFormat.contiguous_format:
+    if memory_format is _CONTIGUOUS:
         return contiguous(shape)
     if memory_format is not CHANNELS_LAST_BY_RANK.get(len(shape)):
         raise RuntimeError(
@@ -101,8 +102,8 @@ def may_overlap(shape: Sequence[int], strides: Strides) -> bool:
 
 def suggested_format(shape: Sequence[int], strides: Strides) -> MemoryFormat:
     """The memory format of an image op's result: channels last only if the strides are unambiguously so."""
-    if len(shape) not in CHANNELS_LAST_BY_RANK or 0 in shape or strides[1] == 0:
-        return MemoryFormat.contiguous_format
+    if len(shape) not in CHANNELS_LAST_BY_RANK or not 0 < strides[1] <= strides[-1] or 0 in shape:
+        return _CONTIGUOUS
     extent = 0
     for dim in channels_last_order(len(shape)):
         if strides[dim] < extent or (dim == 0 and extent == strides[1]):
@@ -115,7 +116,7 @@ def broadcast_strides(shape: Sequence[int], strides: Strides, target: Sequence[i
     """The strides that read a tensor as if it had the `target` shape."""
     added = len(target) - len(shape)
     kept = zip(shape, strides, tuple(target)[added:], strict=True)
-    return (0,) * added + tuple(stride if size == wanted else 0 for size, stride, wanted in kept)
+    return (0,) * added + tuple([stride if size == wanted else 0 for size, stride, wanted in kept])
 
 
 def following(shape: Sequence[int], operands: Sequence[Strides]) -> Strides:

@@ -35,6 +35,14 @@ def usable_cores() -> int:
     return os.cpu_count() or 1
 
 
+@functools.cache
+def second_level_cache_bytes() -> int:
+    """The size of one core's second-level cache, or a common size where the system does not report it."""
+    with contextlib.suppress(OSError, ValueError):
+        return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) << 10
+    return 512 << 10
+
+
 def processor_name() -> str:
     import platform
 

@@ -8,81 +8,116 @@ import operator
 from collections.abc import Callable, Hashable
 
 from evenflow.core import dtypes
+from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, meta_like, meta_of_parts, packed_meta
 from evenflow.engine.dispatch import plans
-from evenflow.engine.kernels import Map, Reduction, copy, device_of
+from evenflow.engine.kernels import Map, Reduction, copy, device_of, families_for, skip
 from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided
 from evenflow.formula.expr import Expr, complex_from
+from evenflow.formula.program import Program
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Axis, Contraction
+from evenflow.runtime.interface import Access, Axis, Contraction, Launch, Storage
+from evenflow.runtime.shared.contractions import is_worth_tiling
 
 Labels = str | tuple[Hashable, ...]  # a name for each dimension, as in einsum
+Activation = Callable[[Expr], Expr]
+_Run = Callable[..., object]  # takes out, left, right, and the bias if there is one
 
-_SMALLEST_TILED = 16  # elements of one result matrix
-_PLANS: dict[Hashable, Callable[[Tensor, Tensor, Tensor], object]] = plans.new_cache()
+_PLANS: dict[Hashable, _Run] = plans.new_cache()
+_UNSUPPORTED = frozenset(dtypes.FLOAT8 + dtypes.WIDE_UNSIGNED)
 
-
-def _product(left: Expr, right: Expr) -> Expr:
-    return left * right
-
-
-_dot = Reduction("contract", _product, operator.add, [0])
+_dot = Reduction("contract", operator.mul, operator.add, [0])
 
 
 def contract(
-    out: Tensor, out_labels: Labels, left: Tensor, left_labels: Labels, right: Tensor, right_labels: Labels
+    out: Tensor,
+    out_labels: Labels,
+    left: Tensor,
+    left_labels: Labels,
+    right: Tensor,
+    right_labels: Labels,
+    bias: Tensor | None = None,
+    activation: Activation | None = None,
 ) -> Tensor:
     """Fill `out` with the products of `left` and `right`, summed over the labels that `out` lacks.
 
-    Sizes of 1 broadcast, strides may be anything, and all three have one dtype. `out` overlaps neither operand.
+    The bias, which broadcasts to `out`, is added and the activation applied before the result is rounded. All tensors
+    have one dtype, except that halves and float32 may mix. Sizes of 1 broadcast, strides may be anything, and `out`
+    overlaps no operand.
     """
-    key = (out._meta, out_labels, left._meta, left_labels, right._meta, right_labels)
-    (_PLANS.get(key) or plans.remember(_PLANS, key, _plan(*key)))(out, left, right)
+    operands = (out, left, right) if bias is None else (out, left, right, bias)
+    bias_meta = None if bias is None else bias._meta
+    key = (out._meta, out_labels, left._meta, left_labels, right._meta, right_labels, bias_meta, activation)
+    (_PLANS.get(key) or plans.remember(_PLANS, key, _plan(*key)))(*operands)
     return out
 
 
 def _plan(
-    out: Meta, out_labels: Labels, left: Meta, left_labels: Labels, right: Meta, right_labels: Labels
-) -> Callable[[Tensor, Tensor, Tensor], object]:
-    device = device_of("contract", (out, left, right))
-    if not out.dtype is left.dtype is right.dtype:
-        raise RuntimeError(
-            f"contract: got {dtypes.listed((out.dtype, left.dtype, right.dtype))}; they must be one dtype"
-        )
-    if out.dtype in dtypes.FLOAT8 + dtypes.WIDE_UNSIGNED:
-        raise NotImplementedError(f"contract: products of {out.dtype.name} are not supported; convert it with to()")
-    axes = _axes((out, out_labels), (left, left_labels), (right, right_labels))
-    depth = tuple(axis for label, axis in axes.items() if label not in tuple(out_labels))
-    kept = [axis for label, axis in axes.items() if label in tuple(out_labels)]
-    rows = tuple(axis for axis in kept if not axis.right)
-    columns = tuple(axis for axis in kept if axis.right and not axis.left)
-    batch = tuple(axis for axis in kept if axis.right and axis.left)
+    out: Meta,
+    out_labels: Labels,
+    left: Meta,
+    left_labels: Labels,
+    right: Meta,
+    right_labels: Labels,
+    bias: Meta | None,
+    activation: Activation | None,
+) -> _Run:
+    metas = (out, left, right) if bias is None else (out, left, right, bias)
+    backend, dtype = backend_of(device_of("contract", metas)), dtypes.widened(out.dtype)
+    for meta in metas:
+        if dtypes.widened(meta.dtype) is not dtype or meta.dtype in _UNSUPPORTED:
+            raise _refusal(tuple(meta.dtype for meta in metas))
+    labels = (out_labels, left_labels, right_labels, out_labels[len(out_labels) - len(bias.shape) :] if bias else ())
+    contraction = _contraction(dtype, *zip(metas, labels, strict=False))
+    if not out.numel:
+        return skip
+    if left.numel and right.numel and not dtype.is_complex:
+        storage = Storage(left.dtype, right.dtype, bias.dtype if bias else None, _finish(activation, out.dtype))
+        if launch := backend.fused_contract(contraction, storage):
+            return backend.expecting(launch, metas)
+    is_tiled = is_worth_tiling(*(math.prod(axis.size for axis in index) for index in contraction[2:]))
+    needs_widening = is_tiled and any(meta.dtype is not dtype for meta in metas)
+    if bias or activation or needs_widening:
 
-    m, n, k = (math.prod(axis.size for axis in index) for index in (rows, columns, depth))
-    if min(m, n, k) <= 1 or m * n <= _SMALLEST_TILED or not out.numel:
-        # Each element is reused too seldom for a tiled product to pay, so a plain reduction computes it.
-        order = [*kept, *depth]
-        sizes, summed = [axis.size for axis in order], tuple(range(len(kept), len(order)))
-        target = out.restrided(sizes[: len(kept)] + [1] * len(depth), [axis.out for axis in order])
-        a, b = (
-            left.restrided(sizes, [axis.left for axis in order]),
-            right.restrided(sizes, [axis.right for axis in order]),
-        )
-        return lambda o, x, y: _dot.reduce(
-            summed, raw_view(x, a, x._offset), raw_view(y, b, y._offset), out=[raw_view(o, target, o._offset)]
-        )
-    if (dtype := dtypes.widened(out.dtype)) is not out.dtype:
+        def in_steps(o: Tensor, x: Tensor, y: Tensor, *addend: Tensor) -> None:
+            sums = o.data if o.dtype is dtype else allocate(meta_like(out, dtype))
+            x, y = (copy(each, dtype=dtype) if is_tiled and each.dtype is not dtype else each for each in (x, y))
+            contract(sums, out_labels, x, left_labels, y, right_labels)
+            _epilogue(sums, *addend, out=o.data, activation=activation)
 
-        def widened(o: Tensor, x: Tensor, y: Tensor) -> None:
-            wide = allocate(meta_like(out, dtype))
-            x, y = copy(x, dtype=dtype), copy(y, dtype=dtype)
-            copy(contract(wide, out_labels, x, left_labels, y, right_labels), out=o)
-
-        return widened
-    if dtype.is_complex:
+        return in_steps
+    if not (left.numel and right.numel):
+        return lambda o, x, y: copy(0, out=o.data)
+    if is_tiled and dtype.is_complex:
         return functools.partial(_contract_parts, tuple(out_labels), tuple(left_labels), tuple(right_labels))
-    backend = backend_of(device)
-    return backend.expecting(backend.contract(Contraction(out.dtype, batch, rows, columns, depth)), (out, left, right))
+    return backend.expecting(backend.contract(contraction) if is_tiled else _as_reduction(contraction, *metas), metas)
+
+
+def _refusal(given: tuple[DType, ...]) -> Exception:
+    if len(set(given)) > 1:
+        return RuntimeError(f"contract: got {dtypes.listed(given)}; they must be one dtype")
+    return NotImplementedError(f"contract: products of {given[0].name} are not supported; convert it with to()")
+
+
+@functools.cache
+def _finish(activation: Activation | None, dtype: DType) -> Program:
+    return Program(lambda total: (activation(total) if activation else total).to(dtype), [dtypes.widened(dtype)])
+
+
+@Map
+def _epilogue(total: Expr, *bias: Expr, activation: Activation | None) -> Expr:
+    total = sum(bias, total)
+    return activation(total) if activation else total
+
+
+def _as_reduction(contraction: Contraction, out: Meta, left: Meta, right: Meta) -> Launch:
+    """The launch of a product whose elements are reused too seldom for tiles to pay."""
+    _, batch, rows, columns, depth = contraction
+    axes = (*batch, *rows, *columns, *depth)
+    shape, *strides = zip(*axes, strict=True) if axes else [()] * 4
+    total, *factors = (Access(meta.dtype, steps) for meta, steps in zip((out, left, right), strides, strict=False))
+    fold, summed = _dot.fold((left, right), (out.dtype,)), tuple(range(len(axes) - len(depth), len(axes)))
+    return families_for(out.device, fold.element).reduce(fold, shape, summed, [total], factors)
 
 
 _rotations = Map(lambda z: (z, complex_from(-z.imag, z.real)))
@@ -111,15 +146,19 @@ def _contract_parts(
     )
 
 
-def _axes(*operands: tuple[Meta, Labels]) -> dict[Hashable, Axis]:
-    """The axis of each label whose size is not 1."""
-    sizes: dict[Hashable, int] = {}
-    strides: dict[Hashable, list[int]] = {}
-    for number, (meta, labels) in enumerate(operands):
+def _contraction(dtype: DType, *operands: tuple[Meta, Labels]) -> Contraction:
+    """The axes whose size is not 1, sorted into the four indices. The operands are out, left, right and any bias."""
+    axes: dict[Hashable, list[int]] = {}
+    for number, (meta, labels) in enumerate(operands, 1):
         for label, size, stride in zip(labels, meta.shape, meta.strides, strict=True):
-            if size == 1:
-                continue
-            if sizes.setdefault(label, size) != size:
-                raise RuntimeError(f"contract: the index {label!r} has sizes {sizes[label]} and {size}")
-            strides.setdefault(label, [0, 0, 0])[number] += stride
-    return {label: Axis(size, *strides[label]) for label, size in sizes.items()}
+            if size != 1:
+                if (axis := axes.setdefault(label, [size, 0, 0, 0, 0]))[0] != size:
+                    raise RuntimeError(f"contract: the index {label!r} has sizes {axis[0]} and {size}")
+                axis[number] += stride
+    kept = tuple(operands[0][1])
+    indices: tuple[list[Axis], ...] = [], [], [], []
+    batch, rows, columns, depth = indices
+    for label, axis in axes.items():
+        _, _, left, right, _ = axis
+        (depth if label not in kept else rows if not right else batch if left else columns).append(Axis._make(axis))
+    return Contraction(dtype, *map(tuple, indices))

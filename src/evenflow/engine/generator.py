@@ -6,7 +6,7 @@ import operator
 import os
 import struct
 import threading
-from typing import Self
+from typing import Self, cast
 
 import numpy as np
 
@@ -14,10 +14,10 @@ from evenflow.core import dtypes
 from evenflow.core.concurrency import StripedLock
 from evenflow.core.devices import CPU, Device, DeviceLike
 from evenflow.core.meta import packed_meta
-from evenflow.engine.tensor import Tensor, tensor_from_host
+from evenflow.engine.tensor import Tensor, allocate, tensor_from_host
 from evenflow.runtime import backend_of, usable
 from evenflow.runtime.interface import Array
-from evenflow.runtime.shared.host_sort import first_in_order
+from evenflow.runtime.shared.host import HostBackend
 
 _LOCKS = StripedLock(16)
 _DEFAULT_SEED = 67280421310721
@@ -109,22 +109,13 @@ class Generator:
         with self._lock:
             return self._twister.randint(0, 1 << bits, count, np.uint32 if bits == 32 else np.uint64)
 
-    def _permutation(self, count: int) -> Array:
-        """The outcome of the Fisher-Yates shuffle, in which step `i` swaps place `i` with a later or the same one."""
-        steps = np.arange(count)
-        partner = steps.copy()
-        partner[:-1] += self._words(max(count - 1, 0), 32) % (count - steps[:-1])
-        # When step `i` begins, place `i` holds what the last step that picked it put there. Follow that chain back.
-        origin = steps.copy()
-        moves = partner != steps
-        origin[partner[moves]] = steps[moves]
-        while not np.array_equal(origin, further := origin[origin]):
-            origin = further
-        # A step takes its partner's first value, unless an earlier step had the same partner and left its own.
-        order = first_in_order(partner.astype(np.min_scalar_type(-count)), count, descending=False)
-        repeats = partner[order[1:]] == partner[order[:-1]]
-        partner[order[1:][repeats]] = origin[order[:-1][repeats]]
-        return partner
+    def _permutation(self, count: int, device: Device) -> Tensor:
+        """The integers below `count`, shuffled, on `device` if its memory is the host's and otherwise on `cpu`."""
+        device = device if backend_of(device).is_host else CPU
+        order, steps = allocate(packed_meta(dtypes.int64, (count,), device)), max(count - 1, 0)
+        words = tensor_from_host(self._words(steps, 32), packed_meta(dtypes.uint32, (steps,), device))
+        cast(HostBackend, backend_of(device)).shuffle(count)(order, words)
+        return order
 
 
 default_generator = Generator()

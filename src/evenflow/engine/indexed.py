@@ -6,11 +6,13 @@ with the indices, so `permute` and `unsqueeze` turn every form of indexing into 
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
 
 from evenflow.core import dtypes
+from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, meta_like, meta_of, packed_meta
 from evenflow.core.shapes import replaced
 from evenflow.core.strides import Strides
@@ -22,6 +24,7 @@ from evenflow.engine.kernels import (
     copy,
     device_of,
     families_for,
+    kinds_of,
     shape_of,
     skip,
     specs_of,
@@ -30,7 +33,7 @@ from evenflow.engine.kernels import (
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
-from evenflow.formula.program import Program
+from evenflow.formula.program import Formula, Program, program_cache
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Access, Launch
 
@@ -40,6 +43,7 @@ _SPARSE = 2  # a selection is sparse if the target has more than this many eleme
 
 _GATHERS: dict[Hashable, tuple[Launch, Meta]] = plans.new_cache()
 _SCATTERS: dict[Hashable, Launch] = plans.new_cache()
+_PROGRAMS: dict[Hashable, Program] = plans.new_cache()
 _SORTS: dict[Hashable, Launch] = plans.new_cache()
 
 
@@ -152,6 +156,26 @@ def _offset(wrap: bool, *indices_and_extents: Expr, reports: bool = True) -> Exp
     return sum(offsets[1:], offsets[0])
 
 
+def _gathering(wrap: bool, dtype: DType, first: Expr, *indices_and_extents: Expr) -> Expr:
+    return displaced(first, _offset(wrap, *indices_and_extents)).to(dtype)
+
+
+def _scattering(wrap: bool, dtype: DType, value: Expr, *indices_and_extents: Expr) -> tuple[Expr, Expr]:
+    return _offset(wrap, *indices_and_extents, reports=False), value.cast(dtype)
+
+
+def _traced(formula: Formula, specs: Sequence[Spec], *settings: Hashable) -> Program:
+    """The program of a formula whose first arguments are `settings`."""
+    key = formula, kinds_of(specs), settings
+    return _PROGRAMS.get(key) or plans.remember(_PROGRAMS, key, traced(functools.partial(formula, *settings), specs))
+
+
+@program_cache
+def _merging(combine: Combine, dtype: DType) -> Program:
+    wide = dtypes.widened(dtype)
+    return Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(dtype), (dtype, dtype))
+
+
 def _always_out_of_bounds(*arguments: object) -> int:
     """The launch for a dimension of size 0, where every index is out of bounds."""
     return 1
@@ -167,7 +191,7 @@ def _plan_gather(
         result = result.restrided(result.shape, strides)
     if not result.numel or not source.numel:
         return _always_out_of_bounds if result.numel else skip, result
-    program = traced(lambda first, *rest: displaced(first, _offset(wrap, *rest)).to(source.dtype), specs)
+    program = _traced(_gathering, specs, wrap, source.dtype)
     outputs, inputs = [access(result, result.shape)], [access(spec, result.shape) for spec in specs]
     backend = families_for(result.device, program)
     return backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, source, *specs[1:]]), result
@@ -182,10 +206,8 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
         raise NotImplementedError(f"{op}: this reduction is not supported for {dtype.name}")
     if 0 in shape or not target.numel:
         return skip if 0 in shape else _always_out_of_bounds
-    program = traced(lambda value, *rest: (_offset(wrap, *rest, reports=False), value.cast(dtype)), specs)
-    part, backend = dtype.to_real(), families_for(device, program)
-    wide = dtypes.widened(part)
-    merge = Program(lambda old, new: combine(old.to(wide), new.to(wide)).to(part), (part, part))
+    program = _traced(_scattering, specs, wrap, dtype)
+    merge, backend = _merging(combine, dtype.to_real()), families_for(device, program)
     write = backend.scatter(program, merge, shape, access(rest, shape), [access(spec, shape) for spec in specs])
     write = backend.expecting(write, [target, *specs])
     if not checks:
@@ -193,7 +215,7 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
 
     # A first pass over the indices alone, whose results all go to one place.
     span = shape_of(op, specs[1:])
-    probe = traced(lambda *rest: _offset(wrap, *rest), specs[1:])
+    probe = _traced(_offset, specs[1:], wrap)
     check = backend.map(
         probe, span, [Access(dtypes.int64, (0,) * len(span))], [access(spec, span) for spec in specs[1:]]
     )

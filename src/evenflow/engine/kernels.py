@@ -7,10 +7,9 @@ another kernel: pass sizes and coefficients as operands.
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from evenflow.core import dtypes
 from evenflow.core.containers import as_tuple
@@ -47,47 +46,55 @@ class Position(NamedTuple):
 Operand = Tensor | Scalar | Position
 Spec = Meta | type | Position  # all that a plan knows of an operand: a tensor's meta, a number's type, or a position
 ResultTypes = DType | DTypes | None
+Options = tuple[tuple[str, Any], ...]
+P = TypeVar("P")
+
+_MEMORY = Source.MEMORY
 
 
 def specs_of(operands: Sequence[object]) -> tuple[Spec, ...]:
     return tuple([o._meta if isinstance(o, Tensor) else o if type(o) is Position else type(o) for o in operands])
 
 
+def kinds_of(specs: Sequence[Spec]) -> tuple[Hashable, ...]:
+    """All that a program depends on: no size or stride. Programs are cached by these, so a new shape traces nothing."""
+    return tuple([s.dtype if type(s) is Meta else Position if type(s) is Position else s for s in specs])
+
+
 def access(spec: Spec, shape: Shape) -> Access:
     if isinstance(spec, Meta):
-        return Access(spec.dtype, spec.strides_as(shape))
+        return tuple.__new__(Access, (spec.dtype, spec.strides_as(shape), _MEMORY))
     if isinstance(spec, Position):
         return Access(dtypes.int64, broadcast_strides(spec.shape, spec.strides, shape), Source.POSITION)
     return Access(CARRIERS[spec], (0,) * len(shape), Source.SCALAR)
 
 
 def shape_of(op: str, specs: Sequence[Spec]) -> Shape:
-    return broadcast(op, *(spec.shape for spec in specs if not isinstance(spec, type)))
+    return broadcast(op, *[spec.shape for spec in specs if not isinstance(spec, type)])
 
 
 def device_of(op: str, specs: Sequence[Spec]) -> Device:
-    devices = list(dict.fromkeys(spec.device for spec in specs if isinstance(spec, Meta)))
-    if len(devices) > 1:
-        raise RuntimeError(
-            f"{op}: expected all tensors to be on the same device, but got {devices[0]} and {devices[1]}"
-        )
-    return devices[0]
+    devices = [spec.device for spec in specs if type(spec) is Meta]
+    if devices.count(first := devices[0]) < len(devices):
+        other = next(each for each in devices if each != first)
+        raise RuntimeError(f"{op}: expected all tensors to be on the same device, but got {first} and {other}")
+    return first
 
 
 def families_for(device: Device, *programs: Program) -> Backend | ComplexFamilies:
     """What plans kernels of these programs: the device's backend, behind an adapter if they have complex values."""
-    if not any(program.has_complex for program in programs):
-        return backend_of(device)
-    from evenflow.engine.complex_parts import ComplexFamilies
+    for program in programs:
+        if program.has_complex:
+            from evenflow.engine.complex_parts import ComplexFamilies
 
-    return ComplexFamilies(backend_of(device))
+            return ComplexFamilies(backend_of(device))
+    return backend_of(device)
 
 
-@contextlib.contextmanager
-def naming_refusals(op: str) -> Iterator[None]:
-    """Put the op's name on the error of a formula that does not support a dtype. Formulas do not know their op."""
+def naming_refusals(op: str, planner: Callable[..., P], *arguments: Any) -> P:
+    """Plan, and put the op's name on the error of a formula that does not support a dtype. Formulas do not know it."""
     try:
-        yield
+        return planner(*arguments)
     except NotImplementedError as error:
         raise NotImplementedError(f"{op}: {error}") from None
 
@@ -136,14 +143,14 @@ class _Kernel:
     def __init__(self, name: str) -> None:
         self.name = name.strip("_")
         self._plans: dict[Hashable, _Plan] = plans.new_cache()
+        self._programs: dict[Hashable, Any] = plans.new_cache()
 
     def _run(
         self, planner: Callable[..., _Plan], operands: Sequence[Operand], out: Sequence[Tensor], *settings: Hashable
     ) -> Sequence[Tensor]:
         key = (specs_of(operands), specs_of(out) if out else (), *settings)
         if (plan := self._plans.get(key)) is None:
-            with naming_refusals(self.name):
-                plan = plans.remember(self._plans, key, planner(*key))
+            plan = plans.remember(self._plans, key, naming_refusals(self.name, planner, *key))
         launch, results = plan
         for target in out:
             target._write_counter()[0] += 1
@@ -151,6 +158,15 @@ class _Kernel:
         if faults := launch(*out, *operands):
             raise_fault(self.name, faults)
         return out
+
+    def _program(self, formula: Formula, specs: Sequence[Spec], wanted: ResultTypes, options: Options) -> Program:
+        key = kinds_of(specs), wanted, options
+        program: Program = self._programs.get(key) or plans.remember(
+            self._programs,
+            key,
+            traced(functools.partial(formula, **dict(options)), specs, lambda values: _stored(values, wanted, specs)),
+        )
+        return program
 
 
 class Map(_Kernel):
@@ -178,15 +194,23 @@ class Map(_Kernel):
             raise RuntimeError(f"{self.name}: a result of shape {list(shape)} does not fit {list(out[0].shape)}")
         if len(out) > 1 and any(meta.repeats_elements for meta in out):
             raise RuntimeError(f"{self.name}: it would write to an expanded tensor; clone that first")
-        wanted = tuple(meta.dtype for meta in out) or dtype
-        program = traced(functools.partial(self._formula, **dict(options)), specs, lambda r: _stored(r, wanted, specs))
-        layouts = [*(spec for spec in specs if isinstance(spec, Meta)), packed_meta(dtypes.bool_, shape, device)]
-        results = out or [pointwise_meta(self.name, each, layouts, device) for each in program.outputs]
+        program = self.program(specs, tuple([meta.dtype for meta in out]) or dtype, options)
+        if not out:
+            layouts = [*(spec for spec in specs if isinstance(spec, Meta)), packed_meta(dtypes.bool_, shape, device)]
+            out = [pointwise_meta(self.name, each, layouts, device) for each in program.outputs]
         if 0 in shape:
-            return _Plan(skip, results)
-        outputs, inputs = ([access(spec, shape) for spec in group] for group in (results, specs))
-        backend = families_for(device, program)
-        return _Plan(backend.expecting(backend.map(program, shape, outputs, inputs), [*results, *specs]), results)
+            return _Plan(skip, out)
+        return _Plan(backend_of(device).expecting(map_launch(program, out, specs), [*out, *specs]), out)
+
+    def program(self, specs: Sequence[Spec], dtype: ResultTypes, options: Options = ()) -> Program:
+        return self._program(self._formula, specs, dtype, options)
+
+
+def map_launch(program: Program, out: Sequence[Meta], specs: Sequence[Spec]) -> Launch:
+    """The backend's own launch of a map, which trusts its arguments. The results are not empty."""
+    shape = out[0].shape
+    outputs, inputs = [access(meta, shape) for meta in out], [access(spec, shape) for spec in specs]
+    return families_for(out[0].device, program).map(program, shape, outputs, inputs)
 
 
 class Reduction(_Kernel):
@@ -223,8 +247,7 @@ class Reduction(_Kernel):
         self, dims: Shape, *specs: Spec, keepdim: bool, dtype: ResultTypes, **options: Hashable
     ) -> tuple[Launch, Sequence[Meta]]:
         """The launch of `reduce` and the metas of its results, for a hot op that caches them itself."""
-        with naming_refusals(self.name):
-            return self._plan(specs, (), dims, keepdim, dtype, *options.items())
+        return naming_refusals(self.name, self._plan, specs, (), dims, keepdim, dtype, *options.items())
 
     def scan(self, dim: int, *operands: Operand, dtype: ResultTypes = None, **options: Hashable) -> Sequence[Tensor]:
         """Reduce each prefix along `dim`."""
@@ -242,7 +265,7 @@ class Reduction(_Kernel):
         shape, device = shape_of(self.name, specs), device_of(self.name, [*out, *specs])
         if narrow := [spec.dtype.name for spec in specs if isinstance(spec, Meta) and spec.dtype in dtypes.FLOAT8]:
             raise NotImplementedError(f"{narrow[0]} is not supported; convert it with float()")
-        fold = self._fold(specs, tuple(meta.dtype for meta in out) or dtype, dict(options))
+        fold = self.fold(specs, tuple([meta.dtype for meta in out]) or dtype, options)
         reduced = () if isinstance(dims, int) else dims
         kept = tuple(1 if dim in reduced else size for dim, size in enumerate(shape))
         if any(meta.shape != kept for meta in out):
@@ -264,8 +287,13 @@ class Reduction(_Kernel):
             launch = backend.reduce(fold, shape, reduced, outputs, inputs)
         return _Plan(backend.expecting(launch, [*results, *specs]), results)
 
-    def _fold(self, specs: Sequence[Spec], wanted: ResultTypes, options: dict[str, Any]) -> Fold:
-        element = traced(functools.partial(self._element, **options), specs)
+    def fold(self, specs: Sequence[Spec], wanted: ResultTypes, options: Options = ()) -> Fold:
+        key = kinds_of(specs), wanted, options
+        fold: Fold = self._programs.get(key) or plans.remember(self._programs, key, self._trace(specs, wanted, options))
+        return fold
+
+    def _trace(self, specs: Sequence[Spec], wanted: ResultTypes, options: Options) -> Fold:
+        element = traced(functools.partial(self._element, **dict(options)), specs)
         states = element.outputs
         identity = [each(dtype) if callable(each) else each for each, dtype in zip(self._identity, states, strict=True)]
         finish = Program(
@@ -298,10 +326,15 @@ class Scatter(_Kernel):
         backend, types = backend_of(device_of(self.name, [*out, *specs])), (dtypes.int64, target.dtype)
         if 0 in shape:
             return _Plan(skip, out)
-        program = traced(functools.partial(self._formula, **dict(options)), specs, lambda r: _stored(r, types, specs))
-        combine, inputs = Program(self._combine, (target.dtype,) * 2), [access(spec, shape) for spec in specs]
+        program = self._program(self._formula, specs, types, options)
+        combine, inputs = _combining(self._combine, target.dtype), [access(spec, shape) for spec in specs]
         launch = backend.scatter(program, combine, shape, access(target, shape), inputs)
         return _Plan(backend.expecting(launch, [target, *specs]), out)
+
+
+@functools.cache
+def _combining(combine: Formula, dtype: DType) -> Program:
+    return Program(combine, (dtype, dtype))
 
 
 copy = Map(lambda value: value)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 from evenflow.core.containers import as_tuple
 from evenflow.core.dtypes import FLOAT8, DType, DTypes
@@ -14,6 +15,12 @@ from evenflow.formula.expr import Expr
 
 Formula = Callable[..., Expr | Sequence[Expr]]
 V = TypeVar("V")
+F = TypeVar("F", bound=Callable[..., object])
+
+
+def program_cache(function: F) -> F:
+    """Cache a pure function of programs or folds. It knows them by identity, as each is traced once for all shapes."""
+    return cast(F, functools.lru_cache(maxsize=4096)(function))
 
 
 class Program:
@@ -38,7 +45,7 @@ class Program:
                 self._number(operand)
             self.nodes[node] = len(self.nodes)
 
-    @property
+    @functools.cached_property
     def has_complex(self) -> bool:
         """Whether it must be split into real parts before a backend can take it."""
         return any(dtype.is_complex for dtype in (*self.inputs, *(node.dtype for node in self.nodes)))
@@ -47,7 +54,7 @@ class Program:
         return self._text
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Fold:
     """A reduction or scan. The state is a tuple of values.
 

@@ -8,11 +8,12 @@ from collections.abc import Callable, Sequence
 from evenflow.formula import complex_functions
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add
-from evenflow.formula.program import Fold, Program
+from evenflow.formula.program import Fold, Program, program_cache
 
 Parts = Sequence[Expr]  # two for a complex value, and one for a real value
 
 
+@program_cache
 def split(program: Program) -> Program:
     """The program in which each complex input and result has become two real ones, side by side."""
     groups = [[dtype.to_real()] * (1 + dtype.is_complex) for dtype in program.inputs]
@@ -34,6 +35,7 @@ def split(program: Program) -> Program:
     return Program(body, [dtype for group in groups for dtype in group])
 
 
+@program_cache
 def split_fold(fold: Fold) -> Fold:
     """The fold whose state, inputs and outputs are all real."""
     states = zip(fold.identity, fold.element.outputs, strict=True)

@@ -1,4 +1,4 @@
-"""What a backend provides: memory and six families of kernels. It knows no op by name.
+"""What a backend provides: memory, six families of kernels, and any of the tuned kernels that it cares to have.
 
 Each family's method is called once for a combination of formula, shape and strides, and returns a `Launch` that is
 then called many times. Arguments have been checked by then, and no shape given here is empty.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import abc
 import enum
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy.typing as npt
 
@@ -55,6 +55,14 @@ def snapshot(tensor: Strided, expected: Meta | None = None) -> Strided:
     return copy
 
 
+def _moved(operand: Any, distance: int) -> Any:
+    if not distance:
+        return operand
+    moved = Strided()
+    moved._buffer, moved._meta, moved._offset = operand._buffer, operand._meta, operand._offset + distance
+    return moved
+
+
 def rebound_error(expected: Meta) -> RuntimeError:
     return RuntimeError(
         f"a tensor of {expected} got another dtype, shape or device while an op was using it; "
@@ -63,6 +71,8 @@ def rebound_error(expected: Meta) -> RuntimeError:
 
 
 class Source(enum.Enum):
+    __hash__ = object.__hash__  # it is part of cache keys, and Enum's own hash runs slowly, in Python
+
     MEMORY = enum.auto()  # the argument is a `Strided`
     SCALAR = enum.auto()  # the argument is a Python number
     POSITION = enum.auto()  # the value is the offset that the strides lead to, and the argument is ignored
@@ -83,6 +93,7 @@ class Axis(NamedTuple):
     out: int
     left: int
     right: int
+    bias: int = 0
 
 
 class Contraction(NamedTuple):
@@ -96,6 +107,87 @@ class Contraction(NamedTuple):
     rows: tuple[Axis, ...]
     columns: tuple[Axis, ...]
     depth: tuple[Axis, ...]
+
+
+class Storage(NamedTuple):
+    """How a contraction's operands are stored, and its epilogue: `out = finish(sum + bias)`.
+
+    Each operand is in the contraction's dtype, or is a half while that is float32.
+    """
+
+    left: DType
+    right: DType
+    bias: DType | None
+    finish: Program
+
+
+class Attention(NamedTuple):
+    """`out = softmax(query @ key.mT * scale + mask) @ value`, or 0 for a query that sees no key.
+
+    Each access has strides for the batch and for two dimensions more. A bool mask is True where a query sees a key.
+    """
+
+    batch: Shape
+    queries: int
+    keys: int
+    features: int  # of a query or a key
+    value_features: int
+    is_causal: bool
+    out: Access
+    query: Access
+    key: Access
+    value: Access
+    mask: Access | None
+
+
+class Slide(NamedTuple):
+    """How a window moves along one dimension."""
+
+    taps: int  # the kernel size
+    stride: int
+    dilation: int
+    before: int  # the leading padding
+    positions: int  # the output size
+
+    @property
+    def span(self) -> int:
+        return (self.taps - 1) * self.dilation + 1
+
+    def after(self, size: int) -> int:
+        """The trailing padding that the last window needs."""
+        return max(0, (self.positions - 1) * self.stride + self.span - self.before - size)
+
+    @property
+    def overlaps(self) -> bool:
+        return self.positions > 1 and self.span > self.stride
+
+
+class Depthwise(NamedTuple):
+    """A convolution in which each channel has one window of weights, and sees no other channel.
+
+    Any of its three tensors is computed from the other two: the output, or the gradient of the image or of the weight.
+    """
+
+    computes: Literal["output", "image", "weight"]
+    shape: Shape  # of the image: batch, channels, height, width
+    slides: tuple[Slide, ...]
+    image: Access
+    weight: Access  # [channels, *taps]
+    output: Access
+    bias: Access | None  # [channels]
+
+
+class Place(NamedTuple):
+    """An operand of a step: one of the chain's arguments, `offset` elements on. Each repeat moves it by `stride`."""
+
+    argument: int
+    offset: int = 0
+    stride: int = 0
+
+
+class Step(NamedTuple):
+    launch: Launch
+    operands: Sequence[Place]
 
 
 class Backend(abc.ABC):
@@ -117,7 +209,21 @@ class Backend(abc.ABC):
                 snapshots[position] = snapshot(arguments[position], meta)
             return launch(*snapshots)
 
-        return launch_on_snapshots
+        return launch_on_snapshots if metas else launch
+
+    def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
+        """One launch of that many `arguments` that runs the families' launches in order, `repeats` times over."""
+
+        def launch(*given: Any) -> int:
+            faults = 0
+            for repeat in range(repeats):
+                for step, places in steps:
+                    faults |= step(
+                        *[_moved(given[index], offset + stride * repeat) for index, offset, stride in places]
+                    )
+            return faults
+
+        return launch
 
     @abc.abstractmethod
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:
@@ -178,3 +284,35 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def contract(self, contraction: Contraction) -> Launch:
         """The launch takes (out, left, right), all of one dtype that is neither bool nor a half."""
+
+    # A tuned kernel does in one launch what the engine can also do with the families above. Each method gives None
+    # where the backend has no such kernel, or none that suits the sizes and strides.
+
+    def fused_contract(self, contraction: Contraction, storage: Storage) -> Launch | None:
+        """The launch takes (out, left, right), and then the bias if there is one."""
+        return None
+
+    def normalize(
+        self,
+        folds: Sequence[Fold],
+        program: Program,
+        shape: Shape,
+        dims: Shape,
+        out: Access,
+        inputs: Sequence[Access],
+        statistics: Sequence[Access],
+    ) -> Launch | None:
+        """Reduce along `dims` with each fold in turn, and then run `program` at each point.
+
+        The folds' results are the statistics. Each fold takes the inputs and the statistics before its own, and the
+        program takes them all. The launch takes (out, *inputs, *statistics), and `out` overlaps no input.
+        """
+        return None
+
+    def attention(self, attention: Attention) -> Launch | None:
+        """The launch takes (out, query, key, value, scale), and then the mask if there is one."""
+        return None
+
+    def depthwise(self, convolution: Depthwise) -> Launch | None:
+        """The launch takes (image, weight, output), and then the bias if there is one."""
+        return None

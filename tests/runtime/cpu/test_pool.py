@@ -7,25 +7,34 @@ import evenflow
 
 
 def test_results_are_bit_identical_for_any_thread_count(run_apart):
-    code = "import kernel_tour; print(kernel_tour.digest(length=1500, side=45))"
-    assert len({run_apart(code, OMP_NUM_THREADS=count) for count in ("1", "2", "7")}) == 1
+    code = """
+        import evenflow, kernel_tour
+        from evenflow.core import system
+        system.usable_cores = lambda: 7
+        evenflow.set_num_threads({})
+        print(kernel_tour.digest(length=1500, side=45))
+    """
+    assert len({run_apart(code.format(count)) for count in (1, 2, 7)}) == 1
 
 
 @pytest.mark.skipif(not os.path.isdir("/proc/self/task"), reason="it counts threads in /proc")
-def test_workers_start_lazily_and_follow_the_setting(run_apart):
+def test_workers_start_lazily_and_follow_the_setting_up_to_the_cores(run_apart):
     code = """
         import os, evenflow as torch
+        from evenflow.core import system
+        system.usable_cores = lambda: 5
+        torch.set_num_threads(torch.get_num_threads())
         count = lambda: len(os.listdir("/proc/self/task"))
         before = count()
         torch.ones(8).sum()
         print(torch.get_num_threads(), count() - before, end=" ")
         torch.ones(1 << 20).sum()
         print(count() - before, end=" ")
-        torch.set_num_threads(5)
+        torch.set_num_threads(64)
         torch.ones(1 << 20).sum()
-        print(count() - before)
+        print(count() - before, torch.get_num_threads())
     """
-    assert run_apart(code, OMP_NUM_THREADS="3") == "3 0 2 4"
+    assert run_apart(code, OMP_NUM_THREADS="3") == "3 0 2 4 64"
 
 
 def test_a_thread_count_must_be_positive():

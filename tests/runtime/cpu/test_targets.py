@@ -11,8 +11,8 @@ C_LIBRARY = {"memcpy", "memset", "memmove"} | {
 }
 
 CROSS_COMPILE = """
-    import re, struct, kernel_tour
-    from evenflow.runtime.cpu import backend, compiler, gemm_plan, launcher, map, reduce, scan, scatter
+    import struct, sys, kernel_tour
+    from evenflow.runtime.cpu import backend, compiler
     from evenflow.runtime.cpu.target import Target
 
     def undefined_symbols(code):
@@ -30,8 +30,9 @@ CROSS_COMPILE = """
         return {{code[names + name :].partition(b"\\0")[0].decode() for name, home in symbols if name and not home}}
 
     wanted = {{}}
-    for module in (gemm_plan, launcher, map, reduce, scan, scatter):
-        module.compiled = lambda *key: compiler.compiled(*wanted.setdefault(repr(key), key))
+    for module in [each for each in sys.modules.values() if vars(each).get("compiled") is compiler.compiled]:
+        if module is not compiler:
+            module.compiled = lambda *key: compiler.compiled(*wanted.setdefault(repr(key), key))
     list(kernel_tour.tour())
     objects = [compiler.machine_code(Target{target}, "kernel", *key) for key in wanted.values()]
     print(len(objects), *set().union(*(undefined_symbols(code) for code in objects)))
@@ -42,7 +43,7 @@ CROSS_COMPILE = """
     "target",
     [
         ("x86_64-unknown-linux-gnu", "x86-64", ""),
-        ("x86_64-unknown-linux-gnu", "x86-64-v4", "+avx,+avx2,+f16c,+fma,+avx512f,+avx512bw,+avx512dq,+avx512vl"),
+        ("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx2,+f16c,+fma,+avx512f,+avx512bw,+avx512vl,+avx512bf16"),
         ("aarch64-unknown-linux-gnu", "generic", "+neon"),
         ("arm64-apple-darwin23.0.0", "apple-m1", ""),
         ("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx,+avx2,+f16c,+fma"),
@@ -58,15 +59,27 @@ def test_kernels_compile_and_need_only_the_c_library(run_apart, target):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
-@pytest.mark.parametrize("features", ["", "+avx512f"], ids=["baseline", "sixteen lanes"])
-def test_other_vector_widths_give_the_same_answers(run_apart, features):
-    """Both run as baseline instructions: LLVM splits the vectors that are meant for AVX-512."""
+@pytest.mark.parametrize(
+    ("features", "registers"),
+    [("", 16), ("", 32), ("+avx,+avx2", 16), ("+avx512f,+avx512bf16", 32)],
+    ids=["SSE", "NEON", "AVX2", "AVX-512"],
+)
+def test_the_shapes_of_other_processors_give_the_same_answers(run_apart, features, registers):
+    """All run as baseline instructions: LLVM splits wider vectors, and the bfloat16 dot product has a stand-in."""
     code = f"""
-        import evenflow as torch, kernel_tour
-        from evenflow.runtime.cpu import compiler, gemm_plan, map, reduce, target
-        machine = target.Target(target.host().triple, "x86-64", "")
-        pretended = machine._replace(features="{features}", cpu="for the tests")
-        compiler.host = gemm_plan.host = map.host = reduce.host = lambda: pretended
+        import sys, evenflow as torch, kernel_tour
+        from evenflow.runtime.cpu import backend, compiler, microkernel, target
+
+        def dot_pairs(a, b, total):
+            for half in (lambda word: word & -65536, lambda word: word.binary("shl", 16)):
+                total = total + half(a).cast("bitcast", torch.float32) * half(b).cast("bitcast", torch.float32)
+            return total
+
+        microkernel.dot_pairs, target.Target.registers = dot_pairs, {registers}
+        machine, real = target.Target(target.host().triple, "x86-64", ""), target.host
+        pretended = machine._replace(features="{features}", cpu="for the tests, with {registers} registers")
+        for module in [each for each in sys.modules.values() if vars(each).get("host") is real]:
+            module.host = lambda: pretended
         compiler._machine = lambda _: compiler._new_machine(machine)
         compiler._engine = lambda engine=compiler.llvm.create_mcjit_compiler(
             compiler.llvm.parse_assembly(""), compiler._new_machine(machine)): engine

@@ -230,21 +230,24 @@ def _unrecorded(function: Callable[..., Any], arguments: Sequence[Any]) -> Any:
         MODE.enabled = enabled
 
 
-def _derivative(
-    function: Callable[..., Any], joint: Rules | None, rules: Mapping[str, Rule], holomorphic: bool = False
-) -> Derivative:
-    return Derivative(function.__name__, parameter_names(function), {**(joint or {}), **rules}, holomorphic)
+def _derivative(function: Callable[..., Any], joint: Rules | None, rules: Mapping[str, Rule]) -> Derivative:
+    return Derivative(function.__name__, parameter_names(function), {**(joint or {}), **rules})
 
 
-def differentiable(joint: Rules | None = None, /, *, holomorphic: bool = False, **rules: Rule) -> Callable[[F], F]:
+def differentiable(
+    joint: Rules | None = None, /, *, holomorphic: bool = False, name: str | None = None, **rules: Rule
+) -> Callable[[F], F]:
     """Make a primitive: a function of positional arguments that returns new tensors, recorded as one node.
 
     Each keyword is a parameter and its rule. `joint` maps a tuple of parameters to one rule that returns a tuple.
     A parameter may hold a list of tensors, and its rule then returns a list. `Derivative` explains `holomorphic`.
+    The node is called after the function, unless it is given a `name`.
     """
 
     def decorate(function: F) -> F:
-        derivative = _derivative(function, joint, rules, holomorphic)
+        derivative = Derivative(
+            name or function.__name__, parameter_names(function), {**(joint or {}), **rules}, holomorphic
+        )
 
         @functools.wraps(function)
         def call(*arguments: Any) -> Any:

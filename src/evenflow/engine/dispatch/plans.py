@@ -21,10 +21,16 @@ def new_cache() -> dict[Any, P]:
 
 
 def remember(cache: dict[Any, P], key: Hashable, plan: P) -> P:
-    if len(cache) >= _LIMIT:
-        cache.clear()
+    _make_room(cache)
     cache[key] = plan
     return plan
+
+
+def _make_room(cache: dict[Any, Any]) -> None:
+    """Evict the oldest quarter of a full cache. Tracking use would slow every hit, and plans are cheap to remake."""
+    if len(cache) >= _LIMIT:
+        for key in list(cache)[: _LIMIT // 4]:
+            cache.pop(key, None)
 
 
 def forget_all() -> None:
@@ -40,8 +46,7 @@ def new_fast_path() -> dict[Any, P]:
 
 
 def offer_to_fast_path(fast_path: dict[Any, P], key: Hashable, plan: P) -> None:
-    if len(fast_path) >= _LIMIT:
-        fast_path.clear()
+    _make_room(fast_path)
     if not _FAST_PATH_BLOCKERS:  # Python cannot switch threads between this test and the store
         fast_path[key] = plan
 

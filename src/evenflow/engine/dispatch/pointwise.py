@@ -8,19 +8,20 @@ from typing import Any, NamedTuple, cast
 
 from evenflow.core.checking import CHECKING
 from evenflow.core.devices import CPU
+from evenflow.core.dtypes import DType
 from evenflow.core.meta import Meta, meta_like, pointwise_meta
 from evenflow.core.promotion import Promotion
-from evenflow.core.scalars import Scalar, as_scalar, carried, fitted, fitted_scalar
+from evenflow.core.scalars import CARRIERS, Scalar, as_scalar, carried, fitted, fitted_scalar
 from evenflow.engine.autograd.derivatives import Derivative, Rule, Rules, flat
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch import plans
 from evenflow.engine.dispatch.pointwise_checks import PointwiseCheck
-from evenflow.engine.dispatch.pointwise_typing import Typing
+from evenflow.engine.dispatch.pointwise_typing import Types, Typing
 from evenflow.engine.dispatch.registry import prepare_out, require_castable
 from evenflow.engine.kernels import (
-    access,
     device_of,
-    families_for,
+    kinds_of,
+    map_launch,
     naming_refusals,
     raise_fault,
     shape_of,
@@ -78,6 +79,7 @@ class Pointwise:
         # These hold the same plans, but stay empty while any thread is in checked mode.
         self._fast_path: dict[Any, Plan] = plans.new_fast_path()
         self._fast_path_into: dict[Any, PlanInto] = plans.new_fast_path()
+        self._programs: dict[Any, Program] = plans.new_cache()
         arity = len(self.parameters)
         self.run = self.unary() if arity == 1 else self.binary(self._general) if arity == 2 else self._general
 
@@ -210,28 +212,30 @@ class Pointwise:
         ]
         device = device_of(self.name, tensors) if tensors else CPU
         meta = pointwise_meta(self.name, types.result, tensors, device)
-        return self._launch(meta, specs), meta, backend_of(device).allocator(meta.nbytes)
+        return self._launch(meta, specs, types), meta, backend_of(device).allocator(meta.nbytes)
 
     def _plan_into(self, name: str, target: Any, *specs: Any) -> PlanInto:
         backend = backend_of(device_of(name, (target, *specs)))
         if (shape := shape_of(name, (target, *specs))) != target.shape:
             raise RuntimeError(f"{name}: a result of shape {list(shape)} does not fit {list(target.shape)}")
-        require_castable(name, self.typing.resolve(specs).result, target.dtype)
-        return PlanInto(self._launch(target, specs), backend.distance)
+        types = self.typing.resolve(specs)
+        require_castable(name, types.result, target.dtype)
+        return PlanInto(self._launch(target, specs, types), backend.distance)
 
-    def _launch(self, result: Meta, specs: Sequence[Any]) -> Launch:
+    def _trace(self, specs: Sequence[Any], types: Types, dtype: DType) -> Program:
+        def body(*values: Expr) -> Expr:
+            return self.formula(*types.converted(values)).to(types.result).to(dtype)
+
+        return Program(body, [spec.dtype if isinstance(spec, Meta) else CARRIERS[spec] for spec in specs])
+
+    def _launch(self, result: Meta, specs: Sequence[Any], types: Types) -> Launch:
         if not result.numel:
             return skip
-        types = self.typing.resolve(specs)
-
-        def body(*values: Expr) -> Expr:
-            return self.formula(*types.converted(values)).to(types.result).to(result.dtype)
-
-        inputs = [access(spec, result.shape) for spec in specs]
-        with naming_refusals(self.name):
-            program = Program(body, [each.dtype for each in inputs])
-            backend, outputs = families_for(result.device, program), [access(result, result.shape)]
-            launch = backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, *specs])
+        key = kinds_of(specs), types, result.dtype
+        if (program := self._programs.get(key)) is None:
+            program = plans.remember(self._programs, key, naming_refusals(self.name, self._trace, specs, *key[1:]))
+        launch = naming_refusals(self.name, map_launch, program, [result], specs)
+        launch = backend_of(result.device).expecting(launch, [result, *specs])
         bounded = [
             (position, types.operands[position])
             for position, name in enumerate(self.parameters)

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType, DTypes
 from evenflow.core.meta import Meta
 from evenflow.core.promotion import Promotion, can_cast, common_dtype, dtype_of
+from evenflow.engine.dispatch import plans
 from evenflow.engine.dispatch.registry import require_dtype
 from evenflow.formula.expr import Expr
 
@@ -41,9 +42,15 @@ class Typing:
     bounded: Sequence[str]  # operands where a scalar that does not fit is refused, and not wrapped
     needs_tensor: bool  # whether it refuses operands that are all scalars
     requires: Callable[..., None] | None  # takes each operand's meta or scalar type, and raises if they do not suit
+    _resolved: dict[Hashable, Types] = field(default_factory=plans.new_cache)
 
     def resolve(self, specs: Sequence[Meta | type]) -> Types:
         """The dtypes of a call with these operands. It raises if the op does not support them."""
+        # Of a tensor's shape, only whether it has dimensions and whether it has one element can matter.
+        key = tuple([(s.dtype, not s.shape, s.numel == 1) if type(s) is Meta else s for s in specs])
+        return self._resolved.get(key) or plans.remember(self._resolved, key, self._resolve(specs))
+
+    def _resolve(self, specs: Sequence[Meta | type]) -> Types:
         if self.needs_tensor and not any(isinstance(spec, Meta) for spec in specs):
             raise TypeError(f"{self.op}: got only numbers; at least one operand must be a tensor")
         if self.requires:

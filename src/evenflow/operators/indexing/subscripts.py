@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from evenflow.core import dtypes
-from evenflow.core.meta import Meta, pointwise_meta, shape_cache
+from evenflow.core.meta import Meta, meta_of, pointwise_meta, shape_cache
 from evenflow.core.scalars import Scalar, as_number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import reshaped
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
 from evenflow.engine.indexed import replace
 from evenflow.engine.overlap import apart_from, require_distinct_elements
-from evenflow.engine.tensor import Tensor
+from evenflow.engine.tensor import Tensor, view_of
 from evenflow.operators.arguments import require_same_dtype
 from evenflow.operators.creation.copying import fill_value
 from evenflow.operators.creation.from_data import tensor
@@ -140,12 +140,49 @@ def _lookup(meta: Meta, dims: Shape, indices: tuple[Meta, ...]) -> Lookup:
     return lookup._replace(strides=pointwise_meta("index", meta.dtype, [others, *spread], meta.device).strides)
 
 
+def _basic_view(input: Tensor, key: tuple[Any, ...]) -> Tensor | None:
+    """The view for a key of ints, slices, None and `...`, made in one step.
+
+    It is None for any other key, for a wrong one, and where autograd must record each part as a step of its own.
+    """
+    if not _BASIC.issuperset(map(type, key)) or (input._tracked and input.requires_grad):
+        return None
+    meta, offset, dim = input._meta, input._offset, 0
+    sizes, steps = meta.shape, meta.strides
+    if (spare := len(sizes) - len(key) + key.count(None) + (ellipses := key.count(...))) < 0 or ellipses > 1:
+        return None
+    shape: list[int] = []
+    strides: list[int] = []
+    for part in key:
+        if type(part) is slice:
+            start, stop, step = part.indices(sizes[dim])
+            if step < 0:
+                return None
+            shape.append(len(range(start, stop, step)))
+            strides.append(steps[dim] * step)
+            offset += start * steps[dim]
+            dim += 1
+        elif type(part) is int:
+            if not -sizes[dim] <= part < sizes[dim]:
+                return None
+            offset += part % sizes[dim] * steps[dim]
+            dim += 1
+        elif part is None:
+            shape.append(1)
+            strides.append(sizes[dim] * steps[dim] if dim < len(sizes) else 1)
+        else:
+            shape += sizes[dim : dim + spare]
+            strides += steps[dim : dim + spare]
+            dim += spare
+    return view_of(input, meta_of(meta.dtype, (*shape, *sizes[dim:]), (*strides, *steps[dim:]), meta.device), offset)
+
+
 @op(METHOD)
 def __getitem__(input: Tensor, key: Any) -> Tensor:
     if type(key) is slice and input._meta.shape:
         return _slice(input, 0, key)
-    if type(key) is int:
-        return select(input, 0, key)
+    if (view := _basic_view(input, key if type(key) is tuple else (key,))) is not None:
+        return view
     view, selectors = _split(input, key)
     if selectors:
         return gathered(view, *_selection(view, selectors))
@@ -157,7 +194,8 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Scalar) -> None:
     value = value if isinstance(value, Tensor) else _assigned_number(input, value)
     if key is False:
         return
-    view, selectors = (input, {}) if key is True else _split(input, key)
+    basic = input if key is True else _basic_view(input, key if type(key) is tuple else (key,))
+    view, selectors = _split(input, key) if basic is None else (basic, {})
     if isinstance(value, Tensor):
         while value.ndim and value.shape[0] == 1 and (selectors or value.ndim > view.ndim):
             value = value.squeeze(0)

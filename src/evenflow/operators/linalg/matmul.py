@@ -26,7 +26,6 @@ from evenflow.engine.dispatch.registry import (
     require_dtype,
     require_tensor,
 )
-from evenflow.engine.kernels import Map
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.operators.arguments import require_same_dtype, scalar_in
 
@@ -50,9 +49,6 @@ def _gradient_pattern(grad: Labels, other: Labels, own: Labels, meta: Meta) -> _
     return _Pattern(grad, other, labels, meta_like(meta))
 
 
-_plus = Map(lambda total, bias: total + bias)
-
-
 def _left_gradient(grad: Tensor, right: Tensor, left_meta: Meta, pattern: _Pattern) -> Tensor:
     return _mm(grad, right, _gradient_pattern(pattern.out, pattern.right, pattern.left, left_meta), None)
 
@@ -63,10 +59,7 @@ def _right_gradient(grad: Tensor, left: Tensor, right_meta: Meta, pattern: _Patt
 
 @differentiable(left=_left_gradient, right=_right_gradient, bias=lambda grad: grad, holomorphic=True)
 def _mm(left: Tensor, right: Tensor, pattern: _Pattern, bias: Tensor | None) -> Tensor:
-    result = contract(allocate(pattern.meta), pattern.out, left, pattern.left, right, pattern.right)
-    if bias is not None:
-        _plus(result, bias, out=result.data)
-    return result
+    return contract(allocate(pattern.meta), pattern.out, left, pattern.left, right, pattern.right, bias)
 
 
 def product(
@@ -226,14 +219,13 @@ def _added(
 ) -> Tensor:
     """`beta * addend + alpha * product`."""
     _require_addend(name, addend._meta, pattern.meta)
-    dtype = pattern.meta.dtype
-    if dtype in HALVES:
+    if beta == 1 and alpha == 1:
+        return _mm(left, right, pattern, addend)
+    if (dtype := pattern.meta.dtype) in HALVES:
         # Computing in float32 means that the sum is rounded only once.
         addend, left, right = (each.to(dtypes.float32) for each in (addend, left, right))
         wide = pattern._replace(meta=meta_like(pattern.meta, dtypes.float32))
         return _added(name, addend, left, right, wide, beta, alpha).to(dtype)
-    if beta == 1 and alpha == 1:
-        return _mm(left, right, pattern, addend)
     return scaled(name, _mm(left, right, pattern, None), alpha) + scaled(name, addend, beta)
 
 

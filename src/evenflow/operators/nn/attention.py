@@ -1,6 +1,7 @@
 """Scaled dot-product attention.
 
-Queries are taken in blocks. That bounds the memory, and a causal block skips the keys that it cannot see.
+Where the backend has no fused kernel, or the backward pass needs the weights, queries are taken in blocks. That
+bounds the memory, and a causal block skips the keys that it cannot see.
 """
 
 from __future__ import annotations
@@ -25,6 +26,7 @@ from evenflow.formula.elementary import exp
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.fusion.replay import replayed
 from evenflow.operators.nn.dropout import dropout
+from evenflow.operators.nn.fused_attention import fused
 from evenflow.operators.reductions.softmax import DOT, higher, softmax_gradient
 
 _NAME = "scaled_dot_product_attention"
@@ -200,6 +202,8 @@ def _attention(
 
     The query has the whole batch shape, and the mask that of the scores. Keys and values broadcast, with no copy.
     """
+    if not kept and (result := fused(meta, query, key, value, mask, scale, is_causal)) is not None:
+        return result
     return _output(meta, query, key, value, mask, scale, is_causal, *kept)
 
 
@@ -292,6 +296,23 @@ def _pytorch_fuses(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | Non
     )
 
 
+def _is_regular(query: Meta, key: Meta, value: Meta, mask: Meta | None) -> bool:
+    """Whether arguments that `_pytorch_fuses` are valid and not empty, so that they need no other checks or views."""
+    (batch, heads, queries, features), (_, groups, keys, key_features) = query.shape, key.shape
+    if not (query.numel and key.numel and features == key_features and heads % groups == 0):
+        return False
+    if not (query.dtype is key.dtype is value.dtype and query.dtype in FLOATS):
+        return False
+    if mask is None:
+        return True
+    sizes = zip(mask.shape[::-1], (keys, queries, heads, batch), strict=False)
+    return mask.dtype in (dtypes.bool_, query.dtype) and all(own in (1, size) for own, size in sizes)
+
+
+def _factor(query: Tensor, scale: float | None) -> float:
+    return 1 / math.sqrt(query._meta.shape[-1] or 1) if scale is None else float(scale)
+
+
 @op(FUNCTIONAL)
 def scaled_dot_product_attention(
     query: Tensor,
@@ -310,6 +331,15 @@ def scaled_dot_product_attention(
     follows_query = dropout_p == 0 and _pytorch_fuses(query, key, value, attn_mask, enable_gqa)
     if is_causal and attn_mask is not None and not follows_query:
         raise RuntimeError(f"{_NAME}: got both `attn_mask` and is_causal=True; put the causal condition in the mask")
+    is_recorded = MODE.enabled and (query.requires_grad or key.requires_grad or value.requires_grad)
+    if (
+        follows_query
+        and not is_recorded
+        and _is_regular(query._meta, key._meta, value._meta, None if attn_mask is None else attn_mask._meta)
+    ):
+        factor = _factor(query, scale)
+        if (result := fused(meta_like(query._meta), query, key, value, attn_mask, factor, bool(is_causal))) is not None:
+            return result
     if enable_gqa and 0 < (groups := key.size(-3)) == value.size(-3) < query.size(-3) and not query.size(-3) % groups:
         # The mask must suit the heads as they are before the split.
         _scores_shape(query, key.narrow(-3, 0, 1), value, attn_mask)
@@ -333,7 +363,7 @@ def _attend(
 ) -> Tensor:
     scores = _scores_shape(query, key, value, attn_mask)
     shape = (*broadcast(_NAME, scores[:-2], value._meta.shape[:-2]), scores[-2], value.shape[-1])
-    factor = 1 / math.sqrt(query.shape[-1] or 1) if scale is None else float(scale)
+    factor = _factor(query, scale)
 
     dtype, wide = query.dtype, dtypes.widened(query.dtype)
     if dtype is not wide:

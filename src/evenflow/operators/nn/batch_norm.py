@@ -1,4 +1,4 @@
-"""Batch normalisation. It reads the input three times in the forward pass and twice in the backward pass."""
+"""Batch normalisation. The variance is computed in a second pass, so a large mean causes no cancellation."""
 
 from __future__ import annotations
 
@@ -14,23 +14,44 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import FUNCTIONAL, op
 from evenflow.engine.kernels import Map, Reduction
+from evenflow.engine.normalizing import Normalization
 from evenflow.engine.tensor import Tensor, allocate, raw_view
 from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
 from evenflow.fusion.replay import replayed
-from evenflow.operators.reductions.sums import MEAN, add_pairs, averaged
+from evenflow.operators.reductions.sums import add_pairs, averaged
 
-_VARIANCE = Reduction("batch_norm", lambda x, mean: (x - mean) * (x - mean), operator.add, [0], averaged)
-_GRADIENT_SUMS = Reduction("batch_norm", lambda grad, x, mean: (grad, grad * (x - mean)), add_pairs, [0, 0])
+MEAN_OF_FIRST = Reduction("norm", lambda x, *others: x, operator.add, [0], averaged)
+
+
+def _squared_deviation(x: Expr, eps: Expr, weight: Expr, bias: Expr, mean: Expr) -> Expr:
+    return (x - mean) * (x - mean)
 
 
 def _inverse_deviation(variance: Expr, eps: Expr) -> Expr:
     return where((variance == 0) & (eps == 0), 0, 1 / sqrt(variance + eps))
 
 
-@Map
-def _normalised(x: Expr, mean: Expr, variance: Expr, eps: Expr, weight: Expr, bias: Expr) -> Expr:
+def _normalised(x: Expr, eps: Expr, weight: Expr, bias: Expr, mean: Expr, variance: Expr) -> Expr:
     return multiply_add(x - mean, _inverse_deviation(variance, eps) * weight, bias)
+
+
+def _parameter_gradients(grad: Expr, x: Expr, mean: Expr, inverse: Expr, *others: Expr) -> tuple[Expr, Expr]:
+    """The terms whose sums are the gradients of the bias and of the weight."""
+    return grad, grad * ((x - mean) * inverse)
+
+
+def _input_gradient(
+    grad: Expr, x: Expr, mean: Expr, inverse: Expr, weight: Expr, share: Expr, of_bias: Expr, of_weight: Expr
+) -> Expr:
+    return (grad - multiply_add(x - mean, inverse * of_weight * share, of_bias * share)) * (inverse * weight)
+
+
+_VARIANCE = Reduction("batch_norm", _squared_deviation, operator.add, [0], averaged)
+_GRADIENT_SUMS = Reduction("batch_norm", _parameter_gradients, add_pairs, [0, 0])
+
+_by_own_statistics, _by_given_statistics = Normalization([MEAN_OF_FIRST, _VARIANCE], _normalised), Map(_normalised)
+_inverse, _backward = Map(_inverse_deviation), Normalization([_GRADIENT_SUMS], _input_gradient)
 
 
 @Map
@@ -38,21 +59,6 @@ def _updated_running_statistics(
     old_mean: Expr, old_variance: Expr, mean: Expr, variance: Expr, momentum: Expr, unbias: Expr
 ) -> tuple[Expr, Expr]:
     return (1 - momentum) * old_mean + momentum * mean, (1 - momentum) * old_variance + momentum * unbias * variance
-
-
-@Map
-def _channel_gradients(
-    total: Expr, centred: Expr, variance: Expr, weight: Expr, eps: Expr, count: Expr
-) -> tuple[Expr, ...]:
-    """The weight's gradient, and the coefficients of `grad`, `x - mean` and 1 in the input's gradient."""
-    inverse = _inverse_deviation(variance, eps)
-    scale = inverse * weight
-    return centred * inverse, scale, -scale * inverse * inverse * centred / count, -scale * total / count
-
-
-@Map
-def _input_gradient(grad: Expr, x: Expr, mean: Expr, scale: Expr, slope: Expr, shift: Expr) -> Expr:
-    return multiply_add(grad, scale, multiply_add(x - mean, slope, shift))
 
 
 @shape_cache
@@ -101,17 +107,13 @@ def _fused_gradients(
     needs_input: bool,
 ) -> tuple[Tensor | None, ...]:
     dims, wide = _other_dims(input), dtypes.widened(input.dtype)
-    total, centred = _GRADIENT_SUMS.reduce(dims, grad, input, mean, keepdim=True, dtype=wide)
-    factor, count = 1.0 if weight is None else _per_channel(weight, input), input.numel() // input.shape[1]
-    of_weight, scale, slope, shift = _channel_gradients.several(total, centred, variance, factor, eps, count)
-    of_input = None
-    if needs_input:
-        of_input = (
-            _input_gradient(grad, input, mean, scale, slope, shift, out=_empty_like(input))
-            if training
-            else grad * scale
-        )
-    return of_input, of_weight.view(-1), total.view(-1)
+    inverse, factor = _inverse(variance, eps, dtype=wide), 1.0 if weight is None else _per_channel(weight, input)
+    if training and needs_input:
+        of_input, share = _empty_like(input), input.shape[1] / input.numel()
+        of_bias, of_weight = _backward(dims, of_input, grad, input, mean, inverse, factor, share)
+        return of_input, of_weight.view(-1), of_bias.view(-1)
+    of_bias, of_weight = _GRADIENT_SUMS.reduce(dims, grad, input, mean, inverse, dtype=wide)
+    return grad * (inverse * factor) if needs_input else None, of_weight, of_bias
 
 
 def _composed(input: Tensor, weight: Tensor | None, statistics: tuple[Tensor, Tensor] | None, eps: float) -> Tensor:
@@ -121,21 +123,60 @@ def _composed(input: Tensor, weight: Tensor | None, statistics: tuple[Tensor, Te
     return (input - mean) * (variance + eps).rsqrt() * (1 if weight is None else weight.view(mean.shape))
 
 
-@differentiable({("input", "weight", "bias"): _gradients})
+def _affine(input: Tensor, weight: Tensor | None, bias: Tensor | None) -> tuple[Tensor | float, Tensor | float]:
+    return 1.0 if weight is None else _per_channel(weight, input), 0.0 if bias is None else _per_channel(bias, input)
+
+
+def _evaluation_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    mean: Tensor,
+    variance: Tensor,
+    eps: float,
+    needs: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    return _gradients(grad, input, weight, _per_channel(mean, input), _per_channel(variance, input), False, eps, needs)
+
+
+def _training_gradients(
+    grad: Tensor,
+    input: Tensor,
+    weight: Tensor | None,
+    second_result: Tensor,
+    third_result: Tensor,
+    eps: float,
+    needs: Sequence[bool],
+) -> tuple[Tensor | None, ...]:
+    return _gradients(grad, input, weight, second_result, third_result, True, eps, needs)
+
+
+@differentiable({("input", "weight", "bias"): _evaluation_gradients}, name="native_batch_norm")
 @replayed
-def _native_batch_norm(
+def _evaluated(
+    input: Tensor, weight: Tensor | None, bias: Tensor | None, mean: Tensor, variance: Tensor, eps: float
+) -> Tensor:
+    statistics = _per_channel(mean, input), _per_channel(variance, input)
+    return _by_given_statistics(input, eps, *_affine(input, weight, bias), *statistics, out=_empty_like(input))
+
+
+@differentiable({("input", "weight", "bias"): _training_gradients}, name="native_batch_norm")
+@replayed
+def _trained(
     input: Tensor,
     weight: Tensor | None,
     bias: Tensor | None,
-    mean: Tensor,
-    variance: Tensor,
-    training: bool,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    momentum: float,
     eps: float,
-) -> Tensor:
-    """The normalised input. In training, `mean` and `variance` come from the input, and the gradient allows for it."""
-    factor = 1.0 if weight is None else _per_channel(weight, input)
-    shift = 0.0 if bias is None else _per_channel(bias, input)
-    return _normalised(input, mean, variance, eps, factor, shift, out=_empty_like(input))
+) -> Sequence[Tensor]:
+    """The normalised input, and the batch's mean and variance. The running statistics, if given, are updated."""
+    result, count = _empty_like(input), input.numel() // input.shape[1]
+    mean, variance = _by_own_statistics(_other_dims(input), result, input, eps, *_affine(input, weight, bias))
+    if running := [_per_channel(each, input) for each in (running_mean, running_var) if each is not None]:
+        _updated_running_statistics.several(*running, mean, variance, momentum, count / (count - 1), out=running)
+    return result, mean, variance
 
 
 def _require_per_channel(input: Tensor, **vectors: Tensor | None) -> None:
@@ -175,22 +216,6 @@ def batch_norm(
         raise (ValueError if training else RuntimeError)(
             "batch_norm: pass both running_mean and running_var, or in training neither"
         )
-    if training:
-        mean, variance = _statistics(input, running_mean, running_var, float(momentum))
-    else:
-        mean, variance = (_per_channel(each, input) for each in (running_mean, running_var) if each is not None)
-    return _native_batch_norm(input, weight, bias, mean, variance, bool(training), float(eps))
-
-
-@replayed
-def _statistics(
-    input: Tensor, running_mean: Tensor | None, running_var: Tensor | None, momentum: float
-) -> tuple[Tensor, Tensor]:
-    """The batch's mean and variance. The running statistics, if given, are updated in place."""
-    running = [_per_channel(each, input) for each in (running_mean, running_var) if each is not None]
-    dims, wide, count = _other_dims(input), dtypes.widened(input.dtype), input.numel() // input.shape[1]
-    (mean,) = MEAN.reduce(dims, input, keepdim=True, dtype=wide, into=wide)
-    (variance,) = _VARIANCE.reduce(dims, input, mean, keepdim=True, dtype=wide)
-    if running:
-        _updated_running_statistics.several(*running, mean, variance, momentum, count / (count - 1), out=running)
-    return mean, variance
+    if training or running_mean is None or running_var is None:
+        return _trained(input, weight, bias, running_mean, running_var, float(momentum), float(eps))[0]
+    return _evaluated(input, weight, bias, running_mean.data, running_var.data, float(eps))

@@ -98,7 +98,7 @@ def _transposed_geometry(
 def _run(
     name: str,
     rank: int,
-    primitive: Callable[[Tensor, Tensor, Geometry], Tensor],
+    primitive: Callable[[Tensor, Tensor, Tensor | None, Geometry], Tensor],
     plan: Callable[[Meta, str], Geometry],
     input: Tensor,
     weight: Tensor,
@@ -111,18 +111,20 @@ def _run(
         )
     if input.ndim == rank + 1:
         return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
-    geometry, wide = plan(input._meta, get_float32_matmul_precision()), dtypes.widened(input.dtype)
-    # Half-precision operands are widened before windows are taken. The result is rounded once, after the bias.
-    result = (
-        primitive(input, weight, geometry)
-        if wide is input.dtype
-        else primitive(input.to(wide), weight.to(wide), geometry)
-    )
-    if bias is not None:
-        if bias.shape != result.shape[1:2] or bias.dtype is not input.dtype:
-            raise RuntimeError(f"{name}: got a bias of {bias._meta}; it must be {input.dtype.name}[{result.shape[1]}]")
-        result.add_(bias.view(bias.shape + (1,) * rank))
-    return result if wide is input.dtype else result.to(input.dtype)
+    geometry = plan(input._meta, get_float32_matmul_precision())
+    channels = geometry.weight[0] if primitive is correlate else geometry.input[1]
+    if bias is not None and (bias._meta.shape != (channels,) or bias.dtype is not input.dtype):
+        raise RuntimeError(f"{name}: got a bias of {bias._meta}; it must be {input.dtype.name}[{channels}]")
+    return primitive(input, weight, bias, geometry)
+
+
+def _transposed(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    if bias is None:
+        return spread_back(input, weight, geometry)
+    # Halves are widened, so that the result is rounded once, after the bias.
+    wide = dtypes.widened(input.dtype)
+    result = spread_back(input.to(wide), weight.to(wide), geometry)
+    return result.add_(bias.view(bias.shape + (1,) * len(geometry.slides))).to(input.dtype)
 
 
 def _declare(rank: int) -> None:
@@ -173,7 +175,7 @@ def _declare(rank: int) -> None:
                 transposed, batched, weight._meta, steps, pads, extra, dilations, operator.index(groups), precision
             )
 
-        return _run(transposed, rank, spread_back, plan, input, weight, bias)
+        return _run(transposed, rank, _transposed, plan, input, weight, bias)
 
 
 for _rank in (1, 2, 3):

@@ -13,6 +13,7 @@ import math
 import operator
 from typing import NamedTuple
 
+from evenflow.core import dtypes
 from evenflow.core.meta import Meta, shape_cache
 from evenflow.core.shapes import Shape, replaced
 from evenflow.core.strides import MemoryFormat
@@ -21,7 +22,7 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.contraction import contract
 from evenflow.engine.tensor import Tensor, raw_view, restrided
 from evenflow.fusion.replay import replayed
-from evenflow.operators.nn import winograd
+from evenflow.operators.nn import depthwise, winograd
 from evenflow.operators.nn.sliding_windows import (
     Slide,
     Slides,
@@ -51,6 +52,10 @@ class Geometry(NamedTuple):
     @property
     def output(self) -> Shape:
         return (self.input[0], self.weight[0], *(slide.positions for slide in self.slides))
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups == self.input[1] == self.weight[0] > 1
 
     @property
     def before(self) -> Shape:
@@ -104,24 +109,35 @@ def _for_weight(grad: Tensor, input: Tensor, geometry: Geometry) -> Tensor:
     return weight_gradient(input, grad, geometry)
 
 
-@differentiable(holomorphic=True, input=_for_input, weight=_for_weight)
+def _for_bias(grad: Tensor) -> Tensor:
+    return grad.sum((0, *range(2, grad.ndim)))
+
+
+@differentiable(holomorphic=True, input=_for_input, weight=_for_weight, bias=_for_bias)
 @replayed
-def correlate(input: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
-    """The convolution forward: the output for an input and a weight."""
+def correlate(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
+    """The convolution forward: the output for an input, a weight, and a bias for each output channel."""
+    groups, rank, biases = geometry.groups, len(geometry.slides), [] if bias is None else [bias]
+    if bias is not None:
+        bias = restrided(bias, (len(bias), *[1] * rank), (*bias._meta.strides, *[0] * rank))
     if tiling := _tiling(geometry, input._meta):
         with contextlib.suppress(FloatingPointError):
-            return winograd.forward(tiling, input, weight, geometry.before, geometry.output, geometry.memory_format)
-    groups, output = geometry.groups, image_like(input, geometry.output, geometry.memory_format)
-    windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
-    out, left, right = _labels(len(geometry.slides), groups > 1, "ngoP", "goiT", "ngiPT")
-    contract(_grouped(output, 1, groups), out, _grouped(weight, 0, groups), left, _grouped(windows, 1, groups), right)
+            shape, memory_format = geometry.output, geometry.memory_format
+            return winograd.forward(tiling, input, weight, bias, geometry.before, shape, memory_format)
+    output = image_like(input, geometry.output, geometry.memory_format)
+    if geometry.is_depthwise and depthwise.fill("output", geometry.slides, input, weight, output, *biases):
+        return output
+    windows = _grouped(windows_of(padded_for_windows(input, geometry.slides), geometry.slides), 1, groups)
+    out, left, right = _labels(rank, groups > 1, "ngoP", "goiT", "ngiPT")
+    bias = None if bias is None else _grouped(bias, 0, groups)
+    contract(_grouped(output, 1, groups), out, _grouped(weight, 0, groups), left, windows, right, bias)
     return output
 
 
 @differentiable(
     holomorphic=True,
     input=lambda grad, output, geometry: _for_input(output, grad, geometry),
-    output=lambda grad, input, geometry: correlate(input, grad, geometry),
+    output=lambda grad, input, geometry: correlate(input, grad, None, geometry),
 )
 @replayed
 def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor:
@@ -132,6 +148,8 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
                 tiling, input, output, geometry.before, geometry.weight, geometry.memory_format
             )
     groups, weight = geometry.groups, image_like(input, geometry.weight, geometry.memory_format)
+    if geometry.is_depthwise and depthwise.fill("weight", geometry.slides, input, weight, output):
+        return weight
     windows = windows_of(padded_for_windows(input, geometry.slides), geometry.slides)
     out, left, right = _labels(len(geometry.slides), groups > 1, "goiT", "ngoP", "ngiPT")
     contract(_grouped(weight, 0, groups), out, _grouped(output, 1, groups), left, _grouped(windows, 1, groups), right)
@@ -140,7 +158,7 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 
 @differentiable(
     holomorphic=True,
-    output=lambda grad, weight, geometry: correlate(grad, weight, geometry),
+    output=lambda grad, weight, geometry: correlate(grad, weight, None, geometry),
     weight=lambda grad, output, geometry: weight_gradient(grad, output, geometry),
 )
 @replayed
@@ -150,12 +168,17 @@ def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     if tiling := _tiling(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
-            return winograd.forward(tiling, output, _flipped(weight), before, shape, memory_format)
+            return winograd.forward(tiling, output, _flipped(weight), None, before, shape, memory_format)
+    if geometry.is_depthwise and depthwise.fill(
+        "image", slides, image := image_like(output, shape, memory_format), weight, output
+    ):
+        return image
     if any(slide.overlaps for slide in slides):
         with contextlib.suppress(FloatingPointError):
             return _input_gradient_by_phases(output, _grouped(weight, 0, groups), geometry)
-        windows = output.new_empty(*shape[:2], *geometry.output[2:], *geometry.weight[2:])
-        return overlap_add(_fill_windows(windows, output, weight, groups), shape, slides, memory_format)
+        sizes = *shape[:2], *geometry.output[2:], *geometry.weight[2:]
+        windows = _fill_windows(output.new_empty(sizes, dtype=dtypes.widened(output.dtype)), output, weight, groups)
+        return overlap_add(windows, shape, slides, memory_format).to(output.dtype)
     padded_image = empty_padded(output, shape, slides, memory_format)
     windows = windows_of(padded_image, slides)
     if windows.numel() < padded_image.numel():
@@ -217,7 +240,7 @@ def _input_gradient_by_phases(output: Tensor, weight: Tensor, geometry: Geometry
         for s, phases in zip(slides, by_dim, strict=True)
     ]
     if any(before + after) and _can_check(weight._meta):
-        _require_finite(_SUM.reduce(tuple(range(weight.ndim)), weight)[0])
+        _require_finite(_SUM.reduce(tuple(range(weight.ndim)), weight, dtype=dtypes.widened(weight.dtype))[0])
     target, source = _grouped(result, 1, groups), _grouped(padded(output, before, after), 1, groups)
     out, left, right = _labels(len(geometry.slides), groups > 1, "ngiP", "goiT", "ngoPT")
     for phases in itertools.product(*by_dim):

@@ -9,7 +9,7 @@ import functools
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
@@ -20,13 +20,14 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.pointwise import TensorOrNumber
 from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, op, require_dtype
-from evenflow.engine.kernels import Map, Reduction
+from evenflow.engine.kernels import Reduction
+from evenflow.engine.normalizing import Normalization
 from evenflow.engine.tensor import Tensor, allocate
-from evenflow.formula.expr import Expr
+from evenflow.formula.expr import Expr, where
 from evenflow.formula.primitives import multiply_add, sqrt
 from evenflow.fusion.replay import replayed
-from evenflow.operators.nn.batch_norm import batch_norm
-from evenflow.operators.reductions.sums import MEAN, add_pairs, averaged
+from evenflow.operators.nn.batch_norm import MEAN_OF_FIRST, batch_norm
+from evenflow.operators.reductions.sums import add_pairs, averaged
 
 
 class _Groups(NamedTuple):
@@ -47,32 +48,39 @@ class _Groups(NamedTuple):
         return parameter if is_ready else parameter.view(self.parameters)  # type: ignore[union-attr]
 
 
-def _moments(grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr) -> tuple[Expr, Expr]:
+def _moments(grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr, *unused: Expr) -> tuple[Expr, Expr]:
     """The two terms whose sums across samples are the gradients of the bias and of the weight."""
     weighted = grad * weight.to(grad.dtype)
     return weighted, weighted * ((x - mean) * scale)
 
 
-_SCALE = Reduction(
-    "norm",
-    lambda x, mean, eps: multiply_add(x - mean, x - mean, eps),
-    operator.add,
-    [0],
-    lambda total, count: 1 / sqrt(averaged(total, count)),
-)
-_MOMENTS = Reduction("norm", _moments, add_pairs, [0, 0])
+def _inverse_deviation(total: Expr, count: Expr) -> Expr:
+    return 1 / sqrt(averaged(total, count))
 
 
-@Map
-def _standardised(x: Expr, mean: Expr, scale: Expr, weight: Expr, bias: Expr) -> Expr:
-    return multiply_add((x - mean) * scale, weight.to(x.dtype), bias)
+def _square(x: Expr, eps: Expr, weight: Expr, bias: Expr, *mean: Expr) -> Expr:
+    x = x - mean[0] if mean else x
+    return multiply_add(x, x, eps)
 
 
-@Map
+def _standardised(x: Expr, eps: Expr, weight: Expr, bias: Expr, *statistics: Expr) -> Expr:
+    *mean, scale = statistics
+    return multiply_add((x - mean[0] if mean else x) * scale, weight.to(x.dtype), bias)
+
+
 def _input_gradient(
-    grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr, total: Expr, along: Expr, share: Expr
+    grad: Expr, x: Expr, mean: Expr, scale: Expr, weight: Expr, centres: Expr, total: Expr, along: Expr
 ) -> Expr:
-    return (grad * weight.to(grad.dtype) - multiply_add((x - mean) * scale, along, total) * share) * scale
+    shift = where(centres, total, 0)
+    return (grad * weight.to(grad.dtype) - multiply_add((x - mean) * scale, along, shift)) * scale
+
+
+_SCALE = Reduction("norm", _square, operator.add, [0], _inverse_deviation)
+_MOMENTS = Reduction("norm", _moments, add_pairs, [0, 0])
+_MEAN_MOMENTS = Reduction("norm", _moments, add_pairs, [0, 0], lambda a, b, n: (averaged(a, n), averaged(b, n)))
+
+_centred_norm, _rms_norm = Normalization([MEAN_OF_FIRST, _SCALE], _standardised), Normalization([_SCALE], _standardised)
+_norm_backward = Normalization([_MEAN_MOMENTS], _input_gradient)
 
 
 def _composed(input: Tensor, weight: TensorOrNumber, bias: TensorOrNumber, groups: _Groups) -> Tensor:
@@ -88,14 +96,15 @@ def _gradients(
     input: Tensor,
     weight: TensorOrNumber,
     bias_meta: Meta | None,
-    mean: TensorOrNumber,
-    scale: Tensor,
     groups: _Groups,
+    second_result: Tensor,
+    third_result: Tensor,
 ) -> Sequence[Tensor | None]:
     if MODE.enabled:
         # No gradient depends on the bias's value, so zeros can stand in for it.
         zeros = grad.new_zeros(bias_meta.shape, requires_grad=True) if bias_meta else 0.0
         return gradients_through(lambda x, w, b: _composed(x, w, b, groups), (input, weight, zeros), grad, needs)
+    mean, scale = second_result if groups.is_centred else 0.0, third_result
     return _fused_gradients(grad, input, weight, bias_meta.shape if bias_meta else None, mean, scale, groups, *needs)
 
 
@@ -113,11 +122,8 @@ def _fused_gradients(
     found: list[Tensor | None] = [None] * 3
     operands = (groups.grouped(grad), groups.grouped(input), mean, scale)
     if needs[0]:
-        viewed, count = groups.viewed(weight), math.prod(groups.shape[dim] for dim in groups.dims)
-        total, along = _MOMENTS.reduce(groups.dims, *operands, viewed, keepdim=True, dtype=scale.dtype)
         found[0] = for_input = allocate(input._meta)
-        shift = total if groups.is_centred else 0.0
-        _input_gradient(*operands, viewed, shift, along, 1 / max(count, 1), out=groups.grouped(for_input))
+        _norm_backward(groups.dims, groups.grouped(for_input), *operands, groups.viewed(weight), groups.is_centred)
     if needs[1] or needs[2]:
         added = len(groups.shape) - len(groups.parameters)
         shared = tuple(dim for dim, size in enumerate((1,) * added + groups.parameters) if size == 1)
@@ -128,31 +134,17 @@ def _fused_gradients(
 
 
 @differentiable({("input", "weight", "bias"): _gradients})
-@replayed
-def _norm(
-    input: Tensor, weight: TensorOrNumber, bias: TensorOrNumber, mean: TensorOrNumber, scale: Tensor, groups: _Groups
-) -> Tensor:
-    """The normalised input. `mean` and `scale` must be its own statistics, because the gradient assumes that."""
-    result = allocate(input._meta)
-    _standardised(
-        groups.grouped(input), mean, scale, groups.viewed(weight), groups.viewed(bias), out=groups.grouped(result)
-    )
-    return result
-
-
-@replayed
-def _statistics(input: Tensor, groups: _Groups) -> tuple[Any, Tensor]:
-    """The mean (0 for RMS norm), and the reciprocal of the standard deviation about it."""
-    x, wide = groups.grouped(input), dtypes.widened(input.dtype)
-    mean = MEAN.reduce(groups.dims, x, keepdim=True, dtype=wide, into=wide)[0] if groups.is_centred else 0.0
-    (scale,) = _SCALE.reduce(groups.dims, x, mean, groups.eps, keepdim=True, dtype=wide)
-    return mean, scale
+def _norm(input: Tensor, weight: TensorOrNumber, bias: TensorOrNumber, groups: _Groups) -> Sequence[Tensor]:
+    """The normalised input, its mean, and the reciprocal of its deviation. RMS norm has no mean, and repeats that."""
+    result, kernel = allocate(input._meta), _centred_norm if groups.is_centred else _rms_norm
+    operands = groups.grouped(input), groups.eps, groups.viewed(weight), groups.viewed(bias)
+    statistics = kernel(groups.dims, groups.grouped(result), *operands)
+    return result, statistics[0], statistics[-1]
 
 
 def _normalised(input: Tensor, weight: Tensor | None, bias: Tensor | None, groups: _Groups) -> Tensor:
     """The normalised input, in the layout of `input`, which must be dense."""
-    mean, scale = _statistics(input, groups)
-    return _norm(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, mean, scale, groups)
+    return _norm(input, 1.0 if weight is None else weight, 0.0 if bias is None else bias, groups)[0]
 
 
 def _require_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:

@@ -1,6 +1,7 @@
 """The time loop of a recurrent layer, as one autograd node.
 
-Each step is one matrix product and one pointwise kernel, in both the forward and the backward pass.
+Each step is one matrix product and one pointwise kernel, in both the forward and the backward pass. Steps with equally
+many rows run in one native loop.
 
 The rows of a sequence are packed: `sizes[0]` rows for the first step, `sizes[1]` for the second, and so on, never
 rising. A step updates that many rows of the state, and the rest keep their values.
@@ -18,9 +19,9 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.contraction import contract
 from evenflow.engine.kernels import Map
-from evenflow.engine.tensor import Tensor, raw_view
+from evenflow.engine.tensor import Tensor, restrided
 from evenflow.formula.expr import Expr, constant, where
-from evenflow.operators.creation.factories import empty_like, zeros_like
+from evenflow.fusion.loops import repeat
 from evenflow.operators.linalg.matmul import linear
 from evenflow.operators.nn.activations import relu
 from evenflow.operators.pointwise.elementary import sigmoid
@@ -109,20 +110,19 @@ CELLS = {
 
 
 def _gate_parts(cell: Cell, operands: Sequence[Expr]) -> tuple[Values, Values, Values]:
-    """The input part of each gate, the hidden part with its bias added, and the remaining operands."""
-    inputs, products, biases = (operands[n * cell.gates : (n + 1) * cell.gates] for n in range(3))
-    return inputs, [a + b for a, b in zip(products, biases, strict=True)], operands[3 * cell.gates :]
+    """The input part of each gate, the hidden part, and the remaining operands."""
+    return operands[: cell.gates], operands[cell.gates : 2 * cell.gates], operands[2 * cell.gates :]
 
 
 @Map
-def _step(*operands: Expr, mode: str) -> Values:
+def _update(*operands: Expr, mode: str) -> Values:
     inputs, hiddens, state = _gate_parts(CELLS[mode], operands)
     new = CELLS[mode].step(inputs, hiddens, state)
     return new[0], *state, *new
 
 
 @Map
-def _step_back(*operands: Expr, mode: str) -> Values:
+def _update_back(*operands: Expr, mode: str) -> Values:
     cell = CELLS[mode]
     inputs, hiddens, (from_output, from_product, *rest) = _gate_parts(cell, operands)
     state, (direct, *grads) = rest[: cell.states], rest[cell.states :]
@@ -136,21 +136,50 @@ class Walk(NamedTuple):
     sizes: Sequence[int]
     reverse: bool
 
-    def steps(self) -> list[tuple[int, int]]:
-        """The first row and the number of rows of each step, in the order that the steps run."""
-        steps = list(zip(itertools.accumulate(self.sizes, initial=0), self.sizes, strict=False))
-        return steps[::-1] if self.reverse else steps
+    def run(
+        self, step: Callable[..., None], by_row: Sequence[Tensor], carried: Sequence[Tensor], *shared: Tensor
+    ) -> None:
+        """Call `step` with its rows of each of `by_row`, as many first rows of `carried`, `shared` and the mode."""
+        runs, start = [], 0
+        for rows, steps in itertools.groupby(self.sizes):
+            runs.append((start, rows, count := len(list(steps))))
+            start += rows * count
+        for start, rows, count in runs[::-1] if self.reverse else runs:
+            first, ahead = (start + rows * (count - 1), -rows) if self.reverse else (start, rows)
+            moving = [(_rows(each, first, rows), ahead * each._meta.strides[0]) for each in by_row]
+            moving += [(each, 0) for each in (*(_rows(each, 0, rows) for each in carried), *shared)]
+            if rows:
+                repeat(step, count, moving, self.mode)
 
 
-def _rows(matrix: Tensor, start: int, count: int, blocks: int = 1) -> list[Tensor]:
-    """Views of `count` rows from `start` on, split into `blocks` blocks of columns.
+def _rows(matrix: Tensor, start: int, count: int) -> Tensor:
+    strides = matrix._meta.strides
+    return restrided(matrix, (count, matrix._meta.shape[1]), strides, start * strides[0])
 
-    Each view has its own version counter, so writing to it does not mark the matrix as changed.
-    """
-    meta = matrix._meta
-    width, (down, across) = meta.shape[1] // blocks, meta.strides
-    block, offset = meta.restrided((count, width), meta.strides), matrix._offset + start * down
-    return [raw_view(matrix, block, offset + number * width * across) for number in range(blocks)]
+
+def _columns(matrix: Tensor, width: int, start: int = 0, count: int | None = None) -> list[Tensor]:
+    """Views of `count` blocks of `width` columns, from block `start` on. By default they reach the end."""
+    (rows, columns), strides = matrix._meta.shape, matrix._meta.strides
+    stop = columns // width if count is None else start + count
+    return [restrided(matrix, (rows, width), strides, block * width * strides[1]) for block in range(start, stop)]
+
+
+def _step(inputs: Tensor, tape: Tensor, output: Tensor, *rest: Any) -> None:
+    *state, weight, bias, mode = rest
+    gates, width = weight.shape
+    contract(_columns(tape, gates, 0, 1)[0], "bg", state[0], "bh", weight, "gh", bias)
+    hiddens, before = _columns(tape, width, 0, gates // width), _columns(tape, width, gates // width)
+    _update.several(*_columns(inputs, width), *hiddens, *state, out=[output, *before, *state], mode=mode)
+
+
+def _step_back(inputs: Tensor, tape: Tensor, from_output: Tensor, parts: Tensor, through: Tensor, *rest: Any) -> None:
+    """`parts` gets the gradients of the gates' parts, and `through` that of the hidden state through its product."""
+    *direct, weight, mode = rest
+    gates, width = weight.shape
+    hiddens, before = _columns(tape, width, 0, gates // width), _columns(tape, width, gates // width)
+    operands = *_columns(inputs, width), *hiddens, from_output, through, *before, *direct
+    _update_back.several(*operands, out=[*_columns(parts, width), *direct], mode=mode)
+    contract(through, "bh", _columns(parts, gates)[-1], "bg", weight, "gh")
 
 
 def _backward_through_time(
@@ -160,55 +189,33 @@ def _backward_through_time(
     weight: Tensor,
     bias: Tensor,
     state: Sequence[Tensor],
-    tape: Sequence[Tensor],
     walk: Walk,
+    second_result: Tensor,
 ) -> Values:
-    cell, (products, *before) = CELLS[walk.mode], tape
-    given = [zeros_like(like) if grad is None else grad for grad, like in zip(grads, (before[0], *state), strict=True)]
+    cell, tape, (gates, width) = CELLS[walk.mode], second_result, weight.shape
+    hidden = _columns(tape, width, cell.gates, 1)[0]
+    wanted = zip((grads[0], *grads[2:]), (hidden, *state), strict=True)
+    given = [like.new_zeros(like.shape) if grad is None else grad for grad, like in wanted]
     if MODE.enabled:
         return gradients_through(functools.partial(_unrolled, walk, None), (inputs, weight, bias, *state), given, needs)
-    carried, through = [each.clone() for each in given[1:]], inputs.new_zeros(state[0].shape)
-    parts = [inputs.new_empty(inputs.shape) for _ in range(1 if cell.adds else 2)]
-    biases = _rows(bias.unsqueeze(0), 0, 1, cell.gates)
-    for start, count in reversed(walk.steps()):
-        product, *direct = (_rows(each, 0, count)[0] for each in (through, *carried))
-        _step_back.several(
-            *_rows(inputs, start, count, cell.gates),
-            *_rows(products, start, count, cell.gates),
-            *biases,
-            *_rows(given[0], start, count),
-            product,
-            *(_rows(each, start, count)[0] for each in before),
-            *direct,
-            out=[*(block for part in parts for block in _rows(part, start, count, cell.gates)), *direct],
-            mode=walk.mode,
-        )
-        contract(product, "bh", _rows(parts[-1], start, count)[0], "bg", weight, "gh")
+    carried, through = [each.new_empty(each.shape).copy_(each) for each in given[1:]], inputs.new_zeros(state[0].shape)
+    parts = inputs.new_empty(len(inputs), gates if cell.adds else 2 * gates)
+    backwards = walk._replace(reverse=not walk.reverse)
+    backwards.run(_step_back, [inputs, tape, given[0], parts], [through, *carried], weight)
     carried[0] += through
-    for_weight = contract(weight.new_empty(weight.shape), "gh", parts[-1], "ng", before[0], "nh") if needs[1] else None
-    return parts[0], for_weight, parts[-1].sum(0) if needs[2] else None, *carried
+    for_inputs, for_hiddens = (_columns(parts, gates)[index] for index in (0, -1))
+    for_weight = contract(weight.new_empty(weight.shape), "gh", for_hiddens, "ng", hidden, "nh") if needs[1] else None
+    return for_inputs, for_weight, for_hiddens.sum(0) if needs[2] else None, *carried
 
 
 @differentiable({("inputs", "weight", "bias", "state"): _backward_through_time})
-def _recurrence(
-    inputs: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor], tape: Sequence[Tensor], walk: Walk
-) -> Sequence[Tensor]:
-    """The outputs and the last state. For the backward pass, `tape` receives each row's product and incoming state."""
-    cell, (products, *before) = CELLS[walk.mode], tape
-    output = empty_like(before[0])
-    state, biases = [each.new_empty(each.shape).copy_(each) for each in state], _rows(bias[None], 0, 1, cell.gates)
-    for start, count in walk.steps():
-        active = [_rows(each, 0, count)[0] for each in state]
-        contract(_rows(products, start, count)[0], "bg", active[0], "bh", weight, "gh")
-        _step.several(
-            *_rows(inputs, start, count, cell.gates),
-            *_rows(products, start, count, cell.gates),
-            *biases,
-            *active,
-            out=[*(_rows(each, start, count)[0] for each in (output, *before)), *active],
-            mode=walk.mode,
-        )
-    return output, *state
+def _recurrence(inputs: Tensor, weight: Tensor, bias: Tensor, state: Sequence[Tensor], walk: Walk) -> Sequence[Tensor]:
+    """The outputs, a tape, and the last state. A row of the tape has the gates' hidden parts and the incoming state."""
+    gates, width = weight.shape
+    output, tape = (inputs.new_empty(len(inputs), columns) for columns in (width, gates + len(state) * width))
+    state = [each.new_empty(each.shape).copy_(each) for each in state]
+    walk.run(_step, [inputs, tape, output], state, weight, bias)
+    return output, tape, *state
 
 
 def _unrolled(
@@ -237,7 +244,8 @@ def recur(
     if got != wanted or not 0 <= min(walk.sizes) <= max(walk.sizes) <= batch:
         raise RuntimeError(f"{walk.mode}: the gates, bias and state have shapes {got}; the weights take {wanted}")
     # Under autocast only the products are in a half, and the state keeps its own dtype. The fused loop has one dtype.
-    if projection is None and gates == cell.gates * width and all(t.dtype is inputs.dtype for t in (weight, *state)):
-        tape = [inputs.new_empty(len(inputs), columns) for columns in (gates, *[width] * cell.states)]
-        return _recurrence(inputs, weight, bias, state, tape, walk)
+    has_one_dtype = inputs.is_floating_point() and all(each.dtype is inputs.dtype for each in (weight, bias, *state))
+    if projection is None and gates == cell.gates * width > 0 and has_one_dtype:
+        output, _, *last = _recurrence(inputs, weight, bias, state, walk)
+        return output, *last
     return _unrolled(walk, projection, inputs, weight, bias, *state)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from evenflow.core.meta import Meta, packed_meta, shape_cache
 from evenflow.core.scalars import Number
@@ -17,6 +16,7 @@ from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided
+from evenflow.runtime.interface import Slide as Slide
 
 Ints = int | Sequence[int]
 
@@ -27,28 +27,6 @@ def each_dim(name: str, parameter: str, value: Ints, rank: int, least: int) -> S
     if len(values) not in (1, rank) or min(values) < least:
         raise RuntimeError(f"{name}: got {parameter} {value}; it takes one integer or {rank}, each at least {least}")
     return values * (rank // len(values))
-
-
-class Slide(NamedTuple):
-    """How a window moves along one dimension."""
-
-    taps: int  # the kernel size
-    stride: int
-    dilation: int
-    before: int  # the leading padding
-    positions: int  # the output size
-
-    @property
-    def span(self) -> int:
-        return (self.taps - 1) * self.dilation + 1
-
-    def after(self, size: int) -> int:
-        """The trailing padding that the last window needs."""
-        return max(0, (self.positions - 1) * self.stride + self.span - self.before - size)
-
-    @property
-    def overlaps(self) -> bool:
-        return self.positions > 1 and self.span > self.stride
 
 
 Slides = tuple[Slide, ...]

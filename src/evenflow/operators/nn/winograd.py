@@ -17,7 +17,7 @@ import math
 from collections.abc import Iterator, Sequence
 from itertools import pairwise, product
 
-from evenflow.core import strides
+from evenflow.core import dtypes, strides
 from evenflow.core.meta import meta_of
 from evenflow.core.shapes import Shape, ceil_div
 from evenflow.core.strides import MemoryFormat
@@ -49,12 +49,16 @@ def _times(matrix: Matrix, values: Sequence[Expr]) -> list[Expr]:
 
 
 @Map
-def _transform(*tile: Expr, matrices: tuple[Matrix, Matrix], denominator: int | None = None) -> list[Expr]:
-    """A tile with one matrix applied down it and one across. The last transform of a convolution has a denominator."""
+def _transform(*operands: Expr, matrices: tuple[Matrix, Matrix], denominator: int | None = None) -> list[Expr]:
+    """A tile with one matrix applied down it and one across.
+
+    The last transform of a convolution has a denominator, and may have a bias after the tile.
+    """
     (down, across), width = matrices, len(matrices[1][0])
+    tile, bias = operands[: len(down[0]) * width], operands[len(down[0]) * width :]
     columns = [_times(down, tile[column::width]) for column in range(width)]
     results = [value for row in zip(*columns, strict=True) for value in _times(across, row)]
-    return [require_finite(value) / denominator for value in results] if denominator else results
+    return [sum(bias, require_finite(value) / denominator) for value in results] if denominator else results
 
 
 _LARGEST_MAGNITUDE = Reduction("convolution", abs, higher, [0])
@@ -72,7 +76,7 @@ def _terms(
     """A new tensor of [term, *shape], and a view of each term."""
     steps = strides.packed(shape, fastest_first)
     size = math.prod(shape) + 16  # so that the terms do not all fall in the same cache sets
-    whole = allocate(meta_of(like.dtype, (tiling.terms, *shape), (size, *steps), like.device))
+    whole = allocate(meta_of(dtypes.widened(like.dtype), (tiling.terms, *shape), (size, *steps), like.device))
     return whole, [restrided(whole, shape, steps, term * size) for term in range(tiling.terms)]
 
 
@@ -130,19 +134,28 @@ def _batch_parts(input: Tensor, output: Tensor, tiles: Shape) -> Iterator[tuple[
         yield input.narrow(0, start, stop - start), output.narrow(0, start, stop - start)
 
 
-def _write_outputs(tiling: Tiling, products: Sequence[Tensor], output: Tensor, layout: MemoryFormat) -> None:
+def _write_outputs(
+    tiling: Tiling, products: Sequence[Tensor], bias: Tensor | None, output: Tensor, layout: MemoryFormat
+) -> None:
     tiles, (rows, columns) = products[0]._meta.shape[2:], output._meta.shape[2:]
     fits = tiling.covered(tiles) == (rows, columns) and output._meta.memory_format is layout
     whole = output if fits else image_like(output, (*output._meta.shape[:2], *tiling.covered(tiles)), layout)
     pixels = _tile_views(tiling, whole, tuple(each.outputs for each in tiling), tiles)
     matrices = tuple(each.interpolation(each.outputs) for each in tiling)
-    _transform.several(*products, out=pixels, matrices=matrices, denominator=tiling.denominator)
+    biases = [] if bias is None else [bias]
+    _transform.several(*products, *biases, out=pixels, matrices=matrices, denominator=tiling.denominator)
     if not fits:
         copy(interior(whole, (0, 0), (rows, columns)), out=output)
 
 
 def forward(
-    tiling: Tiling, input: Tensor, weight: Tensor, before: Shape, shape: Shape, memory_format: MemoryFormat
+    tiling: Tiling,
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    before: Shape,
+    shape: Shape,
+    memory_format: MemoryFormat,
 ) -> Tensor:
     """The convolution forward for stride 1, as an output of `shape`. `before` is the leading padding."""
     tiles, layout, views = tiling.tiles(shape[2:]), _layout(tiling, memory_format), _tap_views(tiling, weight)
@@ -156,7 +169,7 @@ def forward(
         products, terms = _image_terms(tiling, output, tiles, layout)
         contract(products, "jnoyx", taps, "joiv", windows, "jniyxv")
         del windows, products  # so that the next tensors reuse their memory
-        _write_outputs(tiling, terms, output, layout)
+        _write_outputs(tiling, terms, bias, output, layout)
         del terms
     return result
 

@@ -9,13 +9,11 @@ from typing import Any, Unpack
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS, float64, int64
-from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import broadcast
-from evenflow.engine import kernels
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import BOTH, FUNCTION, op, write_out
 from evenflow.engine.generator import Generator, generator_for
-from evenflow.engine.tensor import Tensor, tensor_from_host
+from evenflow.engine.tensor import Tensor
 from evenflow.operators.arguments import listed_or_named
 from evenflow.operators.creation.factories import Options, Sizes, finished, unfilled, unfilled_like
 from evenflow.operators.random.in_place import bernoulli_, exact_integers, exponential_, normal_, random_, uniform_
@@ -118,8 +116,8 @@ def randperm(n: int, *, generator: Generator | None = None, **options: Unpack[Op
         raise RuntimeError(f"randperm: {result.dtype.name} cannot hold the integers below {n}; use int64")
     if result.is_meta:
         return finished(result, options)
-    order = generator_for("randperm", generator)._permutation(n)
-    return finished(kernels.copy(tensor_from_host(order, packed_meta(int64, (n,), result.device)), out=result), options)
+    order = generator_for("randperm", generator)._permutation(n, result.device)
+    return finished(order.to(result.device, result.dtype), options)
 
 
 @differentiable(sources=lambda grad, sources_meta: [meta and grad.new_zeros(meta.shape) for meta in sources_meta])

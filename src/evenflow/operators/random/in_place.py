@@ -22,6 +22,7 @@ from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, allocate, raw_view, restrided, tensor_from_host
 from evenflow.formula import elementary
 from evenflow.formula.expr import Expr, where
+from evenflow.formula.integers import truncated_divmod
 from evenflow.formula.primitives import ceil, multiply_add, sqrt
 from evenflow.operators.shape.complex_views import view_as_real
 from evenflow.runtime import backend_of
@@ -240,7 +241,13 @@ def exact_integers(dtype: DType) -> range:
     return range(int(dtypes.lowest(dtype)), int(dtypes.highest(dtype)) + 1)
 
 
+_in_range = Map(lambda word, low, span: truncated_divmod(word.to(int64) & 0xFFFFFFFF, span)[1] + low)
+
+
 def _integers(target: Tensor, generator: Generator, low: int, span: int, bits: int) -> None:
+    if bits == 32 and span < 2**63 and low < 2**63:
+        _in_range(_words(generator, target._meta, float32), low, span, out=target)
+        return
     words = generator._words(target._meta.numel, bits)
     # NumPy has the unsigned 64-bit remainder that formulas lack.
     values = words if span == 2**64 else (words % span).astype(np.uint64) + np.uint64(low % 2**64)

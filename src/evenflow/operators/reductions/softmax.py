@@ -14,6 +14,7 @@ from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
 from evenflow.engine.dispatch.registry import BOTH, FUNCTIONAL, SPECIAL, op, require_dtype
 from evenflow.engine.kernels import Map, Reduction
+from evenflow.engine.normalizing import Normalization
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.elementary import exp, log
 from evenflow.formula.expr import Expr, where
@@ -28,13 +29,15 @@ _MAXIMUM = Reduction("softmax", lambda x: x, higher, [dtypes.lowest])
 _TOTAL = Reduction(
     "softmax", lambda x, largest: exp(x - largest), operator.add, [0], lambda total, _: (1 / total, log(total))
 )
-_SUM = Reduction("softmax", lambda grad: grad, operator.add, [0])
+_SUM = Reduction("softmax", lambda grad, result: grad, operator.add, [0])
 DOT = Reduction("softmax", lambda grad, result: grad * result, operator.add, [0])
 
-_probability = Map(lambda x, largest, reciprocal: exp(x - largest) * reciprocal)
+
+_probabilities = Normalization([_MAXIMUM, _TOTAL], lambda x, largest, reciprocal, _: exp(x - largest) * reciprocal)
+_log_probabilities = Normalization([_MAXIMUM, _TOTAL], lambda x, largest, _, log_total: x - largest - log_total)
+_softmax_backward = Normalization([DOT], lambda grad, result, dot: result * (grad - dot))
+_log_softmax_backward = Normalization([_SUM], lambda grad, result, total: grad - exp(result) * total)
 log_probability = Map(lambda x, largest, log_total: x - largest - log_total)
-_softmax_backward = Map(lambda grad, result, dot: result * (grad - dot))
-_log_softmax_backward = Map(lambda grad, result, total: grad - exp(result) * total)
 
 
 def normalisers(input: Tensor, dims: Shape) -> tuple[Tensor, Tensor, Tensor]:
@@ -49,30 +52,31 @@ def _contiguous_like(input: Tensor) -> Tensor:
     return allocate(packed_meta(input.dtype, input._meta.shape, input.device))
 
 
+def _along(kernel: Normalization, dims: Shape, *operands: Tensor) -> Tensor:
+    kernel(dims, result := _contiguous_like(operands[0]), *operands)
+    return result
+
+
 def softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
     if MODE.enabled:
         return result * (grad - (grad * result).sum(dims, keepdim=True))
-    (dot,) = DOT.reduce(dims, grad, result, keepdim=True, dtype=dtypes.widened(grad.dtype))
-    return _softmax_backward(grad, result, dot)
+    return _along(_softmax_backward, dims, grad, result)
 
 
 @differentiable(input=softmax_gradient)
 def _softmax(input: Tensor, dims: Shape) -> Tensor:
-    largest, reciprocal, _ = normalisers(input, dims)
-    return _probability(input, largest, reciprocal, out=_contiguous_like(input))
+    return _along(_probabilities, dims, input)
 
 
 def _log_softmax_gradient(grad: Tensor, result: Tensor, dims: Shape) -> Tensor:
     if MODE.enabled:
         return grad - result.exp() * grad.sum(dims, keepdim=True)
-    (total,) = _SUM.reduce(dims, grad, keepdim=True, dtype=dtypes.widened(grad.dtype))
-    return _log_softmax_backward(grad, result, total)
+    return _along(_log_softmax_backward, dims, grad, result)
 
 
 @differentiable(input=_log_softmax_gradient)
 def _log_softmax(input: Tensor, dims: Shape) -> Tensor:
-    largest, _, log_total = normalisers(input, dims)
-    return log_probability(input, largest, log_total, out=_contiguous_like(input))
+    return _along(_log_probabilities, dims, input)
 
 
 def _applied(primitive: Callable[[Tensor, Shape], Tensor], input: Tensor, dim: int, dtype: DType | None) -> Tensor:

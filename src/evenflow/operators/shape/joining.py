@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import operator
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,9 +16,13 @@ from evenflow.core.strides import MemoryFormat
 from evenflow.engine import kernels
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import FUNCTION, op
-from evenflow.engine.tensor import Tensor, allocate, raw_view
+from evenflow.engine.tensor import Tensor, allocate
 from evenflow.operators.shape.reshaping import at_least
 from evenflow.operators.shape.views import unsqueezed_meta
+from evenflow.runtime import backend_of
+from evenflow.runtime.interface import Launch, Place, Step
+
+_PARTS_PER_LAUNCH = 64
 
 
 class _Layout(NamedTuple):
@@ -27,11 +32,12 @@ class _Layout(NamedTuple):
     dim: int
     lengths: Shape  # of each part along `dim`
     destinations: Sequence[tuple[Meta, int]]  # a meta and an offset for each part
+    launches: Sequence[Launch]
 
 
 def listed_tensors(name: str, tensors: Sequence[Tensor], when_empty: type[Exception] = RuntimeError) -> list[Tensor]:
     """A user's list or tuple of tensors as a list, checked to hold only tensors and at least one."""
-    if not isinstance(tensors, (list, tuple)) or not all(isinstance(each, Tensor) for each in tensors):
+    if not isinstance(tensors, (list, tuple)) or not all(map(isinstance, tensors, itertools.repeat(Tensor))):
         raise TypeError(f"{name}: the argument must be a list or tuple of tensors only")
     if not tensors:
         raise when_empty(f"{name}: got no tensors; it takes at least one")
@@ -48,8 +54,8 @@ def _result_meta(parts: Sequence[Meta], shape: Shape) -> Meta:
     )
 
 
-@shape_cache
-def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
+def _joined(parts: Sequence[Meta], dim: int) -> tuple[Meta, int, Shape]:
+    """The meta of the result of `cat`, the dimension counted from the front, and each part's length along it."""
     if not all(part.shape for part in parts):
         raise RuntimeError("cat: a 0-dim tensor has no dimension to join along; use stack")
     # An empty vector may be joined with tensors of any shape.
@@ -59,12 +65,17 @@ def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
         if len(shape) != len(reference) or replaced(shape, dim) != replaced(reference, dim):
             raise RuntimeError(f"cat: got shapes {list(reference)} and {list(shape)}; only dimension {dim} may differ")
     lengths = tuple(0 if part.shape == (0,) else part.shape[dim] for part in parts)
-    result = _result_meta(parts, replaced(reference, dim, sum(lengths)))
+    return _result_meta(parts, replaced(reference, dim, sum(lengths))), dim, lengths
+
+
+@shape_cache
+def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
+    result, dim, lengths = _joined(parts, dim)
     destinations, offset = [], 0
     for part, length in zip(parts, lengths, strict=True):
         destinations.append((result.restrided(part.shape, result.strides[: len(part.shape)]), offset))
         offset += length * result.strides[dim]
-    return _Layout(result, dim, lengths, destinations)
+    return _Layout(result, dim, lengths, destinations, _copies(result, parts, destinations))
 
 
 @shape_cache
@@ -74,21 +85,36 @@ def _stack_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
     for part in parts:
         if part.shape != shape:
             raise RuntimeError(f"stack: got shapes {list(shape)} and {list(part.shape)}; all must be equal")
-    if dim == len(shape):
-        joined = _cat_layout(tuple(unsqueezed_meta(part, dim) for part in parts), dim).result
-    else:
-        joined = _cat_layout(parts, dim).result
+    joined, _, _ = _joined([unsqueezed_meta(part, dim) for part in parts] if dim == len(shape) else parts, dim)
     # The result has the memory layout that `cat` would give it.
     stacked = (*shape[:dim], len(parts), *shape[dim:])
     result = joined.restrided(stacked, strides.reshaped(joined.shape, joined.strides, stacked) or ())
     entry = result.restrided(shape, replaced(result.strides, dim))
-    return _Layout(result, dim, (1,) * len(parts), [(entry, n * result.strides[dim]) for n in range(len(parts))])
+    destinations = [(entry, number * result.strides[dim]) for number in range(len(parts))]
+    return _Layout(result, dim, (1,) * len(parts), destinations, _copies(result, parts, destinations))
+
+
+def _copies(result: Meta, parts: Sequence[Meta], destinations: Sequence[tuple[Meta, int]]) -> list[Launch]:
+    """The launches that fill the result. Each takes it and the next `_PARTS_PER_LAUNCH` parts."""
+    backend, launches = backend_of(result.device), []
+    distinct: dict[tuple[Meta, Meta], Launch] = {}
+    for start in range(0, len(parts), _PARTS_PER_LAUNCH):
+        steps, own = [], parts[start : start + _PARTS_PER_LAUNCH]
+        for number, part in enumerate(own):
+            meta, offset = destinations[start + number]
+            if part.numel:
+                if (part, meta) not in distinct:
+                    program = kernels.copy.program([part], meta.dtype)
+                    distinct[part, meta] = kernels.map_launch(program, [meta], [part])
+                steps.append(Step(distinct[part, meta], (Place(0, offset), Place(1 + number))))
+        launches.append(backend.expecting(backend.chain(steps, 1 + len(own)), (result, *own)))
+    return launches
 
 
 def _assembled(tensors: Sequence[Tensor], layout: _Layout) -> Tensor:
     result = allocate(layout.result)
-    for tensor, (meta, offset) in zip(tensors, layout.destinations, strict=True):
-        kernels.copy(tensor, out=raw_view(result, meta, offset))
+    for number, launch in enumerate(layout.launches):
+        launch(result, *tensors[number * _PARTS_PER_LAUNCH : (number + 1) * _PARTS_PER_LAUNCH])
     return result
 
 

@@ -42,7 +42,9 @@ def _constructed(
 
 
 @op(METHOD)
-def __new__(cls: type[Tensor], *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None) -> Tensor:
+def __new__(
+    cls: type[Tensor], *given: Any, size: Sequence[int] | None = None, device: DeviceLike | None = None
+) -> Tensor:
     dtype = given[0].dtype if given and isinstance(given[0], Tensor) else dtypes.defaults.dtype
     return with_class(_constructed(cls.__name__, dtype, given, size, device), cls)
 

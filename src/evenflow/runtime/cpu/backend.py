@@ -1,16 +1,20 @@
-"""The `cpu` backend's table of families."""
+"""The `cpu` backend's table of families and tuned kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from evenflow.runtime.cpu.gemm_plan import plan_contraction
-from evenflow.runtime.cpu.launcher import with_native_checks
+from evenflow.runtime.cpu.attention import plan_attention
+from evenflow.runtime.cpu.depthwise import plan_depthwise
+from evenflow.runtime.cpu.gemm_plan import plan_contraction, plan_fused_contraction
+from evenflow.runtime.cpu.launcher import NativeLaunch, can_chain, chained
 from evenflow.runtime.cpu.map import plan_map
+from evenflow.runtime.cpu.normalize import plan_normalize
 from evenflow.runtime.cpu.reduce import plan_reduce
 from evenflow.runtime.cpu.scan import plan_scan
 from evenflow.runtime.cpu.scatter import plan_scatter
-from evenflow.runtime.interface import Launch
+from evenflow.runtime.cpu.shuffle import plan_shuffle
+from evenflow.runtime.interface import Launch, Step
 from evenflow.runtime.shared.host import HostBackend
 
 
@@ -20,6 +24,16 @@ class CpuBackend(HostBackend):
     scan = staticmethod(plan_scan)
     scatter = staticmethod(plan_scatter)
     contract = staticmethod(plan_contraction)
+    fused_contract = staticmethod(plan_fused_contraction)
+    normalize = staticmethod(plan_normalize)
+    attention = staticmethod(plan_attention)
+    depthwise = staticmethod(plan_depthwise)
+    shuffle = staticmethod(plan_shuffle)
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
-        return with_native_checks(launch, specs) or super().expecting(launch, specs)
+        return launch.bound(specs) if type(launch) is NativeLaunch else super().expecting(launch, specs)
+
+    def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
+        if can_chain(steps):
+            return chained(steps, arguments, repeats=repeats)
+        return super().chain(steps, arguments, repeats)

@@ -205,6 +205,18 @@ def smaller(a: Value, b: Term) -> Value:
     return select(a < b, a, b)
 
 
+def larger(a: Value, b: Term) -> Value:
+    """The larger of the two, or `b` if either is NaN."""
+    return select(a > b, a, b)
+
+
+def across_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Value:
+    """The lanes of a vector, combined in a tree."""
+    while half := vector.lanes // 2:
+        vector = combine(vector.shuffle(range(half)), vector.shuffle(range(half, 2 * half)))
+    return vector
+
+
 class Pointer:
     """A typed pointer. Offsets count elements."""
 

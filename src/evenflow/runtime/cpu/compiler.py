@@ -16,6 +16,7 @@ import llvmlite.binding as llvm
 
 from evenflow import formula
 from evenflow.core import system
+from evenflow.formula.program import program_cache
 from evenflow.runtime.cpu.builder import EXTERNAL_PREFIX, Module
 from evenflow.runtime.cpu.target import Target, host
 from evenflow.runtime.shared import disk_cache
@@ -27,6 +28,7 @@ _ADDRESSES: dict[str, int] = {}
 system.at_fork(before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release)
 
 
+@program_cache
 def compiled(write: Callable[..., None], *specification: object) -> int:
     """The address of the entry that `write(*specification)` defines. The `repr` of the arguments keys the caches."""
     key = f"{write.__module__}.{write.__name__}{specification!r}"

@@ -25,8 +25,7 @@ from evenflow.runtime.cpu.builder import (
     when,
     while_,
 )
-from evenflow.runtime.cpu.launcher import Kernel
-from evenflow.runtime.shared.dims import Dim
+from evenflow.runtime.cpu.kernel import Kernel
 
 # Tables repeat their last entry this many times, so that whole vectors and microtiles can run past the end.
 TABLE_PADDING = 64
@@ -36,10 +35,12 @@ _TABLE_LANES = 4
 CONTIGUOUS, TWO_RUNS, SCATTERED = range(3)
 
 
-def index_words(dims: Sequence[Dim], operands: int) -> list[int]:
-    """The parameters of an `Index`. The last axis is endless, so that counting never runs off the end."""
-    axes = [*reversed(dims), Dim(2**62, (0,) * operands)]
-    return [len(axes), *(word for axis in axes for word in (axis.size, *axis.strides))]
+def index_words(dims: Sequence[tuple[int, Sequence[int]]], operands: int) -> list[int]:
+    """The parameters of an `Index` over these sizes and strides. The last axis is endless, so counting never ends."""
+    words = [len(dims) + 1]
+    for size, strides in (*reversed(dims), (2**62, (0,) * operands)):
+        words += (size, *strides)
+    return words
 
 
 class Index:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from evenflow.core.shapes import ceil_div
 from evenflow.runtime.cpu.builder import Value, Variable, literal, loop, smaller
-from evenflow.runtime.cpu.launcher import Kernel
+from evenflow.runtime.cpu.kernel import Kernel
 from evenflow.runtime.shared.dims import Dim, even_step, unit_dim, volume
 
 _COLUMN_MULTIPLE = 64  # tasks hold whole vectors and whole cache lines
@@ -25,15 +25,18 @@ class LoopNest:
     def __init__(self, dims: Sequence[Dim], operands: int, task_size: int, column_limit: int | None = None) -> None:
         *outer, rows, columns = [unit_dim(operands)] * (2 - len(dims)) + list(dims)
         column_limit = column_limit or task_size
-        column_step = min(columns.size, even_step(columns.size, column_limit, min(column_limit, _COLUMN_MULTIPLE)))
-        row_step = even_step(rows.size, task_size // column_step)
-        outer_step = even_step(volume(outer), task_size // (column_step * row_step))
-        sizes, steps = (volume(outer), rows.size, columns.size), (outer_step, row_step, column_step)
-        counts = [ceil_div(size, step) for size, step in zip(sizes, steps, strict=True)]
-        self.columns = columns
-        self.tasks = math.prod(counts)
-        self.words = [*sizes, *steps, *counts[1:], *rows.strides, *columns.strides, len(outer)]
-        self.words += [word for dim in reversed(outer) for word in (dim.size, *dim.strides)]
+        self.columns, sizes = columns, (volume(outer) if outer else 1, rows.size, columns.size)
+        if math.prod(sizes) <= task_size and columns.size <= column_limit:
+            self.tasks, self.words = 1, [*sizes, *sizes, 1, 1]
+        else:
+            column_step = min(columns.size, even_step(columns.size, column_limit, min(column_limit, _COLUMN_MULTIPLE)))
+            row_step = even_step(rows.size, task_size // column_step)
+            steps = even_step(sizes[0], task_size // (column_step * row_step)), row_step, column_step
+            counts = list(map(ceil_div, sizes, steps))
+            self.tasks, self.words = math.prod(counts), [*sizes, *steps, *counts[1:]]
+        self.words += (*rows.strides, *columns.strides, len(outer))
+        for size, strides in reversed(outer):
+            self.words += (size, *strides)
 
 
 class Span(NamedTuple):

@@ -71,7 +71,7 @@ class Lowering(Evaluator[Value]):
                 self.failures.append((operands[1], node.detail))
                 return operands[0]
             case "convert":
-                return _convert(operands[0], node.dtype)
+                return converted(operands[0], node.dtype)
             case "bitcast":
                 return operands[0].cast("bitcast", node.dtype)
             case "near_quotient":
@@ -104,11 +104,13 @@ def applied(program: Program, *values: Value) -> list[Value]:
     return Lowering(lambda index, _: values[index], max(value.lanes for value in values)).results(program)
 
 
-def _expanded(formula: Formula, *values: Value) -> Value:
+def expanded(formula: Formula, *values: Value) -> Value:
+    """The result of a formula, written inline."""
     return applied(Program(formula, [value.dtype for value in values]), *values)[0]
 
 
-def _convert(value: Value, dtype: DType) -> Value:
+def converted(value: Value, dtype: DType) -> Value:
+    """The value in another dtype. A half converts only to and from float32."""
     half = next((each for each in (value.dtype, dtype) if each in HALVES), None)
     if half is None or value.dtype is dtype:
         return value.to(dtype)
@@ -120,14 +122,14 @@ def _convert(value: Value, dtype: DType) -> Value:
         return between.cast(out_of, dtype)
     # LLVM would call helpers here that the process does not have.
     if dtype is float32:
-        return _expanded(lambda bits: halves.widen(bits, half), value.to(int16))
-    return _expanded(lambda wide: halves.narrow(wide, half), value).to(half)
+        return expanded(lambda bits: halves.widen(bits, half), value.to(int16))
+    return expanded(lambda wide: halves.narrow(wide, half), value).to(half)
 
 
 def _quotient(a: Value, b: Value) -> Value:
     if a.lanes == b.lanes == 1:
         return a.binary("sdiv" if a.dtype.is_signed else "udiv", b)
-    return _expanded(division.near_quotient, a, b)
+    return expanded(division.near_quotient, a, b)
 
 
 def _libm(name: str, arguments: Sequence[Value]) -> Value:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from evenflow.core.shapes import Shape
-from evenflow.formula.program import Program
+from evenflow.formula.program import Program, program_cache
 from evenflow.runtime.cpu.builder import strips
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
+from evenflow.runtime.cpu.kernel import Kernel, define_kernel
+from evenflow.runtime.cpu.launcher import launcher
 from evenflow.runtime.cpu.loop_nest import LoopNest, LoopNestCode
 from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, task_size, vector_widths
 from evenflow.runtime.cpu.target import host
@@ -28,17 +29,21 @@ def plan_map(program: Program, shape: Shape, outputs: Sequence[Access], inputs: 
     if len(dims) > 1 and dims[-1].size < _SHORTEST_ROW <= dims[-2].size:
         dims[-2:] = dims[-1], dims[-2]
         column_limit = 4 * _TILE_COLUMNS
-    elif (across := _transposed_dim(dims, accesses)) is not None:
+    elif len(dims) > 1 and (across := _transposed_dim(dims, accesses)) is not None:
         # In a tile, the cache lines that one row touches are still there for the next.
         dims.insert(-1, dims.pop(across))
         column_limit = _TILE_COLUMNS
     nest = LoopNest(dims, len(accesses), task_size(program), column_limit)
-    specialised = along(nest.columns, accesses)
-    widths = vector_widths(host(), specialised, program)
-    if nest.tasks > 1 and _is_latency_bound(program, specialised) and len(widths) == 2:
-        widths = (4 * widths[0], *widths)
-    kernel = compiled(write_map, program, specialised, widths)
+    kernel = _kernel(program, along(nest.columns, accesses), nest.tasks > 1)
     return launcher(kernel, accesses, nest.words, nest.tasks, use_pool=nest.tasks > 1)
+
+
+@program_cache
+def _kernel(program: Program, specialised: Sequence[Operand], is_long: bool) -> int:
+    widths = vector_widths(host(), specialised, program)
+    if is_long and _is_latency_bound(program, specialised) and len(widths) == 2:
+        widths = (4 * widths[0], *widths)
+    return compiled(write_map, program, specialised, widths)
 
 
 def _is_latency_bound(program: Program, specialised: Sequence[Operand]) -> bool:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from evenflow.core.dtypes import DType, bool_, float32, int64
-from evenflow.formula.program import Program
+from evenflow.formula.program import Program, program_cache
 from evenflow.runtime.cpu.builder import Pointer, Value, from_lanes, literal, select, vector_of
-from evenflow.runtime.cpu.launcher import Kernel
+from evenflow.runtime.cpu.kernel import Kernel
 from evenflow.runtime.cpu.loop_nest import advanced
 from evenflow.runtime.cpu.lowering import Lowering
 from evenflow.runtime.cpu.target import Target
@@ -30,10 +31,18 @@ class Operand(NamedTuple):
 
 def along(dim: Dim, accesses: Sequence[Access]) -> tuple[Operand, ...]:
     """The specialisation of each operand, for a kernel whose vectors lie along `dim`."""
-    steps = [stride if stride in (0, 1, 2) else None for stride in dim.strides]
-    return tuple(Operand(access.dtype, access.source, step) for access, step in zip(accesses, steps, strict=True))
+    return tuple(
+        [
+            _operand(dtype, source, stride if 0 <= stride <= 2 else None)
+            for (dtype, _, source), stride in zip(accesses, dim.strides, strict=True)
+        ]
+    )
 
 
+_operand = functools.cache(Operand)
+
+
+@program_cache
 def task_size(*programs: Program) -> int:
     """The number of points in one task, from a rough cost of each point."""
     costs = {"libm": 100, "loop": 50, "near_quotient": 20, "displaced": 10, "constant": 0}
@@ -113,9 +122,9 @@ class Operands:
             return start.load(lanes).shuffle(picks, (start + (lanes - 1)).load(lanes))
         return from_lanes([start[self.strides[index] * lane] for lane in range(lanes)])
 
-    def store(self, values: Sequence[Value], offsets: Sequence[Value], lanes: int) -> None:
-        """Write a value to each output."""
-        for index, value in enumerate(values):
+    def store(self, values: Sequence[Value], offsets: Sequence[Value], lanes: int, first: int = 0) -> None:
+        """Write the values to the operands from `first` on."""
+        for index, value in enumerate(values, first):
             start = self._pointers[index] + offsets[index]
             if self._operands[index].step == 1:
                 start.store(value.splat(lanes))

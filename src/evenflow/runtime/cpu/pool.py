@@ -34,19 +34,23 @@ from evenflow.runtime.cpu.builder import (
 )
 from evenflow.runtime.shared import threads
 
-SCRATCH_BYTES = 2 << 20  # private to a thread while it runs a kernel
+SCRATCH_BYTES = 4 << 20  # private to a thread while it runs a kernel
 _SPINS_BEFORE_SLEEP = 200_000  # a few milliseconds: waking a thread costs more than most waits between two ops
 _NAP_MICROSECONDS = 50
+_GRAINS_PER_JOB = 64  # enough to even out the threads, few enough that claiming them is free
 
 
 class Job(NamedTuple):
-    """One launch: the addresses of a kernel and of its arguments, and how many tasks it has."""
+    """One call: the addresses of a kernel and of its arguments, and how many tasks it has."""
 
     kernel: Value
     operands: Value
     parameters: Value
     tasks: Value
-    grain_size: Value
+
+    @property
+    def grain_size(self) -> Value:
+        return (self.tasks + (_GRAINS_PER_JOB - 1)) // _GRAINS_PER_JOB
 
     def run(self, first: Value, last: Value, scratch: Value) -> Value:
         """Run the tasks from `first` up to `last` on this thread, and return their faults."""
@@ -56,7 +60,7 @@ class Job(NamedTuple):
 class _State(enum.IntEnum):
     """Word offsets in the pool's memory. Words that different threads write have cache lines of their own."""
 
-    THREAD_COUNT = 0  # the address of `threads.COUNT`
+    THREAD_COUNT = 0  # the address of `threads.ACTIVE`
     STARTED = 1
     BUSY = 2
     JOB = 8
@@ -86,7 +90,7 @@ def state_address() -> int:
 
     def reset() -> None:
         ctypes.memset(state, 0, ctypes.sizeof(state))
-        state[_State.THREAD_COUNT] = ctypes.addressof(threads.COUNT)
+        state[_State.THREAD_COUNT] = ctypes.addressof(threads.ACTIVE)
 
     reset()
     system.at_fork(after_in_child=reset)  # the child has no workers, and starts its own
@@ -110,6 +114,11 @@ def start_workers(pool: Pointer) -> None:
 
 def allocate_scratch() -> Value:
     return call("PyMem_RawMalloc", int64, SCRATCH_BYTES + 64)
+
+
+def callers_scratch(pool: Pointer) -> Value:
+    """The scratch memory of the thread that has reserved the pool."""
+    return _worker(pool, literal(0))[_Worker.SCRATCH]
 
 
 def aligned_scratch(scratch: Value) -> Pointer:

@@ -7,22 +7,23 @@ are then reduced in the same way. That bounds the rounding error as pairwise sum
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from evenflow.core.dtypes import int32, int64
-from evenflow.core.shapes import Shape
-from evenflow.formula.program import Fold, Program
+from evenflow.core.shapes import Shape, ceil_div
+from evenflow.formula.program import Fold, Program, program_cache
 from evenflow.runtime.cpu.builder import Value, Variable, literal, loop, select, smaller, stack_array, vector_of, when
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
+from evenflow.runtime.cpu.kernel import Kernel, define_kernel
+from evenflow.runtime.cpu.launcher import TEMPORARY, chained, launcher
 from evenflow.runtime.cpu.loop_nest import Bounds, LoopNest, LoopNestCode, advanced
 from evenflow.runtime.cpu.lowering import applied
 from evenflow.runtime.cpu.operands import SHORT_FORMULA, Operand, Operands, along, task_size, vector_widths
 from evenflow.runtime.cpu.target import host
-from evenflow.runtime.interface import Access, Launch, Source, temporary
-from evenflow.runtime.shared import allocator
+from evenflow.runtime.interface import Access, Launch, Place, Source, Step
 from evenflow.runtime.shared.dims import Dim, coalesced, dims_of, unit_dim, volume
 
 _CHAIN = 64  # sets how many elements one accumulator takes in a row
@@ -66,7 +67,7 @@ def _plan(fold: Fold, space: _Space) -> Launch:
     kept, reduced = (coalesced(dims, lead) or [unit_dim(len(accesses))] for dims in (space.kept, space.reduced))
     space = space._replace(kept=kept, reduced=reduced)
     along_rows = _vector_merit(reduced[-1], lead) >= _vector_merit(kept[-1], lead)
-    lanes = _lanes(fold, (reduced if along_rows else kept)[-1], accesses)
+    lanes = lanes_along(fold, (reduced if along_rows else kept)[-1], accesses)
     is_far = abs(reduced[-1].strides[lead]) >= _LONG_STRIDE
     strategy = _Strategy(along_rows, lanes, 2 * _CHAIN * lanes if along_rows else _CHAIN // 4 if is_far else _CHAIN)
     chunks = LoopNest(reduced, len(accesses), strategy.chunk).tasks
@@ -78,16 +79,30 @@ def _vector_merit(dim: Dim, lead: int) -> tuple[int, float]:
     return min(dim.size, _SHORTEST_ROW), -(abs(dim.strides[lead]) or math.inf)
 
 
-def _lanes(fold: Fold, dim: Dim, accesses: Sequence[Access]) -> int:
-    """The widest vector that fits the dimension. Several registers of accumulators hide the latency of `combine`."""
-    specialised = along(dim, accesses)
+def lanes_along(fold: Fold, dim: Dim, accesses: Sequence[Access]) -> int:
+    """The widest vector that fits the dimension."""
+    return next(lanes for lanes, shortest in _widths(fold, along(dim, accesses)) if shortest <= dim.size)
+
+
+@program_cache
+def _widths(fold: Fold, specialised: Sequence[Operand]) -> list[tuple[int, int]]:
+    """Each width, and the shortest row that gets it. Several registers of states hide the latency of `combine`."""
     natural = vector_widths(host(), specialised, fold.element)[-2:][0]
     registers = natural * sum(dtype.itemsize for dtype in fold.element.outputs) // host().vector_bytes
     fits = natural > 1 and registers <= 2 and not any(node.opcode == "loop" for node in fold.element.nodes)
     widest = 4 * natural if fits and all(each.step is not None for each in specialised) else natural
-    if widest > natural and registers == 1 and dim.size >= _LONG_ROW and len(fold.element.nodes) <= SHORT_FORMULA:
-        return 2 * widest  # twice the elements to a chunk, in chains of the same length
-    return max(lanes for lanes in (widest, widest // 2, natural, min(natural, 4), 1) if lanes <= dim.size)
+    widths = [(lanes, lanes) for lanes in sorted({widest, natural, min(natural, 4), 1}, reverse=True)]
+    if widest > natural and registers == 1 and len(fold.element.nodes) <= SHORT_FORMULA:
+        return [(2 * widest, _LONG_ROW), *widths]  # twice the elements to a chunk, in chains of the same length
+    return widths
+
+
+@program_cache
+def _halves(fold: Fold) -> tuple[Fold, Fold]:
+    """The fold that stops at a state, and the one that goes on from such states."""
+    states = fold.element.outputs
+    unfinished = dataclasses.replace(fold, finish=Program(lambda *state: state[:-1], (*states, int64)))
+    return unfinished, dataclasses.replace(fold, element=Program(lambda *state: state, states))
 
 
 def _in_two_stages(fold: Fold, space: _Space, strategy: _Strategy, chunks: int) -> Launch:
@@ -99,20 +114,20 @@ def _in_two_stages(fold: Fold, space: _Space, strategy: _Strategy, chunks: int) 
 
     into_partials = [Dim(dim.size, steps + dim.strides[split:]) for dim, steps in packed]
     within_chunks = [Dim(dim.size, (0,) * len(states) + dim.strides[split:]) for dim in reduced]
-    unfinished = dataclasses.replace(fold, finish=Program(lambda *state: state[:-1], (*states, int64)))
+    unfinished, resumed = _halves(fold)
     first = _stage(unfinished, _Space(into_partials, within_chunks, partials, inputs, count), strategy)
 
     from_partials = [Dim(dim.size, dim.strides[:split] + steps) for dim, steps in packed]
     across_chunks = [Dim(chunks, (0,) * split + (volume(kept),) * len(states))]
-    resumed = dataclasses.replace(fold, element=Program(lambda *state: state, states))
     second = _plan(resumed, _Space(from_partials, across_chunks, outputs, partials, count))
-    allocators = [allocator.allocator(chunks * volume(kept) * dtype.itemsize) for dtype in states]
 
-    def launch(*arguments: Any) -> int:
-        between = [temporary(allocate()) for allocate in allocators]
-        return first(*between, *arguments[split:]) | second(*arguments[:split], *between)
-
-    return launch
+    # Each part of the state has a whole number of cache lines.
+    lines = [ceil_div(chunks * volume(kept) * dtype.itemsize, 64) for dtype in states]
+    starts = [64 * count for count in itertools.accumulate(lines, initial=0)]
+    between = [Place(TEMPORARY, start // dtype.itemsize) for start, dtype in zip(starts, states, strict=False)]
+    arguments = [Place(index) for index in range(split + len(inputs))]
+    steps = [Step(first, between + arguments[split:]), Step(second, arguments[:split] + between)]
+    return chained(steps, len(arguments), starts[-1])
 
 
 def _stage(fold: Fold, space: _Space, strategy: _Strategy) -> Launch:

@@ -8,7 +8,8 @@ from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program
 from evenflow.runtime.cpu.builder import strips, target
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.launcher import Kernel, define_kernel, launcher
+from evenflow.runtime.cpu.kernel import Kernel, define_kernel
+from evenflow.runtime.cpu.launcher import launcher
 from evenflow.runtime.cpu.loop_nest import LoopNest, LoopNestCode
 from evenflow.runtime.cpu.lowering import applied
 from evenflow.runtime.cpu.operands import Operand, Operands, along, task_size, vector_widths

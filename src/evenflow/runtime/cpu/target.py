@@ -16,7 +16,7 @@ class Target(NamedTuple):
     features: str  # LLVM's list, such as "+avx2,-avx512f"
 
     def has(self, feature: str) -> bool:
-        return f"+{feature}" in self.features.split(",")
+        return f",+{feature}," in f",{self.features},"
 
     @property
     def is_x86(self) -> bool:
@@ -37,6 +37,10 @@ class Target(NamedTuple):
     @property
     def converts_float16(self) -> bool:
         return self.has("f16c") or self.is_arm
+
+    @property
+    def has_bfloat16_dot(self) -> bool:
+        return self.has("avx512bf16")
 
     def lanes(self, dtype: DType) -> int:
         return self.vector_bytes // dtype.itemsize

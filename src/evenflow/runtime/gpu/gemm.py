@@ -6,8 +6,6 @@ shared memory. Their offsets come from small tables, so a convolution reads its 
 
 from __future__ import annotations
 
-import functools
-
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import ceil_div
 from evenflow.formula.primitives import multiply_add
@@ -16,8 +14,8 @@ from evenflow.runtime.gpu.driver import GROUP, Driver
 from evenflow.runtime.gpu.operands import Operands, function, index_words, uploaded_words
 from evenflow.runtime.gpu.reduce import plan_reduce
 from evenflow.runtime.gpu.rendering import Rendering, c_type
-from evenflow.runtime.interface import Access, Contraction, Launch, Strided
-from evenflow.runtime.shared.contractions import dims_along, plan_in_slices, transposed
+from evenflow.runtime.interface import Access, Contraction, Launch, Strided, temporary
+from evenflow.runtime.shared.contractions import Slices, converting, dims_along, sum_of, transposed
 from evenflow.runtime.shared.dims import Dim, coalesced, even_step, volume
 
 _TILE = 64
@@ -97,15 +95,18 @@ def plan_contraction(driver: Driver, contraction: Contraction) -> Launch:
     if product := driver.library_product(contraction):
         return product
     products, m, n, k = (volume(dims_along(index)) for index in (batch, rows, columns, depth))
-    slices = min(_ENOUGH_BLOCKS // (products * _tiles(m, n)), k // _SHORTEST_SLICE)
-    if slices < 2:
+    count = min(_ENOUGH_BLOCKS // (products * _tiles(m, n)), k // _SHORTEST_SLICE)
+    if count < 2:
         return _plan(driver, contraction, 1)[0]
-    return plan_in_slices(
-        contraction,
-        functools.partial(_plan, driver, slices=slices),
-        functools.partial(plan_reduce, driver),
-        lambda nbytes: functools.partial(driver.allocate, nbytes),
-    )
+    dtype, slices = contraction.dtype, Slices.of(contraction)
+    multiply, count = _plan(driver, slices.contraction, count)
+    add = plan_reduce(driver, sum_of(converting(dtype, dtype)), *slices.reduction(count, dtype))
+
+    def in_slices(out: Strided, left: Strided, right: Strided) -> int:
+        partial = temporary(driver.allocate(count * slices.outputs * dtype.itemsize))
+        return multiply(partial, left, right) | add(out, partial)
+
+    return in_slices
 
 
 def _plan(driver: Driver, contraction: Contraction, slices: int) -> tuple[Launch, int]:

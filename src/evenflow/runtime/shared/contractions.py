@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from evenflow.core import strides
 from evenflow.core.dtypes import DType, int64
-from evenflow.formula.program import Fold, Program
-from evenflow.runtime.interface import Access, Axis, Buffer, Contraction, Launch, Strided, temporary
+from evenflow.core.shapes import Shape
+from evenflow.formula.program import Fold, Program, program_cache
+from evenflow.runtime.interface import Access, Axis, Contraction
 from evenflow.runtime.shared.dims import Dim
+
+_SMALLEST_TILED = 16  # elements of one result matrix
 
 
 def dims_along(axes: Iterable[Axis], *operands: str) -> list[Dim]:
@@ -24,36 +28,44 @@ def transposed(contraction: Contraction) -> Contraction:
     return Contraction(dtype, *(tuple(Axis(a.size, a.out, a.right, a.left) for a in index) for index in indices))
 
 
-def plan_in_slices(
-    contraction: Contraction,
-    plan_slices: Callable[[Contraction], tuple[Launch, int]],
-    plan_reduce: Callable[..., Launch],
-    allocator: Callable[[int], Callable[[], Buffer]],
-) -> Launch:
-    """Split-K: multiply slices of the depth into a temporary of [slice, outputs], and add those up.
+def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:
+    """Whether elements are reused often enough for a tiled product to pay. Otherwise a plain reduction is faster."""
+    return min(rows, columns, depth) > 1 and rows * columns > _SMALLEST_TILED
 
-    `plan_slices` gives the launch that fills the temporary, and the number of slices.
-    """
-    dtype, *kept, depth = contraction
-    indices = [sorted(index, key=lambda axis: -abs(axis.out)) for index in kept]
-    axes = [axis for index in indices for axis in index]
-    shape = tuple(axis.size for axis in axes)
-    outputs, *packed = strides.contiguous((1, *shape))
-    steps = iter(packed)
-    batch, rows, columns = (tuple(axis._replace(out=next(steps)) for axis in index) for index in indices)
-    multiply, slices = plan_slices(Contraction(dtype, batch, rows, columns, depth))
-    total = Access(dtype, (0, *(axis.out for axis in axes)))
-    add = plan_reduce(_sum(dtype), (slices, *shape), (0,), [total], [Access(dtype, (outputs, *packed))])
-    allocate = allocator(slices * outputs * dtype.itemsize)
 
-    def launch(out: Strided, left: Strided, right: Strided) -> int:
-        partial = temporary(allocate())
-        return multiply(partial, left, right) | add(out, partial)
+class Slices(NamedTuple):
+    """Split-K: slices of the depth are multiplied into a temporary of [slice, outputs], and then added up."""
 
-    return launch
+    contraction: Contraction  # whose output is one slice of the temporary
+    axes: Sequence[Axis]  # the kept axes of the original, in the temporary's order
+    outputs: int
+
+    @classmethod
+    def of(cls, contraction: Contraction) -> Slices:
+        dtype, *kept, depth = contraction
+        # The temporary has the output's order, so that both steps write contiguously.
+        axes = sorted((axis for index in kept for axis in index), key=lambda axis: -abs(axis.out))
+        outputs, *packed = strides.contiguous((1, *(axis.size for axis in axes)))
+        steps = {id(axis): step for axis, step in zip(axes, packed, strict=True)}
+        batch, rows, columns = (tuple(axis._replace(out=steps[id(axis)]) for axis in index) for index in kept)
+        return cls(Contraction(dtype, batch, rows, columns, depth), axes, outputs)
+
+    def reduction(self, count: int, dtype: DType) -> tuple[Shape, Shape, list[Access], list[Access]]:
+        """The arguments of `Backend.reduce` that add `count` slices into an output of `dtype`."""
+        shape, total = (count, *(axis.size for axis in self.axes)), Access(dtype, (0, *(a.out for a in self.axes)))
+        return shape, (0,), [total], [Access(self.contraction.dtype, strides.contiguous(shape))]
 
 
 @functools.cache
-def _sum(dtype: DType) -> Fold:
-    element, combine = Program(lambda x: x, [dtype]), Program(lambda a, b: a + b, [dtype, dtype])
-    return Fold(element, (0,), combine, Program(lambda total, _: total, [dtype, int64]))
+def converting(source: DType, target: DType) -> Program:
+    """The epilogue that only converts the sums."""
+    return Program(lambda total: total.to(target), [source])
+
+
+@program_cache
+def sum_of(finish: Program) -> Fold:
+    """The fold that adds its elements, and ends with an epilogue."""
+    (dtype,) = finish.inputs
+    combine = Program(lambda a, b: a + b, [dtype, dtype])
+    # A fold's `finish` also gets a count. Its first input is the epilogue's own, so the same nodes serve.
+    return Fold(converting(dtype, dtype), (0,), combine, Program(lambda *_: finish.results, [dtype, int64]))

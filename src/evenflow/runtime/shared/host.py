@@ -70,6 +70,22 @@ class HostBackend(Backend):
             return int(second.ctypes.data - first.ctypes.data)
         return None
 
+    def shuffle(self, count: int) -> Launch:
+        """The launch takes (order, words), and writes the integers below `count` after a Fisher-Yates shuffle.
+
+        Step `i` swaps place `i` with place `i + words[i] % (count - i)`. There are `count - 1` words, of uint32.
+        """
+
+        def launch(order: Strided, words: Strided) -> int:
+            places = list(range(count))
+            for index, word in enumerate(self.to_host(words).tolist()):
+                partner = index + word % (count - index)
+                places[index], places[partner] = places[partner], places[index]
+            self.to_host(order)[:] = places
+            return 0
+
+        return launch
+
     def sort(self, shape: Shape, dim: int, count: int, descending: bool, order: Access, keys: Access) -> Launch:
         def launch(out: Strided, source: Strided) -> int:
             values = array_view(source, shape, keys.strides).astype(numpy_dtype(dtypes.widened(keys.dtype)), copy=False)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn, cast
 
 from evenflow.core.concurrency import once
 from evenflow.core.devices import Device
-from evenflow.runtime.interface import Backend, Launch
+from evenflow.runtime.interface import Backend, Launch, Step
 
 
 class TracingDevice(Device):
@@ -40,15 +40,20 @@ class _Trace(threading.local):
 TRACE = _Trace()
 
 
-def _recorded(family: str) -> Callable[..., Launch]:
-    def plan(recorder: Recorder, *arguments: Any) -> Launch:
+class Recorded(NamedTuple):
+    """A launch that adds a real one to the trace."""
+
+    real: Launch
+
+    def __call__(self, *operands: Any) -> int:
+        TRACE.calls.append((self.real, operands))
+        return 0
+
+
+def _recorded(family: str) -> Callable[..., Any]:
+    def plan(recorder: Recorder, *arguments: Any) -> Launch | None:
         launch = getattr(recorder.real, family)(*arguments)
-
-        def record(*operands: Any) -> int:
-            TRACE.calls.append((launch, operands))
-            return 0
-
-        return record
+        return launch and Recorded(launch)
 
     return plan
 
@@ -59,6 +64,10 @@ class Recorder(Backend):
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
         return launch  # a replay takes snapshots of its arguments before the first launch
+
+    def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
+        real_steps = [Step(cast(Recorded, launch).real, places) for launch, places in steps]
+        return Recorded(self.real.chain(real_steps, arguments, repeats))
 
     def allocator(self, nbytes: int) -> Callable[[], PlaceholderBuffer]:
         return functools.partial(PlaceholderBuffer, nbytes, self.real.allocator(nbytes))
@@ -75,4 +84,7 @@ class Recorder(Backend):
     from_host = to_host = address = synchronize = _refuse
     map, reduce, scan, scatter, sort, contract = (
         _recorded(family) for family in ("map", "reduce", "scan", "scatter", "sort", "contract")
+    )
+    fused_contract, normalize, attention, depthwise = (
+        _recorded(kernel) for kernel in ("fused_contract", "normalize", "attention", "depthwise")
     )

@@ -18,20 +18,23 @@ def _default_count() -> int:
     return system.usable_cores()
 
 
+_requested = _interop_count = min(_default_count(), MAX_THREADS)
+# The threads that really run. Any beyond the cores would only take turns, and spin while the others wait for a core.
 # The native pool reads this on every launch, for as long as the process lives.
-COUNT = ctypes.c_int64(min(_default_count(), MAX_THREADS))
-ctypes.pythonapi.Py_IncRef(ctypes.py_object(COUNT))
-_interop_count = COUNT.value
+ACTIVE = ctypes.c_int64(min(_requested, system.usable_cores()))
+ctypes.pythonapi.Py_IncRef(ctypes.py_object(ACTIVE))
 
 
 def get_num_threads() -> int:
-    """The number of threads that a large op on `cpu` uses."""
-    return COUNT.value
+    """The number of threads that a large op on `cpu` may use."""
+    return _requested
 
 
 def set_num_threads(num: int) -> None:
-    """Use this many threads, up to 256. Results do not depend on it."""
-    COUNT.value = min(_positive("set_num_threads", num), MAX_THREADS)
+    """Use this many threads, up to 256 and to the number of cores. Results do not depend on it."""
+    global _requested
+    _requested = min(_positive("set_num_threads", num), MAX_THREADS)
+    ACTIVE.value = min(_requested, system.usable_cores())
 
 
 def get_num_interop_threads() -> int:
