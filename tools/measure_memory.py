@@ -6,7 +6,6 @@ Each op runs in a forked child, once to compile its kernels and once more to be 
 
 import contextlib
 import ctypes
-import functools
 import gc
 import importlib
 import json
@@ -17,7 +16,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from memory_recipes import DEFAULTS, INPUTS, RECIPES
+from op_recipes import DEFAULTS, jobs, own_recipes, paths_matching, tensors_in
 
 NOISE = 1.0  # MiB, of page tables, Python objects and small blocks
 # Without a fixed threshold, malloc keeps large blocks that were freed, and a later peak does not show.
@@ -26,12 +25,6 @@ ENVIRONMENT = {"MALLOC_MMAP_THRESHOLD_": "65536", "OMP_NUM_THREADS": "1", "OPENB
 
 def resident(key):
     return int(re.search(rf"{key}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
-
-
-def tensors_in(value):
-    if isinstance(value, list | tuple):
-        return [tensor for part in value for tensor in tensors_in(part)]
-    return [value] if hasattr(value, "requires_grad") else []
 
 
 def peak_of(library, job):
@@ -50,35 +43,6 @@ def peak_of(library, job):
     return resident("VmHWM") - before, sum(each.numel() * each.element_size() for each in results) / 2**20
 
 
-class Inputs(dict):
-    """The names that a recipe may use. Each tensor is made when it is first named."""
-
-    def __missing__(self, name):
-        self[name] = eval(INPUTS[name], {"torch": self["torch"]}, self)
-        return self[name]
-
-
-def measure(library, path, recipe):
-    """Yields the figures of the forward pass, and then those of both passes together."""
-    names = Inputs(torch=library, call=lambda *positional, **keywords: (positional, keywords))
-    positional, keywords = eval(f"call({recipe})", {}, names)
-    function = functools.reduce(getattr, path.split("."), library)
-    forward = functools.partial(function if callable(function) else function.__get__, *positional, **keywords)
-    yield peak_of(library, forward)
-    given = tensors_in([positional, list(keywords.values())])
-    constants = [id(names[name]) for name in names if name.startswith("fixed")]
-    leaves = [each.requires_grad_() for each in given if each.is_floating_point() and id(each) not in constants]
-    seeds = [library.ones_like(each) for each in tensors_in(forward()) if each.requires_grad]
-
-    def both():
-        results = forward()
-        outputs = [each for each in tensors_in(results) if each.requires_grad]
-        return results, library.autograd.grad(outputs, leaves, seeds, allow_unused=True)
-
-    if seeds:
-        yield peak_of(library, both)
-
-
 def serve(name):
     """Answer each request on the standard input with a line of figures. It is empty if the library refuses."""
     warnings.simplefilter("ignore")
@@ -89,8 +53,8 @@ def serve(name):
     for request in sys.stdin:
         if not (child := os.fork()):
             with contextlib.suppress(Exception):
-                for figures in measure(library, *json.loads(request)):
-                    print(*figures, end=" ", flush=True)
+                for job in jobs(library, *json.loads(request)):
+                    print(*peak_of(library, job), end=" ", flush=True)
             os._exit(0)
         os.waitpid(child, 0)
         print(flush=True)
@@ -103,17 +67,14 @@ def ask(server, path, recipe):
 
 
 def main(pattern=""):
-    importlib.import_module("evenflow.operators").load_all()
-    paths = sorted(importlib.import_module("evenflow.engine.dispatch.registry").DECLARATIONS)
     options = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ | ENVIRONMENT}
     ours, theirs = (
         subprocess.Popen([sys.executable, __file__, "--serve", n], **options) for n in ("evenflow", "torch")
     )
     over, unmeasured = set(), []
     print("| Op | Arguments | Backward | evenflow, MiB | PyTorch, MiB | Results, MiB | Over |\n" + "|---" * 7 + "|")
-    for path in filter(re.compile(pattern).search, paths):
-        name, is_measured = path.rpartition(".")[2].removesuffix("_copy"), False
-        own = [recipe for names, *recipes in RECIPES if re.fullmatch(f"({names})_?", name) for recipe in recipes]
+    for path in paths_matching(pattern):
+        own, is_measured = own_recipes(path), False
         for recipe in own or DEFAULTS:
             if not (reference := ask(theirs, path, recipe)):
                 continue

@@ -4,30 +4,17 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from evenflow.bench import models
+from evenflow.bench import everyday, models, serving
+from evenflow.bench.case import Case, Function, Step
 from evenflow.bench.models import Library
 from evenflow.core.shapes import Shape
 
-Step = Callable[[], Any]
-Function = Callable[..., Any]
-
 LARGE, SMALL = (1 << 22,), (16,)
-
-
-@dataclass(frozen=True)
-class Case:
-    name: str
-    shape: Shape
-    prepare: Callable[[Library, str, bool], Step]  # takes the device, and whether to use channels last
-    backward: bool = False
-    tries_channels_last: bool = False  # PyTorch is given the better of its two memory formats
-    in_numpy: Callable[[], Step] | None = None
 
 
 def _operands(dtype: str, *shapes: Shape) -> list[Any]:
@@ -47,7 +34,7 @@ def _op(label: str, dtype: str, shapes: list[Shape], function: Function, in_nump
     def prepare_numpy() -> Step:
         return functools.partial(in_numpy or function, *_operands(dtype, *shapes))
 
-    return Case(f"{dtype} {label}", shapes[0], prepare, in_numpy=prepare_numpy)
+    return Case(f"{dtype} {label}", shapes[0], prepare, in_numpy=prepare_numpy, shares_process=True)
 
 
 def _ops() -> Iterator[Case]:
@@ -126,5 +113,8 @@ SUITES = {
         _network("MobileNet blocks training step", models.inverted_residuals, (8, 24, 56, 56), "SGD"),
         _network("ResNet-50 training step", models.resnet50, (3, 3, 173, 211), "SGD"),
     ],
+    "shapes": serving.CHANGING_SHAPES,
+    "generation": serving.GENERATION,
+    "everyday": everyday.CASES,
     "ops": list(_ops()),
 }

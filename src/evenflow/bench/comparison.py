@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from evenflow.bench.cases import SUITES, Case
+from evenflow.bench.case import Case
+from evenflow.bench.cases import SUITES
 from evenflow.bench.contestant import BenchmarkError, Contestant
 from evenflow.core.namespaces import has_pytorch as has_pytorch
 from evenflow.core.shapes import Shape
@@ -52,8 +53,7 @@ def chosen(suite: str, pattern: str) -> list[int]:
 
 def compare(suite: str, numbers: Sequence[int], device: str, rounds: int) -> Iterator[Row]:
     # A network gets fresh processes, so that their peak memory is its own. Ops share them.
-    is_ops = SUITES[suite][0].in_numpy is not None
-    for group in [numbers] if is_ops else [[number] for number in numbers]:
+    for group in [numbers] if SUITES[suite][0].shares_process else [[number] for number in numbers]:
         with contextlib.ExitStack() as stack:
             entries = _entries(SUITES[suite][group[0]], device)
             contestants = [stack.enter_context(contextlib.closing(Contestant(*entry))) for entry in entries]
@@ -73,7 +73,7 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
     results = [contestant.ask("prepare", suite, number) for contestant in contestants]
     for contestant, theirs in zip(contestants, results, strict=True):
         if contestant.library == "torch" and not all(
-            agree(*pair, case.backward) for pair in zip(results[0], theirs, strict=True)
+            agree(*pair, case.backward or case.has_halves) for pair in zip(results[0], theirs, strict=True)
         ):
             raise BenchmarkError(f"{case.name} {list(case.shape)}: evenflow's result is not PyTorch's")
     times: list[list[float]] = [[] for _ in contestants]
@@ -84,19 +84,19 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
     fastest: dict[str, Timing] = {}
     for contestant, record in sorted(zip(contestants, times, strict=True), key=lambda pair: -min(pair[1])):
         threads = None if contestant.library == "numpy" else contestant.ask("threads")
-        peak = None if case.in_numpy else contestant.ask("peak_bytes")
+        peak = None if case.shares_process else contestant.ask("peak_bytes")
         spread = min(record), statistics.median(record), max(record)
         fastest[contestant.library] = Timing(*spread, threads, peak, contestant.ask("device"))
     return Row(case.name, case.shape, case.backward, fastest["evenflow"], fastest.get("torch"), fastest.get("numpy"))
 
 
-def agree(ours: Any, theirs: Any, is_training: bool) -> bool:
+def agree(ours: Any, theirs: Any, rounds_more: bool) -> bool:
     """Whether two results agree.
 
-    Integers must be equal. Floats must be close overall, with more slack after training, which amplifies rounding.
+    Integers must be equal. Floats must be close overall, with more slack after training or in half precision.
     """
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False
     if ours.dtype.kind != "f":
         return bool(np.array_equal(ours, theirs))
-    return bool(np.linalg.norm(ours - theirs) <= (2e-2 if is_training else 1e-4) * np.linalg.norm(theirs))
+    return bool(np.linalg.norm(ours - theirs) <= (2e-2 if rounds_more else 1e-4) * np.linalg.norm(theirs))

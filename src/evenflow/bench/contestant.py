@@ -55,11 +55,14 @@ class _Runner:
         case = SUITES[suite][number]
         is_numpy = self._library is np and case.in_numpy
         self._step = is_numpy() if is_numpy else case.prepare(self._library, self._device, self._channels_last)
-        results = [np.array(result if is_numpy else result.cpu()) for result in (self._step(), self._step())]
+        results = [np.array(result if is_numpy else self._on_host(result)) for result in (self._step(), self._step())]
         self._calls = 1
         while self._calls * self.time() < _ROUND_SECONDS:
             self._calls *= 2
         return results
+
+    def _on_host(self, result: Any) -> Any:
+        return (result.float() if result.dtype is self._library.bfloat16 else result).detach().cpu()
 
     def time(self) -> float:
         """Seconds for a call."""

@@ -83,3 +83,42 @@ def language_model(torch: Library, width: int = 256, heads: int = 4) -> Any:
     return nn.Sequential(
         nn.Embedding(256, width), *(Layer() for _ in range(4)), nn.Linear(width, 256), nn.Flatten(0, 1)
     )
+
+
+def decoder(torch: Library, width: int = 512, heads: int = 8, groups: int = 2, depth: int = 12) -> Any:
+    """A language model of 50 million weights, with grouped heads, gated feed-forward layers and a cache of keys.
+
+    It takes tokens and the cache or None, and returns the logits of the next token and the longer cache.
+    """
+    nn, F, features = torch.nn, torch.nn.functional, width // heads
+
+    class Layer(nn.Module):  # type: ignore[misc,name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.norms = nn.ModuleList(nn.RMSNorm(width, 1e-5) for _ in range(2))
+            self.parts = nn.ModuleList(nn.Linear(width, n * features, False) for n in (heads, groups, groups))
+            self.mix, self.down = nn.Linear(width, width, False), nn.Linear(4 * width, width, False)
+            self.gate, self.up = (nn.Linear(width, 4 * width, False) for _ in range(2))
+
+        def forward(self, x: Any, cached: Any) -> Any:
+            normal = self.norms[0](x)
+            query, *pair = (part(normal).unflatten(-1, (-1, features)).transpose(1, 2) for part in self.parts)
+            pair = [torch.cat(both, 2) for both in zip(cached, pair, strict=True)] if cached else pair
+            mixed = F.scaled_dot_product_attention(query, *pair, is_causal=not cached, enable_gqa=True)
+            x = x + self.mix(mixed.transpose(1, 2).flatten(2))
+            normal = self.norms[1](x)
+            return x + self.down(F.silu(self.gate(normal)) * self.up(normal)), pair
+
+    class Decoder(nn.Module):  # type: ignore[misc,name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.embedding, self.layers = nn.Embedding(8192, width), nn.ModuleList(Layer() for _ in range(depth))
+
+        def forward(self, tokens: Any, cache: Any) -> Any:
+            x, longer = self.embedding(tokens), []
+            for layer, cached in zip(self.layers, cache or [None] * depth, strict=True):
+                x, pair = layer(x, cached)
+                longer.append(pair)
+            return F.linear(x[:, -1], self.embedding.weight), longer
+
+    return Decoder()

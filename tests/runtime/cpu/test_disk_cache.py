@@ -1,6 +1,9 @@
+import itertools
 import os
 import re
 import stat
+import sys
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -150,3 +153,17 @@ def test_an_empty_or_untrusted_folder_is_not_shared(tmp_path, monkeypatch):
     tmp_path.chmod(0o777)
     with pytest.raises(SystemExit, match="other users can write"):
         main(["cache", "share"])
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_a_long_wait_is_explained_once_and_only_on_a_terminal(monkeypatch, capsys, is_terminal):
+    clock = itertools.count()
+    monkeypatch.setattr(disk_cache, "time", types.SimpleNamespace(perf_counter=lambda: next(clock) * 0.9))
+    monkeypatch.setattr(disk_cache, "write", lambda name, code: None)
+    monkeypatch.setattr(disk_cache, "_seconds_compiling", 0.0)
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: is_terminal)
+    told = []
+    for _ in range(5):
+        disk_cache.compile_and_store("kernel", lambda: b"")
+        told.append("compiling kernels" in capsys.readouterr().err)
+    assert told == [False, False, is_terminal, False, False]

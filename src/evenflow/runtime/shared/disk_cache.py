@@ -6,7 +6,9 @@ import contextlib
 import functools
 import hashlib
 import os
+import sys
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -15,6 +17,9 @@ from evenflow.core import system
 SIZE_LIMIT = 256 << 20
 _PREFIX = "evenflow_"
 _DIGEST_BYTES = hashlib.sha256().digest_size
+_PATIENCE = 2.0  # seconds of compiling, after which a user at a terminal is told why they are waiting
+
+_seconds_compiling = 0.0
 
 
 def folder() -> Path:
@@ -40,7 +45,15 @@ def read(name: str) -> bytes | None:
 
 def compile_and_store(name: str, compile: Callable[[], bytes]) -> bytes:
     """The code of a kernel that `read` did not find. Every compilation runs here, where the profiler times it."""
+    global _seconds_compiling
+    start = time.perf_counter()
     write(name, code := compile())
+    before, _seconds_compiling = _seconds_compiling, _seconds_compiling + time.perf_counter() - start
+    if before < _PATIENCE <= _seconds_compiling and sys.stderr is not None and sys.stderr.isatty():
+        print(
+            "evenflow: compiling kernels for this machine. They are cached, so later runs start sooner.",
+            file=sys.stderr,
+        )
     return code
 
 

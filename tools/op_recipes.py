@@ -1,4 +1,8 @@
-"""The arguments that measure_memory.py gives each op. Most tensors have 2**20 elements."""
+"""The arguments that measure_memory.py and measure_speed.py give each op. Most tensors have 2**20 elements."""
+
+import functools
+import importlib
+import re
 
 # A name that starts with "fixed" gets no gradient.
 INPUTS = {
@@ -124,3 +128,50 @@ RECIPES = [
     ("poisson_nll_loss|kl_div|binary_cross_entropy.*|multilabel_soft_margin_loss", "x, fixed"),
     ("ctc_loss", "torch.rand(256, 32, 64), ints[:32, :40] % 63 + 1, [256] * 32, [40] * 32"),
 ]
+
+
+def tensors_in(value):
+    if isinstance(value, list | tuple):
+        return [tensor for part in value for tensor in tensors_in(part)]
+    return [value] if hasattr(value, "requires_grad") else []
+
+
+class Inputs(dict):
+    """The names that a recipe may use. Each tensor is made when it is first named."""
+
+    def __missing__(self, name):
+        self[name] = eval(INPUTS[name], {"torch": self["torch"]}, self)
+        return self[name]
+
+
+def paths_matching(pattern):
+    """The public names of the ops."""
+    importlib.import_module("evenflow.operators").load_all()
+    paths = sorted(importlib.import_module("evenflow.engine.dispatch.registry").DECLARATIONS)
+    return list(filter(re.compile(pattern).search, paths))
+
+
+def own_recipes(path):
+    name = path.rpartition(".")[2].removesuffix("_copy")
+    return [recipe for names, *recipes in RECIPES if re.fullmatch(f"({names})_?", name) for recipe in recipes]
+
+
+def jobs(library, path, recipe):
+    """Yields a function that runs the forward pass, and then, if there is a gradient, one that runs both passes."""
+    names = Inputs(torch=library, call=lambda *positional, **keywords: (positional, keywords))
+    positional, keywords = eval(f"call({recipe})", {}, names)
+    function = functools.reduce(getattr, path.split("."), library)
+    forward = functools.partial(function if callable(function) else function.__get__, *positional, **keywords)
+    yield forward
+    given = tensors_in([positional, list(keywords.values())])
+    constants = [id(names[name]) for name in names if name.startswith("fixed")]
+    leaves = [each.requires_grad_() for each in given if each.is_floating_point() and id(each) not in constants]
+    seeds = [library.ones_like(each) for each in tensors_in(forward()) if each.requires_grad]
+
+    def both():
+        results = forward()
+        outputs = [each for each in tensors_in(results) if each.requires_grad]
+        return results, library.autograd.grad(outputs, leaves, seeds, allow_unused=True)
+
+    if seeds:
+        yield both
