@@ -196,6 +196,33 @@ def test_a_recurrent_layer_is_looped():
     evenflow.testing.assert_close(evenflow.vmap(layer)(batch)[0], evenflow.stack([layer(each)[0] for each in batch]))
 
 
+def cube_function(library):
+    class Cube(library.autograd.Function):
+        forward = staticmethod(lambda x: x**3)
+        backward = jvp = staticmethod(lambda ctx, grad: grad * 3 * ctx.saved_tensors[0] ** 2)
+
+        @staticmethod
+        def setup_context(ctx, inputs, output):
+            ctx.save_for_backward(*inputs)
+            ctx.save_for_forward(*inputs, None)
+
+    return Cube
+
+
+def test_forward_mode_follows_a_custom_function():
+    def program(library):
+        cube, x, forward_ad = cube_function(library).apply, library.arange(3.0), library.autograd.forward_ad
+        with forward_ad.dual_level():
+            tangent = forward_ad.unpack_dual(cube(forward_ad.make_dual(x, x + 1))).tangent
+        return tangent, library.func.jvp(lambda x: cube(cube(x).sin()), (x,), (x + 1,))
+
+    agree(program)
+
+
+def test_only_tensors_are_saved_for_forward():
+    both_refuse(lambda library: library.autograd.function.FunctionCtx().save_for_forward(1), AssertionError)
+
+
 def test_forward_mode_refuses_what_it_cannot_follow():
     class ThroughNumpy(evenflow.autograd.Function):
         forward = staticmethod(lambda ctx, x: x * 2)

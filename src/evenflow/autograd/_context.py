@@ -39,6 +39,12 @@ class FunctionCtx:
                 require_tensor("save_for_backward", "tensors", tensor)
         self._to_save = tensors
 
+    def save_for_forward(self, *tensors: Tensor | None) -> None:
+        """Name the tensors that `jvp` reads. Forward mode differentiates `backward` instead, so they are not kept."""
+        for tensor in tensors:
+            if not isinstance(tensor, Tensor | None):
+                raise AssertionError(f"save_for_forward: got {type(tensor).__name__}; it takes tensors or None")
+
     @property
     def saved_tensors(self) -> tuple[Any, ...]:
         """What `save_for_backward` was given."""

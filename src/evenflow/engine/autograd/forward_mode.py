@@ -18,6 +18,11 @@ from evenflow.engine.dispatch.overrides import Args, Kwargs, arguments_in
 from evenflow.engine.tensor import Tensor
 
 
+def _node_of(tensor: Tensor) -> Node | None:
+    """The engine's node behind `grad_fn`, which for a custom function is its context."""
+    return None if (public := tensor.grad_fn) is None else public._internal()
+
+
 class Variables:
     """The tensors that one derivative is taken by. Each is a fresh alias, so it has a graph node of its own."""
 
@@ -33,7 +38,7 @@ class Variables:
         variable = call_in_mode(True, source.view_as, source)
         self._is_attached |= is_attached
         self.tensors.append(variable)
-        self._nodes.add(variable.grad_fn)
+        self._nodes.add(_node_of(variable))
         return variable
 
     def affect(self, tensors: Iterable[Tensor]) -> bool:
@@ -50,7 +55,7 @@ class Variables:
 
     def _history(self, tensors: Iterable[Tensor]) -> Iterator[Node]:
         """The nodes that `tensors` come from, back to the variables and to other leaves."""
-        pending = [node for each in tensors if (node := each.grad_fn) is not None]
+        pending = [node for each in tensors if (node := _node_of(each)) is not None]
         seen = set(pending)
         while pending:
             yield (node := pending.pop())
@@ -95,7 +100,7 @@ class ForwardModeGuard(Mode):
 
     def handle(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         result = call_in_mode(True, op.function, *args, **kwargs)
-        nodes = {each.grad_fn for each in as_tuple(result) if isinstance(each, Tensor)} - {None}
+        nodes = {_node_of(each) for each in as_tuple(result) if isinstance(each, Tensor)} - {None}
         if nodes and not MODE.enabled:
             raise NotImplementedError(
                 f"{op.name}: forward-mode derivatives cannot pass through a no_grad block; use detach() to stop them"
