@@ -109,6 +109,13 @@ def test_dlpack_carries_the_dtypes_that_numpy_lacks(name, producer, consumer):
         assert twin.data_ptr() == source.data_ptr()
 
 
+@pytest.mark.parametrize("wrap", [torch.Tensor, torch.nn.Parameter])
+def test_a_tensor_of_pytorch_does_not_override_our_ops(wrap):
+    source = wrap(torch.arange(3.0)).requires_grad_(False)
+    with evenflow.autocast("cpu"):  # while a mode is on, ops look for overrides
+        assert evenflow.from_dlpack(source).tolist() == [0, 1, 2]
+
+
 def test_an_older_producer_shares_its_memory():
     array = np.zeros(3)
 

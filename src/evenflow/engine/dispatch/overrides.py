@@ -38,7 +38,10 @@ def no_override(func: Callable[..., Any], types: Any, args: Args = (), kwargs: K
 
 
 def has_override(cls: type) -> bool:
-    return cls not in _PLAIN_TYPES and getattr(cls, "__torch_function__", no_override) is not no_override
+    if cls in _PLAIN_TYPES or getattr(cls, "__torch_function__", no_override) is no_override:
+        return False
+    # The override of a tensor of PyTorch itself serves PyTorch's ops, and would call one of ours again without end.
+    return issubclass(cls, Tensor) or not any(base.__module__ == "torch._C" for base in cls.__mro__)
 
 
 _PLAIN_TYPES = frozenset({Tensor, int, float, bool, str, slice, type(None)})
