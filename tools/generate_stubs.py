@@ -128,7 +128,14 @@ def stub_for(form):
         else:
             other = ", other: Tensor | Scalar" * (len(inspect.signature(function).parameters) - 1)
             stub.define(f"{name}(self{other}) -> Tensor")
+    if form is Form.FUNCTIONAL:
+        exported = [name for name, value in vars(evenflow.nn.functional).items() if is_from_overrides(value)]
+        stub.imports |= {f"from evenflow.overrides import {name} as {name}" for name in exported}
     return stub.text()
+
+
+def is_from_overrides(value):
+    return getattr(value, "__module__", None) == "evenflow.overrides"
 
 
 def tidied(text, path):

@@ -13,6 +13,12 @@ from evenflow.operators.nn.ctc import Lengths
 from evenflow.operators.nn.fractional_pooling import Ratios
 from evenflow.operators.nn.interpolation import Factors, Sizes
 from evenflow.operators.nn.sliding_windows import Ints
+from evenflow.overrides import (
+    handle_torch_function as handle_torch_function,
+    has_torch_function as has_torch_function,
+    has_torch_function_unary as has_torch_function_unary,
+    has_torch_function_variadic as has_torch_function_variadic,
+)
 
 def adaptive_avg_pool1d(input: Tensor, output_size: builtins.int | Sequence[builtins.int | None]) -> Tensor:
     """Average pooling with the windows that give an output of this size."""

@@ -82,3 +82,20 @@ def test_ops_get_their_own_code_back_after_an_error():
         evenflow.ones(1)
     assert evenflow.Tensor.view.__code__ is before
     assert interception.STATE.modes == ()
+
+
+def test_functional_offers_the_override_protocol():
+    def program(library):
+        class Marked:
+            @classmethod
+            def __torch_function__(cls, func, types, args=(), kwargs=None):
+                return func.__name__, len(args), kwargs
+
+        F, plain, marked = library.nn.functional, library.ones(1), Marked()
+        asked = [
+            (F.has_torch_function((plain, each)), F.has_torch_function_unary(each), F.has_torch_function_variadic(each))
+            for each in (plain, marked)
+        ]
+        return asked, F.handle_torch_function(program, (marked,), plain, marked, scale=2)
+
+    agree(program)
