@@ -15,10 +15,10 @@ def test_dim_order_of_any_strides():
     for _ in range(300):
         shape = rng.choices([1, 2, 3], k=rng.randint(0, 4))
         strides = rng.choices([0, 1, 1, 2, 3, 6], k=len(shape))
-        for check in (False, True, ["contiguous_format"], ["contiguous_format", "channels_last"]):
+        for check in (False, True, [], ["contiguous_format"], ["contiguous_format", "channels_last"]):
             with noting(shape, strides, check):
                 answered += agree_or_both_refuse(functools.partial(program, shape, strides, check))
-    assert 300 < answered < 1200
+    assert 300 < answered < 1500
 
 
 def test_as_strided_scatter_counts_from_the_start_of_the_storage():

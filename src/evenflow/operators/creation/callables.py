@@ -18,6 +18,8 @@ def _overwrite_each(name: str, function: Callable[..., Any], target: Tensor, *ot
     for each in (target, *others):
         if each.requires_grad:
             raise RuntimeError(f"{name}: autograd cannot follow it, and a tensor requires grad; detach that first")
+        if target.is_meta:  # there is no element to call the function for
+            return target
         if not backend_of(each.device).is_host or each.dtype is not target.dtype:
             raise TypeError(f"{name}: got {each._meta}; it takes tensors of {target.dtype.name} in host memory")
     arrays = [host_array(each.expand(target.shape)) for each in (target, *others)]

@@ -14,7 +14,7 @@ from evenflow.engine.tensor import Tensor
 from evenflow.formula import inverses
 from evenflow.formula.expr import Expr, complex_from, constant, where
 from evenflow.formula.primitives import is_nan
-from evenflow.operators.arguments import require_same_dtype
+from evenflow.operators.arguments import private_copy, require_same_dtype
 from evenflow.operators.pointwise.masking import dropped
 
 
@@ -80,4 +80,5 @@ def from_parts(real: Tensor, imag: Tensor) -> Tensor:
 def polar(abs: Tensor, angle: Tensor) -> Tensor:
     """The complex numbers `abs * exp(1j * angle)`."""
     require_same_dtype("polar", abs._meta, angle._meta)
+    abs, angle = private_copy(abs), private_copy(angle)
     return _complex(abs * angle.cos(), abs * angle.sin())

@@ -32,7 +32,8 @@ def dim_order(input: Tensor, *, ambiguity_check: bool | list[MemoryFormat] = Fal
     is_ambiguous = False
     if is_contiguous == is_channels_last:
         order = strides.fastest_first(shape, [steps])[::-1]
-        is_ambiguous = not all(strides.is_slower(shape, [steps], *pair) for pair in itertools.pairwise(order))
+        is_strict = all(steps[outer] > steps[inner] > 0 for outer, inner in itertools.pairwise(order))
+        is_ambiguous = bool(ambiguity_check) and not is_strict
     else:
         order = list(range(len(shape))) if is_contiguous else [0, 2, 3, 1]
     if 1 in shape or any(a == b for a, b in itertools.pairwise(steps)):

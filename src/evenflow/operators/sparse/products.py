@@ -10,11 +10,13 @@ from evenflow.operators.creation.ranges import arange
 from evenflow.operators.nn.embedding_bag import mixed_rows
 from evenflow.operators.reductions.searching import searchsorted
 from evenflow.operators.shape.joining import stack
-from evenflow.operators.sparse.tensor import SparseTensor, assembled, coalesced, is_sparse, rule
+from evenflow.operators.sparse.tensor import SparseTensor, assembled, coalesced, is_sparse, rule, summed_into
 
 
 def _times_dense(matrix: SparseTensor, dense: Tensor) -> Tensor:
     rows, columns = matrix._coordinates
+    if dense.dtype.is_complex:
+        return summed_into(len(matrix), rows, matrix._entries.unsqueeze(1) * dense[columns])
     return mixed_rows(dense.contiguous(), columns, rows, matrix._entries, len(matrix)).to(dense.dtype)
 
 
@@ -36,7 +38,7 @@ def _mm(input: Tensor, mat2: Tensor) -> Any:
         raise RuntimeError(f"mm: got shapes {list(input.shape)} and {list(mat2.shape)}; it takes [n, k] and [k, m]")
     if input.dtype is not mat2.dtype or input.device != mat2.device:
         raise RuntimeError(f"mm: got {input._meta} and {mat2._meta}; it takes one dtype and one device")
-    if input.dtype.is_complex or any(is_sparse(each) and each._entries.ndim > 1 for each in (input, mat2)):
+    if any(is_sparse(each) and each._entries.ndim > 1 for each in (input, mat2)):
         return NotImplemented
     if not is_sparse(input):
         return mat2.t().mm(input.t()).t().contiguous()
