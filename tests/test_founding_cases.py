@@ -7,7 +7,6 @@ from harness import INTEGERS
 
 import evenflow as torch
 from evenflow.engine import tensor as tensors
-from evenflow.engine.dispatch import pointwise
 
 COMPARISONS = [operator.eq, operator.ne, operator.lt, operator.le, operator.gt, operator.ge]
 
@@ -88,8 +87,7 @@ def test_comparison_with_a_scalar_on_either_side(device, compare):
 def test_no_tensor_is_made_for_a_scalar(a, apply, monkeypatch):
     apply(a, 3), apply(3, a)
     made = []
-    for module in (pointwise, tensors):
-        monkeypatch.setattr(module, "blank", lambda kind: made.append(object.__new__(kind)) or made[-1])
+    monkeypatch.setattr(tensors, "_new_instance", lambda kind: made.append(object.__new__(kind)) or made[-1])
     results = [apply(a, 3), apply(3, a)]
     assert list(map(id, made)) == list(map(id, results))
 

@@ -65,7 +65,9 @@ def test_every_public_name_has_a_docstring():
 
 
 def annotated_parts(path, value):
-    """The object, and for a class each method and property that it has."""
+    """The object, and for a class each method and property that it has. A callable instance stands for its class."""
+    if not (inspect.isclass(value) or inspect.ismodule(value) or inspect.isroutine(value)):
+        value = type(value)
     yield path, value
     for base in value.__mro__ if inspect.isclass(value) else ():
         for name, member in vars(base).items():

@@ -214,7 +214,9 @@ TransformedDistribution(Normal(t(0.0), 1), SoftmaxTransform()); ExpTransform(2);
 Binomial(t([1, 2]), t(P)).enumerate_support(); MixtureSameFamily(Categorical(t(ROWS)), Normal(t(A), 1))
 """.strip().replace("\n", "; ").split("; "),
 )  # fmt: skip
-def test_a_mistake_is_refused_as_in_pytorch(mistake):
+def test_a_mistake_is_refused_as_in_pytorch(mistake, monkeypatch):
+    # PyTorch's compiler turns validation off for good, and another test may have started it.
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)
     both_refuse(lambda library: make(library, mistake))
 
 

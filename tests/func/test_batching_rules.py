@@ -5,6 +5,7 @@ import itertools
 import pytest
 from harness import Maker, built, gradients, noting, tensors_in
 from records import RECORDS
+from records.sparse import construction as sparse_records
 
 import evenflow
 from evenflow.core.pytree import tree_flatten, tree_unflatten
@@ -26,7 +27,7 @@ LEFT_OUT = (
     "striding",
 )
 LEFT_OUT += ("empty", "gumbel", "rrelu", "legacy_types", "lowrank", "lobpcg")
-# These update running statistics, or change a tensor's shape in place.
+# These update running statistics, or change a tensor's shape in place. Sparse tensors have no batches either.
 REFUSING = """nn.functional.batch_norm nn.functional.instance_norm
     Tensor.squeeze_ Tensor.swapaxes_ Tensor.t_ Tensor.transpose_ Tensor.unsqueeze_"""
 COMMON = """add mul where sum mean softmax matmul einsum cat stack gather transpose permute reshape flatten split max
@@ -86,7 +87,8 @@ def test_an_op_agrees_with_a_loop(record):
                 compare_with_loop(record, sample, batched)
             except RuntimeError as error:
                 writes_to_shared = batched.start and "not batched" in str(error)
-                if not (writes_to_shared or (record.path in REFUSING.split() and str(error).startswith("vmap: "))):
+                may_refuse = record.path in REFUSING.split() or record in sparse_records.RECORDS
+                if not (writes_to_shared or (may_refuse and str(error).startswith("vmap: "))):
                     raise
 
 

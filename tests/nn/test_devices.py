@@ -1,5 +1,7 @@
 """The layers above the ops work on a device other than `cpu`, and never assume that its memory is the host's."""
 
+import copy
+
 import pytest
 from harness import DEVICES, assert_same, to_numpy
 
@@ -63,7 +65,7 @@ def test_training_resumes_on_another_device(device):
     first, second = (evenflow.optim.Adam(net.parameters(), 0.1, eps=1e-3) for net in (here, there))
     step(here, first, "cpu")
     there.load_state_dict(here.state_dict())
-    second.load_state_dict(first.state_dict())
+    second.load_state_dict(copy.deepcopy(first.state_dict()))  # the two would otherwise share their step counts
     assert places(state["exp_avg"] for state in second.state.values()) == {device}
     step(here, first, "cpu")
     step(there, second, device)

@@ -4,20 +4,20 @@ import functools
 import itertools
 
 import pytest
-from harness import Maker, agree, agree_or_both_refuse, both_refuse, noting, tensors_in
+from harness import Maker, agree, agree_or_both_refuse, both_refuse, in_pytorch, noting, tensors_in
 from records import RECORDS
 
-# Their derivatives here do not read the result, so they allow more than PyTorch's do.
-NEED_NO_RESULT = {"cdist", "ldexp", "prod", "nn.functional.scaled_dot_product_attention"}
+import evenflow
+
+# Their derivatives here need not read the result, so they allow more than PyTorch's do.
+NEED_NO_RESULT = """ldexp prod polar rrelu_ special.i1 special.i1e nn.functional.scaled_dot_product_attention
+    det linalg.det linalg.eigvalsh linalg.lstsq linalg.svdvals linalg.householder_product orgqr ormqr
+    _grouped_mm nn.functional.grouped_mm Tensor.coalesce Tensor.values"""
 
 
 @pytest.mark.parametrize(
     "record",
-    [
-        record
-        for record in RECORDS
-        if "float32" in record.dtypes and not (record.no_gradient or record.path in NEED_NO_RESULT)
-    ],
+    [record for record in RECORDS if "float32" in record.dtypes and not record.no_gradient],
     ids=lambda record: record.path,
 )
 def test_a_result_may_be_overwritten_where_pytorch_allows_it(record):
@@ -26,17 +26,24 @@ def test_a_result_may_be_overwritten_where_pytorch_allows_it(record):
         results = tensors_in(record.run(sample, library, "numpy", leaves), library)
         if not (results and results[0].requires_grad and leaves):
             return "no gradient"
-        total = results[0].sum()
-        results[0].detach().zero_()
+        total = (results[0].cfloat().real if results[0].is_complex() else results[0]).sum()
+        gradients = functools.partial(library.autograd.grad, total, leaves, retain_graph=True, materialize_grads=True)
         try:
-            library.autograd.grad(total, leaves, allow_unused=True)
+            before = gradients()
+            results[0].detach().zero_()
+            after = gradients()
         except RuntimeError:
             return "refused"
+        if library is evenflow:
+            evenflow.testing.assert_close(after, before, equal_nan=True)
         return "allowed"
 
     for sample in itertools.islice(record.answered_samples("float32"), 4):
         with noting(sample):
-            agree(functools.partial(verdict, sample))
+            if record.path in NEED_NO_RESULT.split():
+                assert verdict(sample, evenflow) in ("allowed", in_pytorch(functools.partial(verdict, sample)))
+            else:
+                agree(functools.partial(verdict, sample))
 
 
 def test_an_in_place_activation_may_follow_max_pooling():

@@ -57,7 +57,8 @@ def slices(make):
 
 def index_add(make):
     yield from slices(make)
-    yield args(make(3, 11), 0, index(make, 3, 5), make(5, 11), alpha=2)
+    # The terms have one sign: with an `alpha`, PyTorch rounds each partial sum to 16 bits, and we round only the last.
+    yield args(make(3, 11, low=0), 0, index(make, 3, 5), make(5, 11, low=0), alpha=2)
 
 
 def index_fill(make):

@@ -107,7 +107,7 @@ def test_a_full_disk_costs_a_recompile_and_leaves_no_litter(run_apart, tmp_path)
 
 def test_processes_write_and_trim_at_once(run_apart, tmp_path):
     churn = """
-    from evenflow.runtime import disk_cache
+    from evenflow.runtime.shared import disk_cache
     disk_cache.SIZE_LIMIT, code = 150_000, bytes(range(256)) * 200
     for turn in range(300):
         name = f"evenflow_{turn % 5}00"
