@@ -143,3 +143,15 @@ def test_the_environment_can_lift_or_force_the_restriction(reader, monkeypatch):
     monkeypatch.setenv("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", "0")
     with pytest.raises(pickle.UnpicklingError):
         load(weights_only=False)
+
+
+@pytest.mark.parametrize("is_zip", [True, False])
+def test_a_whole_optimizer_keeps_its_step_count(is_zip):
+    """In the legacy format, the elements of a tensor arrive only after every `__setstate__` has run."""
+    weight = evenflow.ones(2, requires_grad=True)
+    optimizer = evenflow.optim.Adam([weight])
+    weight.sum().backward()
+    optimizer.step()
+    evenflow.save(optimizer, file := io.BytesIO(), _use_new_zipfile_serialization=is_zip)
+    loaded = evenflow.load(io.BytesIO(file.getvalue()), weights_only=False)
+    assert [state["step"].item() for state in loaded.state.values()] == [1]
