@@ -145,7 +145,7 @@ def test_the_environment_can_lift_or_force_the_restriction(reader, monkeypatch):
         load(weights_only=False)
 
 
-@pytest.mark.parametrize("is_zip", [True, False])
+@FORMATS
 def test_a_whole_optimizer_keeps_its_step_count(is_zip):
     """In the legacy format, the elements of a tensor arrive only after every `__setstate__` has run."""
     weight = evenflow.ones(2, requires_grad=True)
