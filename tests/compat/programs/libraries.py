@@ -267,6 +267,57 @@ def warp():
     return kornia.geometry.rotate(kornia.color.rgb_to_grayscale(image), torch.tensor([30.0]))
 
 
+@case("einops")
+def rearrange():
+    import einops
+    from einops.layers.torch import EinMix, Rearrange, Reduce
+
+    mix = EinMix("b t c -> b t d", weight_shape="c d", bias_shape="d", c=2, d=3)
+    net = torch.nn.Sequential(Rearrange("b (t c) -> b t c", c=2), mix, Reduce("b t d -> b d", "max"))
+    (result := net(points()[0])).sum().backward()
+    return einops.einsum(result, result, "a d, b d -> a b"), mix.weight.grad
+
+
+@case("gpytorch")
+def gaussian_process():
+    import gpytorch
+
+    class Model(gpytorch.models.ExactGP):
+        def __init__(self, x, y):
+            super().__init__(x, y, gpytorch.likelihoods.GaussianLikelihood())
+            self.mean, self.kernel = gpytorch.means.ConstantMean(), gpytorch.kernels.RBFKernel()
+
+        def forward(self, x):
+            return gpytorch.distributions.MultivariateNormal(self.mean(x), self.kernel(x))
+
+    x, y = points()[0], points()[0][:, 0].sin()
+    model = Model(x, y)
+    gpytorch.mlls.ExactMarginalLogLikelihood(model.likelihood, model)(model(x), y).neg().backward()
+    torch.optim.SGD(model.parameters(), 0.1).step()
+    predicted = model.eval().likelihood(model(x[:3] / 2))
+    return model.kernel.lengthscale, predicted.mean, predicted.variance
+
+
+@case("torchdiffeq")
+def neural_ode():
+    from torchdiffeq import odeint, odeint_adjoint
+
+    layer, times = torch.nn.Linear(2, 2), torch.tensor([0.0, 0.5])
+    problem = (lambda time, state: layer(state).tanh(), torch.ones(2), times)
+    path = odeint_adjoint(*problem, rtol=1e-5, atol=1e-6, adjoint_params=list(layer.parameters()))
+    path[-1].sum().backward()
+    return path, layer.weight.grad, odeint(*problem, method="rk4")
+
+
+@case("skorch")
+def estimator():
+    from skorch import NeuralNetClassifier
+
+    x, y = (each.numpy() for each in points())
+    net = NeuralNetClassifier(torch.nn.Linear(4, 2), criterion=torch.nn.CrossEntropyLoss, max_epochs=2, verbose=0)
+    return pickle.loads(pickle.dumps(net.fit(x, y))).predict_proba(x), net.history[:, "train_loss"]
+
+
 def plain(value):
     """The value with NumPy arrays for its tensors, each after its dtype."""
     if isinstance(value, torch.Tensor):
