@@ -278,6 +278,15 @@ def test_a_pretrained_embedding_is_frozen():
     agree(lambda t: t.nn.Embedding.from_pretrained(t.ones(3, 2), padding_idx=0).weight)
 
 
+@pytest.mark.parametrize("freeze", [True, False])
+def test_a_pretrained_bag_keeps_its_settings(freeze):
+    def program(t):
+        bag = t.nn.EmbeddingBag.from_pretrained(t.arange(6.0).view(3, 2), freeze, mode="sum", padding_idx=1)
+        return bag.weight, bag(t.tensor([[0, 1, 2]]))
+
+    agree(program)
+
+
 def test_weights_of_a_loss_are_buffers():
     agree(lambda t: list(t.nn.BCEWithLogitsLoss(t.ones(2), pos_weight=t.ones(2)).double().state_dict().items()))
 

@@ -94,6 +94,28 @@ class EmbeddingBag(_Table):
         super().__init__(num_embeddings, embedding_dim, *lookup, _weight, False, device, dtype)
         self.mode, self.include_last_offset = mode, include_last_offset
 
+    @classmethod
+    def from_pretrained(
+        cls,
+        embeddings: Tensor,
+        freeze: bool = True,
+        max_norm: float | None = None,
+        norm_type: float = 2.0,
+        scale_grad_by_freq: bool = False,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+    ) -> Self:
+        """A table that shares the memory of a matrix."""
+        if embeddings.ndim != 2:
+            raise AssertionError(f"from_pretrained: got shape {list(embeddings.shape)}; it takes a matrix")
+        rows, width = embeddings.shape
+        lookup = max_norm, norm_type, scale_grad_by_freq, mode, sparse
+        table = cls(rows, width, *lookup, embeddings, include_last_offset, padding_idx)
+        table.weight.requires_grad_(not freeze)
+        return table
+
     def forward(self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None) -> Tensor:
         lookup = self.max_norm, self.norm_type, self.scale_grad_by_freq, self.mode, self.sparse
         return F.embedding_bag(
