@@ -66,3 +66,13 @@ def test_safetensors_reads_and_writes(tmp_path):
     )
     output_of(*REDIRECTED, "convert.py", cwd=tmp_path)
     torch.testing.assert_close(load_file(tmp_path / "b"), load_file(tmp_path / "a"))
+
+
+def test_placements_can_be_built_and_compared():
+    """transformers builds them on import wherever `distributed.is_available()`."""
+    program = (
+        "from torch.distributed.tensor import Partial, Replicate, Shard\n"
+        "for each in Shard(-1), Replicate(), Partial(), Partial('max'):\n"
+        "    print(each.is_shard(), each.is_shard(0), each.is_replicate(), each.is_partial('sum'), each == Shard(-1))"
+    )
+    assert output_of(*REDIRECTED, "-c", program) == output_of("-c", program)
