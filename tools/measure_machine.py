@@ -13,7 +13,8 @@ import evenflow
 from evenflow.core.dtypes import float32, int64
 from evenflow.runtime.cpu.builder import Variable, literal, loop, multiply_add, target
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.launcher import define_kernel, launcher
+from evenflow.runtime.cpu.kernel import define_kernel
+from evenflow.runtime.cpu.launcher import launcher
 from evenflow.runtime.cpu.target import host
 
 CHAINS, STEPS, TASKS = 12, 1 << 20, 64

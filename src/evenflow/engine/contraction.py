@@ -27,6 +27,7 @@ _PLANS: dict[Hashable, _Run] = plans.new_cache()
 _UNSUPPORTED = frozenset(dtypes.FLOAT8 + dtypes.WIDE_UNSIGNED)
 
 _dot = Reduction("contract", operator.mul, operator.add, [0])
+_outer = Map(lambda left, right: left * right + 0)  # like any sum, it starts from a positive zero
 
 
 def contract(
@@ -116,6 +117,9 @@ def _as_reduction(contraction: Contraction, out: Meta, left: Meta, right: Meta) 
     axes = (*batch, *rows, *columns, *depth)
     shape, *strides = zip(*axes, strict=True) if axes else [()] * 4
     total, *factors = (Access(meta.dtype, steps) for meta, steps in zip((out, left, right), strides, strict=False))
+    if not depth:  # an outer product
+        program = _outer.program((left, right), out.dtype)
+        return families_for(out.device, program).map(program, shape, [total], factors)
     fold, summed = _dot.fold((left, right), (out.dtype,)), tuple(range(len(axes) - len(depth), len(axes)))
     return families_for(out.device, fold.element).reduce(fold, shape, summed, [total], factors)
 

@@ -19,6 +19,7 @@ from evenflow.core.strides import Strides
 from evenflow.engine.dispatch import plans
 from evenflow.engine.kernels import (
     Operand,
+    Reduction,
     Spec,
     access,
     copy,
@@ -35,7 +36,7 @@ from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
 from evenflow.formula.program import Formula, Program, program_cache
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Access, Launch
+from evenflow.runtime.interface import Launch
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -156,6 +157,9 @@ def _offset(wrap: bool, *indices_and_extents: Expr, reports: bool = True) -> Exp
     return sum(offsets[1:], offsets[0])
 
 
+_PROBE = Reduction("scatter", lambda *rest, wrap: _offset(wrap, *rest).to(dtypes.int32), operator.or_, [0])
+
+
 def _gathering(wrap: bool, dtype: DType, first: Expr, *indices_and_extents: Expr) -> Expr:
     return displaced(first, _offset(wrap, *indices_and_extents)).to(dtype)
 
@@ -213,13 +217,11 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
     if not checks:
         return write
 
-    # A first pass over the indices alone, whose results all go to one place.
-    span = shape_of(op, specs[1:])
-    probe = _traced(_offset, specs[1:], wrap)
-    check = backend.map(
-        probe, span, [Access(dtypes.int64, (0,) * len(span))], [access(spec, span) for spec in specs[1:]]
-    )
-    sink = packed_meta(dtypes.int64, (), target.device)
+    # A first pass over the indices alone. It is a reduction, so that no two threads write to one place.
+    span, sink = shape_of(op, specs[1:]), packed_meta(dtypes.int32, (), target.device)
+    fold = _PROBE.fold(specs[1:], dtypes.int32, (("wrap", wrap),))
+    inputs = [access(spec, span) for spec in specs[1:]]
+    check = backend.reduce(fold, span, tuple(range(len(span))), [access(sink, span)], inputs)
     check = backend.expecting(check, [sink, *specs[1:]])
     return lambda out, values, *rest: check(allocate(sink), *rest) or write(out, values, *rest)
 

@@ -20,11 +20,11 @@ from evenflow.core.scalars import CARRIERS, Number, Scalar
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import Strides, broadcast_strides
 from evenflow.engine.dispatch import plans
-from evenflow.engine.tensor import Tensor, allocate
+from evenflow.engine.tensor import Tensor, allocate, wrap_buffer
 from evenflow.formula.expr import Expr, Fault, constant
 from evenflow.formula.program import Fold, Formula, Program
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Access, Backend, Launch, Source
+from evenflow.runtime.interface import Access, Backend, Buffer, Launch, Source
 
 if TYPE_CHECKING:
     from evenflow.engine.complex_parts import ComplexFamilies
@@ -338,3 +338,24 @@ def _combining(combine: Formula, dtype: DType) -> Program:
 
 
 copy = Map(lambda value: value)
+
+_COPIES: dict[Hashable, tuple[Launch, Callable[[], Buffer]]] = plans.new_cache()
+_FILLS: dict[Hashable, Launch] = plans.new_cache()
+
+
+def copied(source: Tensor, meta: Meta) -> Tensor:
+    """`copy` into a new tensor, on a shorter path. Every cast, clone and `contiguous` comes here."""
+    if (plan := _COPIES.get(key := (source._meta, meta))) is None:
+        launch = naming_refusals("copy", copy._plan, key[:1], key[1:], None).launch
+        plan = plans.remember(_COPIES, key, (launch, backend_of(meta.device).allocator(meta.nbytes)))
+    plan[0](result := wrap_buffer(plan[1](), meta, 0), source)
+    return result
+
+
+def fill(target: Tensor, value: Scalar) -> Tensor:
+    """`copy` of a number, on a shorter path."""
+    if (launch := _FILLS.get(key := (type(value), target._meta))) is None:
+        launch = plans.remember(_FILLS, key, naming_refusals("copy", copy._plan, key[:1], key[1:], None).launch)
+    target._write_counter()[0] += 1
+    launch(target, value)
+    return target

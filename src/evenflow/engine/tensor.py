@@ -292,7 +292,11 @@ def restrided(source: Tensor, shape: Sequence[int], strides: Sequence[int], shif
 
 def view_of(source: Tensor, meta: Meta, offset: int) -> Tensor:
     """A view that users may hold: writes to it count as writes to its base."""
-    view = raw_view(source, meta, offset)
+    return as_view_of(source, raw_view(source, meta, offset))
+
+
+def as_view_of(source: Tensor, view: Tensor) -> Tensor:
+    """`view`, which is new and lies in the memory of `source`, tied to the base of that."""
     view._tracked = True
     view._base = base = source if source._base is None else source._base
     if base._writes:

@@ -79,8 +79,22 @@ def expm1(x: Expr) -> Expr:
     return where(abs(x) < finfo(x.dtype).eps / 4, x, result)
 
 
+def exp_of_nonpositive(x: Expr) -> Expr:
+    """`exp` for the weights of attention, in fewer steps. A result below the normal numbers is 0."""
+    rest, exponent = _range_reduced(at_least(x, -bias(x.dtype) * _LN2))
+    return _exp_near_zero(rest) * power_of_two(exponent, x.dtype)
+
+
+def one_plus_exp(x: Expr) -> Expr:
+    """`1 + exp(x)`, in fewer steps, as a tiny exponential does not count."""
+    rest, exponent = _range_reduced(at_most(at_least(x, -_NEGLIGIBLE), (bias(x.dtype) + 1.25) * _LN2))
+    # The whole power may overflow where the result does not, so the polynomial is doubled and the power halved.
+    doubled = horner(rest, [2 * each for each in (1, 1, *EXPM1[x.dtype.name])])
+    return multiply_add(doubled, power_of_two(exponent - 1, x.dtype), 1)
+
+
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    return 1 / (1 + exp(-x) if x.dtype.is_complex else one_plus_exp(-x))
 
 
 @also_complex

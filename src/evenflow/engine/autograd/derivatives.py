@@ -112,7 +112,7 @@ class Derivative:
             own: list[Edge | None] = []
             for position in rule.targets:
                 if type(argument := arguments[position]) in _SEQUENCES:
-                    own += map(edge_of, argument)
+                    own += [edge_of(each) if getattr(each, "_tracked", False) else None for each in argument]
                 else:
                     own.append(edge_of(argument))
             if any(own):
@@ -255,10 +255,13 @@ def differentiable(
                 return function(*arguments)
             node = derivative.begin(arguments)
             answer = _unrecorded(function, arguments)
-            if node is not None:
-                # The history goes on aliases, in case the function returned an argument or a view.
-                answer = _mapped(Tensor._alias, answer)
-                node.finish(_as_sequence(answer))
+            if node is None:
+                return answer
+            # The history goes on aliases, in case the function returned an argument or a view.
+            if type(answer) in _SEQUENCES:
+                node.finish(answer := tuple(map(Tensor._alias, answer)))
+            else:
+                node.finish((answer := answer._alias(),))
             return answer
 
         return cast(F, call)

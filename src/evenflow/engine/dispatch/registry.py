@@ -161,7 +161,7 @@ def _with_argument_checks(declaration: Declaration, refusal: type[Exception], ov
     takes_out = "out" in source.__annotations__
     is_factory = source.__annotations__.get("options") == "Unpack[Options]"
     with_overflow_check = functools.partial(call_checking_overflow, name, source)
-    cast_rule = RULES.get(name)
+    cast_rule, numpy_keywords = RULES.get(name), _NUMPY_KEYWORDS.keys() - parameters
 
     @functools.wraps(source)
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -180,9 +180,8 @@ def _with_argument_checks(declaration: Declaration, refusal: type[Exception], ov
             run = with_overflow_check if overflows and CHECKING.enabled else source
             if not kwargs:
                 return run(*args)
-            kwargs = {
-                key if key in parameters else _NUMPY_KEYWORDS.get(key, key): value for key, value in kwargs.items()
-            }
+            if not numpy_keywords.isdisjoint(kwargs):
+                kwargs = {_NUMPY_KEYWORDS[key] if key in numpy_keywords else key: kwargs[key] for key in kwargs}
             out = None if takes_out else kwargs.pop("out", None)
             if is_factory and isinstance(out, Tensor):
                 kwargs = {"dtype": out.dtype, "device": out.device} | {k: v for k, v in kwargs.items() if v is not None}

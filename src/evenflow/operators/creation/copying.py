@@ -22,6 +22,9 @@ from evenflow.engine.tensor import Tensor, allocate, restrided, tensor_from_host
 from evenflow.operators.arguments import scalar_from
 from evenflow.runtime import backend_of, usable
 
+# Looking a member up on its enum takes as long as a small call.
+_CONTIGUOUS, _PRESERVE = MemoryFormat.contiguous_format, MemoryFormat.preserve_format
+
 
 def _copy_across_devices(input: Tensor, meta: Meta) -> Tensor:
     """A copy on another device. The source device converts it and lays it out, and the host passes on its bytes."""
@@ -37,9 +40,7 @@ def _copy_across_devices(input: Tensor, meta: Meta) -> Tensor:
 def _copied(input: Tensor, meta: Meta) -> Tensor:
     if input._meta.device is not meta.device:
         return _copy_across_devices(input, meta)
-    result = allocate(meta)
-    kernels.copy(input, out=result.data)
-    return result
+    return kernels.copied(input, meta)
 
 
 def _warn_if_discarding(op: str, target: DType) -> None:
@@ -72,7 +73,7 @@ def clone(input: Tensor, *, memory_format: MemoryFormat = MemoryFormat.preserve_
 @op(METHOD)
 def contiguous(input: Tensor, *, memory_format: MemoryFormat = MemoryFormat.contiguous_format) -> Tensor:
     """The tensor itself if it is contiguous in this memory format, and otherwise a copy that is."""
-    if input.is_contiguous(memory_format):
+    if input._meta.is_contiguous if memory_format is _CONTIGUOUS else input.is_contiguous(memory_format):
         return input
     return _clone(input, packed_meta(input.dtype, input._meta.shape, input.device, memory_format))
 
@@ -90,18 +91,18 @@ def to(
     """The tensor with another device, dtype or memory format; itself if nothing changes and `copy` is off."""
     flags: list[Any] = []
     for target in targets:
-        if isinstance(target, Tensor):
-            device, dtype = target.device, target.dtype
-        elif isinstance(target, (DType, type)):
+        if isinstance(target, (DType, type)):
             dtype = target
+        elif isinstance(target, Tensor):
+            device, dtype = target.device, target.dtype
         elif isinstance(target, bool):
             flags.append(target)  # non_blocking, then copy
         elif target is not None:
             device = target
-    dtype = None if dtype is None else dtype_from("to", dtype)
+    dtype = dtype if dtype is None or type(dtype) is DType else dtype_from("to", dtype)
     meta, place = input._meta, None if device is None else usable(device)
-    unchanged = dtype in (None, meta.dtype) and place in (None, meta.device) and not (copy or any(flags[1:]))
-    if unchanged and (memory_format is MemoryFormat.preserve_format or memory_format is meta.memory_format):
+    unchanged = dtype in (None, meta.dtype) and place in (None, meta.device) and not (copy or True in flags[1:])
+    if unchanged and (memory_format is _PRESERVE or memory_format is meta.memory_format):
         return input
     result = meta_like(meta, dtype, place, memory_format)
     if CHECKING.enabled:
@@ -162,11 +163,13 @@ def copy_(input: Tensor, src: Tensor | Scalar, non_blocking: bool = False) -> Te
 
 @mutating(input=flat)
 def _fill(input: Tensor, value: Scalar) -> Tensor:
-    return kernels.copy(value, out=input)
+    return kernels.fill(input, value)
 
 
 def fill_value(name: str, value: object, dtype: DType) -> Scalar:
     """A user's number, checked to fit `dtype`."""
+    if type(value) is float and scalars.fits(value, dtype):
+        return value
     return scalars.fitted_scalar(name, scalar_from(name, value), dtype)
 
 

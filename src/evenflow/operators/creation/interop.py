@@ -25,7 +25,7 @@ _NOT_IN_NUMPY = (dtypes.bfloat16, dtypes.complex32, *dtypes.FLOAT8)
 
 def host_array(input: Tensor) -> Array:
     """The elements as a NumPy array, shared where the device allows."""
-    return backend_of(input.device).to_host(input)
+    return backend_of(input._meta.device).to_host(input)
 
 
 def widened_array(input: Tensor) -> Array:

@@ -7,6 +7,8 @@ import operator
 from collections.abc import Sequence
 from typing import Literal, overload
 
+import numpy as np
+
 from evenflow.core import dtypes
 from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import Shape, broadcast
@@ -19,13 +21,18 @@ from evenflow.formula.expr import Expr
 from evenflow.formula.integers import truncated_divmod
 from evenflow.formula.primitives import minimum
 from evenflow.operators.arguments import require_same_dtype
+from evenflow.operators.creation.interop import host_array
 from evenflow.operators.creation.ranges import arange
 from evenflow.operators.indexing.lookup import gathered, scatter_into, slices_lookup
 from evenflow.operators.reductions.sums import NONZERO
 from evenflow.operators.shape.joining import cat
 from evenflow.operators.shape.rearranging import packed_copy
+from evenflow.runtime import backend_of
 
 _CHUNK = 1 << 16  # elements of a mask whose running counts are held at once
+_HOST_CHUNK = 1 << 18
+
+_is_nonzero = Map(lambda x: x.to(dtypes.bool_))
 
 
 def _next_index(count: Expr, earlier: Expr, index: Expr, start: Expr, found: Expr) -> tuple[Expr, Expr]:
@@ -43,6 +50,15 @@ def _split_coordinate(position: Expr, size: Expr) -> tuple[Expr, Expr]:
 def _flat_indices(mask: Tensor) -> Tensor:
     """The indices of the nonzero elements of the flattened mask."""
     length, flat = mask._meta.numel, mask._alias().reshape(-1)
+    if backend_of(flat.device).is_host:
+        # NumPy does this serial job in one pass. It gets private masks, as it must not see one change meanwhile.
+        starts = range(0, length or 1, _HOST_CHUNK)
+        parts = [np.flatnonzero(host_array(_is_nonzero(flat[start : start + _HOST_CHUNK]))) for start in starts]
+        for start, part in zip(starts, parts, strict=True):
+            part += start
+        indices = allocate(packed_meta(dtypes.int64, (sum(map(len, parts)),), flat.device))
+        np.concatenate(parts, out=host_array(indices))
+        return indices
     found = int(NONZERO.reduce((0,), flat)[0])
     indices, earlier = (flat.new_zeros(shape, dtype=dtypes.int64) for shape in ((found + 1,), ()))
     # The last index whose running count is k comes just before nonzero element k, counted from 0. So each index

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from types import EllipsisType
 from typing import Any
 
 import numpy as np
@@ -13,10 +14,11 @@ from evenflow.core.meta import Meta, meta_of, pointwise_meta, shape_cache
 from evenflow.core.scalars import Scalar, as_number
 from evenflow.core.shapes import Shape, broadcast
 from evenflow.core.strides import reshaped
+from evenflow.engine import kernels
 from evenflow.engine.dispatch.registry import BOTH, METHOD, op
 from evenflow.engine.indexed import replace
 from evenflow.engine.overlap import apart_from, require_distinct_elements
-from evenflow.engine.tensor import Tensor, view_of
+from evenflow.engine.tensor import Tensor, as_view_of, wrap_buffer
 from evenflow.operators.arguments import require_same_dtype
 from evenflow.operators.creation.copying import fill_value
 from evenflow.operators.creation.from_data import tensor
@@ -140,48 +142,56 @@ def _lookup(meta: Meta, dims: Shape, indices: tuple[Meta, ...]) -> Lookup:
     return lookup._replace(strides=pointwise_meta("index", meta.dtype, [others, *spread], meta.device).strides)
 
 
-def _basic_view(input: Tensor, key: tuple[Any, ...]) -> Tensor | None:
+@shape_cache
+def _without_first(meta: Meta) -> Meta:
+    return meta.restrided(meta.shape[1:], meta.strides[1:])
+
+
+def _basic_view(input: Tensor, key: Any) -> Tensor | None:
     """The view for a key of ints, slices, None and `...`, made in one step.
 
     It is None for any other key, for a wrong one, and where autograd must record each part as a step of its own.
     """
-    if not _BASIC.issuperset(map(type, key)) or (input._tracked and input.requires_grad):
+    if input._tracked and input.requires_grad:
         return None
-    meta, offset, dim = input._meta, input._offset, 0
+    buffer, meta, offset = input._buffer, input._meta, input._offset
     sizes, steps = meta.shape, meta.strides
-    if (spare := len(sizes) - len(key) + key.count(None) + (ellipses := key.count(...))) < 0 or ellipses > 1:
-        return None
-    shape: list[int] = []
-    strides: list[int] = []
-    for part in key:
-        if type(part) is slice:
+    if type(key) is int and sizes and -sizes[0] <= key < sizes[0]:
+        return as_view_of(input, wrap_buffer(buffer, _without_first(meta), offset + key % sizes[0] * steps[0]))
+    parts = key if type(key) is tuple else (key,)
+    shape: Shape = ()
+    strides: Shape = ()
+    dim, rank = 0, len(sizes)
+    for part in parts:
+        if type(part) is slice and dim < rank:
             start, stop, step = part.indices(sizes[dim])
             if step < 0:
                 return None
-            shape.append(len(range(start, stop, step)))
-            strides.append(steps[dim] * step)
+            shape += ((stop - start + step - 1) // step if stop > start else 0,)
+            strides += (steps[dim] * step,)
             offset += start * steps[dim]
             dim += 1
-        elif type(part) is int:
-            if not -sizes[dim] <= part < sizes[dim]:
-                return None
+        elif type(part) is int and dim < rank and -sizes[dim] <= part < sizes[dim]:
             offset += part % sizes[dim] * steps[dim]
             dim += 1
         elif part is None:
-            shape.append(1)
-            strides.append(sizes[dim] * steps[dim] if dim < len(sizes) else 1)
+            shape += (1,)
+            strides += (sizes[dim] * steps[dim] if dim < rank else 1,)
+        elif part is ... and _BASIC.issuperset(kinds := list(map(type, parts))) and kinds.count(EllipsisType) == 1:
+            if (spare := rank - kinds.count(int) - kinds.count(slice)) < 0:
+                return None
+            shape, strides, dim = shape + sizes[dim : dim + spare], strides + steps[dim : dim + spare], dim + spare
         else:
-            shape += sizes[dim : dim + spare]
-            strides += steps[dim : dim + spare]
-            dim += spare
-    return view_of(input, meta_of(meta.dtype, (*shape, *sizes[dim:]), (*strides, *steps[dim:]), meta.device), offset)
+            return None
+    view = meta_of(meta.dtype, shape + sizes[dim:], strides + steps[dim:], meta.device)
+    return as_view_of(input, wrap_buffer(buffer, view, offset))
 
 
 @op(METHOD)
 def __getitem__(input: Tensor, key: Any) -> Tensor:
     if type(key) is slice and input._meta.shape:
         return _slice(input, 0, key)
-    if (view := _basic_view(input, key if type(key) is tuple else (key,))) is not None:
+    if (view := _basic_view(input, key)) is not None:
         return view
     view, selectors = _split(input, key)
     if selectors:
@@ -194,8 +204,11 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Scalar) -> None:
     value = value if isinstance(value, Tensor) else _assigned_number(input, value)
     if key is False:
         return
-    basic = input if key is True else _basic_view(input, key if type(key) is tuple else (key,))
-    view, selectors = _split(input, key) if basic is None else (basic, {})
+    basic = _basic_view(input, key)
+    if basic is not None and basic._meta.is_dense and not isinstance(value, Tensor):
+        kernels.fill(basic, value)
+        return
+    view, selectors = (input, {}) if key is True else _split(input, key) if basic is None else (basic, {})
     if isinstance(value, Tensor):
         while value.ndim and value.shape[0] == 1 and (selectors or value.ndim > view.ndim):
             value = value.squeeze(0)
@@ -208,11 +221,11 @@ def __setitem__(input: Tensor, key: Any, value: Tensor | Scalar) -> None:
 
 
 def _assigned_number(input: Tensor, value: object) -> Tensor | Scalar:
-    number = as_number(value)
-    if number is not None and input.dtype in dtypes.HALVES and abs(number) > dtypes.finfo(input.dtype).max:
+    dtype = input._meta.dtype
+    if dtype in dtypes.HALVES and (number := as_number(value)) is not None and abs(number) > dtypes.finfo(dtype).max:
         # Assignment rounds a number that is too large to infinity, whereas `fill_` refuses it.
         return input.new_tensor(number)
-    return fill_value("index assignment", value, input.dtype)
+    return fill_value("index assignment", value, dtype)
 
 
 def _put(target: Tensor, selectors: Selectors, values: Tensor | Scalar, accumulate: bool) -> Tensor:

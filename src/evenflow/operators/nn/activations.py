@@ -230,7 +230,7 @@ def _tanh_gelu_gradient(grad: Tensor, input: Tensor) -> Tensor:
 @_activation(name="gelu", derivative=_tanh_gelu_gradient)
 def _tanh_gelu(input: Expr) -> Expr:
     # (1 + tanh(u)) / 2 is sigmoid(2 * u), which is shorter and does not cancel.
-    return input / (1 + elementary.exp(input * (-_GELU_LINEAR - _GELU_CUBIC * (input * input))))
+    return input / elementary.one_plus_exp(input * (-_GELU_LINEAR - _GELU_CUBIC * (input * input)))
 
 
 @choice(FUNCTIONAL, accepts=FLOATS)
@@ -249,7 +249,7 @@ def _silu_gradient(grad: Tensor, input: Tensor) -> Tensor:
 
 @_activation(derivative=_silu_gradient)
 def _silu(input: Expr) -> Expr:
-    return input / (1 + elementary.exp(-input))
+    return input / elementary.one_plus_exp(-input)
 
 
 @op(FUNCTIONAL)

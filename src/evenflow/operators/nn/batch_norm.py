@@ -179,13 +179,12 @@ def _trained(
     return result, mean, variance
 
 
-def _require_per_channel(input: Tensor, **vectors: Tensor | None) -> None:
-    shape, allowed = input._meta.shape[1:2], (input.dtype, dtypes.widened(input.dtype))
-    for name, vector in vectors.items():
+def _require_per_channel(input: Meta, *vectors: Tensor | None) -> None:
+    shape, allowed = input.shape[1:2], (input.dtype, dtypes.widened(input.dtype))
+    for number, vector in enumerate(vectors):
         if vector is not None and (vector._meta.shape != shape or vector._meta.dtype not in allowed):
-            raise RuntimeError(
-                f"batch_norm: `{name}` is {vector._meta}; it must be {input.dtype.name}[{input.shape[1]}]"
-            )
+            name = ("running_mean", "running_var", "weight", "bias")[number]
+            raise RuntimeError(f"batch_norm: `{name}` is {vector._meta}; it must be {input.dtype.name}[{shape[0]}]")
 
 
 @op(FUNCTIONAL, accepts=FLOATS)
@@ -211,11 +210,13 @@ def batch_norm(
             f"batch_norm: got shape {list(input.shape)} and eps {eps}; it takes [batch, channels, ...], "
             "and training needs more than 1 value per channel and a positive eps"
         )
-    _require_per_channel(input, running_mean=running_mean, running_var=running_var, weight=weight, bias=bias)
+    _require_per_channel(input._meta, running_mean, running_var, weight, bias)
     if (running_mean is None) != (running_var is None) or (running_mean is None and not training):
         raise (ValueError if training else RuntimeError)(
             "batch_norm: pass both running_mean and running_var, or in training neither"
         )
     if training or running_mean is None or running_var is None:
         return _trained(input, weight, bias, running_mean, running_var, float(momentum), float(eps))[0]
-    return _evaluated(input, weight, bias, running_mean.data, running_var.data, float(eps))
+    if MODE.enabled:  # a later training step may update these before the backward pass
+        running_mean, running_var = running_mean.data, running_var.data
+    return _evaluated(input, weight, bias, running_mean, running_var, float(eps))

@@ -104,16 +104,16 @@ def _run(
     weight: Tensor,
     bias: Tensor | None,
 ) -> Tensor:
-    if input.ndim not in (rank + 1, rank + 2) or weight.ndim != rank + 2:
+    if not len(input._meta.shape) == len(weight._meta.shape) == rank + 2:
+        if input.ndim == rank + 1 and weight.ndim == rank + 2:
+            return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
         raise RuntimeError(
             f"{name}: got an input of {list(input.shape)} and a weight of {list(weight.shape)}; "
             f"they take {rank + 1} or {rank + 2} dimensions, and {rank + 2}"
         )
-    if input.ndim == rank + 1:
-        return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
     geometry = plan(input._meta, get_float32_matmul_precision())
     channels = geometry.weight[0] if primitive is correlate else geometry.input[1]
-    if bias is not None and (bias._meta.shape != (channels,) or bias.dtype is not input.dtype):
+    if bias is not None and (bias._meta.shape != (channels,) or bias._meta.dtype is not input._meta.dtype):
         raise RuntimeError(f"{name}: got a bias of {bias._meta}; it must be {input.dtype.name}[{channels}]")
     return primitive(input, weight, bias, geometry)
 

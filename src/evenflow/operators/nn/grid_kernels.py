@@ -14,15 +14,18 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from evenflow.core import dtypes
-from evenflow.core.meta import Meta, packed_meta
+from evenflow.core.meta import Meta, meta_like, packed_meta
 from evenflow.core.shapes import Shape, replaced
+from evenflow.core.strides import CHANNELS_LAST_BY_RANK, MemoryFormat
 from evenflow.engine.autograd.derivatives import differentiable
-from evenflow.engine.kernels import Map, Operand, Position, Scatter, copy
+from evenflow.engine.kernels import Map, Operand, Position, Scatter, copied, copy
 from evenflow.engine.tensor import Tensor, allocate, restrided
 from evenflow.formula.expr import Expr, constant, where
 from evenflow.formula.primitives import displaced, floor, minimum, round_even
 from evenflow.operators.shape.joining import stack
 from evenflow.runtime.interface import rebound_error
+
+_MANY_CHANNELS = 8
 
 # For each mode, the weight of each tap: a polynomial's coefficients, from the constant up. The cubic is Keys'.
 _WEIGHTS: dict[str, Sequence[Sequence[float]]] = {
@@ -144,9 +147,14 @@ def _grid_gradient(image: Tensor, values: Tensor, grid: Tensor, sampler: Sampler
 )
 def sampled(image: Tensor, grid: Tensor, sampler: Sampler) -> Tensor:
     """The image's values at the grid's points, as [batch, channels, *points]. No spatial size of the image is 0."""
-    result = allocate(packed_meta(image.dtype, image._meta.shape[:2] + grid._meta.shape[1:-1], image.device))
-    first, axes = _operands(image, grid.unsqueeze(1).unbind(-1))
-    return _sample(first, *axes, out=result, sampler=sampler)
+    meta = packed_meta(image.dtype, image._meta.shape[:2] + grid._meta.shape[1:-1], image.device)
+    # With the channels last, a point's taps are worked out once for all of them. That pays for two copies.
+    is_deep = meta.shape[1] >= _MANY_CHANNELS and image._meta.numel <= meta.numel
+    layout = CHANNELS_LAST_BY_RANK[image.ndim] if is_deep else MemoryFormat.contiguous_format
+    first, axes = _operands(image.contiguous(memory_format=layout) if is_deep else image, grid.unsqueeze(1).unbind(-1))
+    result = _sample(first, *axes, out=allocate(meta_like(meta, None, None, layout)), sampler=sampler)
+    del first
+    return copied(result, meta) if is_deep else result
 
 
 @differentiable(

@@ -23,6 +23,8 @@ Ints = int | Sequence[int]
 
 def each_dim(name: str, parameter: str, value: Ints, rank: int, least: int) -> Shape:
     """One number for each spatial dimension, from an argument that gives either a single number or all of them."""
+    if type(value) is tuple and len(value) == rank and type(sum(value)) is int and min(value) >= least:
+        return value  # as a layer passes it
     values = tuple(map(operator.index, value if isinstance(value, (tuple, list)) else (value,)))
     if len(values) not in (1, rank) or min(values) < least:
         raise RuntimeError(f"{name}: got {parameter} {value}; it takes one integer or {rank}, each at least {least}")

@@ -11,6 +11,7 @@ from evenflow.engine.dispatch.pointwise_forms import choice, pointwise
 from evenflow.engine.dispatch.registry import METHOD, PUBLISHED, publish
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr, constant, where
+from evenflow.formula.floats import bits_of
 from evenflow.formula.integers import floored_divmod, truncated_divmod
 from evenflow.formula.primitives import copysign, floor, libm, repeat, stored_dtype, trunc
 
@@ -121,13 +122,17 @@ def _signs_differ(rest: Expr, divisor: Expr) -> Expr:
 
 
 def _float_fmod(a: Expr, b: Expr) -> Expr:
-    """C's `fmod`, which is exact. The float32 version is vectorised."""
-    if a.dtype is float64:
-        return libm("fmod", a, b)
-    # In float64, a quotient below 2**27 is not rounded across a whole number, and its product with `b` is exact.
+    """C's `fmod`, which is exact. It is vectorised, except for huge quotients and other rare cases."""
+    # In float64, a quotient below 2**26 has an exact product with a float32, and with either half of a float64.
     quotient = trunc(a.to(float64) / b.to(float64))
-    rest = copysign((a.to(float64) - quotient * b.to(float64)).to(a.dtype), a)
-    is_hard = ~(abs(quotient) < 2.0**27) | (rest != rest)
+    if a.dtype is float64:
+        high = (bits_of(b) & -(1 << 27)).bitcast(float64)
+        rest = (a - quotient * high) - quotient * (b - high)
+    else:
+        rest = (a.to(float64) - quotient * b.to(float64)).to(a.dtype)
+    # If the quotient was rounded up to a whole number, the rest has the wrong sign.
+    is_hard = ~((abs(quotient) < 2.0**26) & (abs(rest) < abs(b))) | _signs_differ(rest, a)
+    rest = copysign(rest, a)
     return repeat(
         [rest, is_hard], lambda _, hard: hard, lambda *_: (libm("fmod", a, b), constant(False, is_hard.dtype))
     )[0]

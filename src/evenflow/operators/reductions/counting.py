@@ -58,6 +58,20 @@ def _distinct(
     return tuple(results) if len(results) > 1 else results[0]
 
 
+def _distinct_by_counting(
+    offsets: Tensor, lowest: int, input: Tensor, return_inverse: bool, return_counts: bool
+) -> Tensor | tuple[Tensor, ...]:
+    """`unique` of integers that lie close together, such as labels. Counting each value takes the place of a sort."""
+    counts = bincount(offsets.flatten())
+    (present,) = counts.nonzero(as_tuple=True)
+    results = [(present + lowest).to(input.dtype)]
+    if return_inverse:
+        results.append(((counts > 0).cumsum(0) - 1).take(offsets.contiguous()))
+    if return_counts:
+        results.append(counts[present])
+    return tuple(results) if len(results) > 1 else results[0]
+
+
 @op(BOTH)
 def unique(
     input: Tensor,
@@ -67,6 +81,10 @@ def unique(
     dim: int | None = None,
 ) -> Any:
     """The distinct elements or slices, always sorted, and on request the inverse indices and the counts."""
+    if dim is None and input.dtype in INTEGERS and input.numel():
+        lowest, highest = map(int, input.aminmax())
+        if highest - lowest < input.numel():
+            return _distinct_by_counting(input.to(dtypes.int64) - lowest, lowest, input, return_inverse, return_counts)
     return _distinct("unique", input, dim, True, return_inverse, return_counts)
 
 

@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType, bool_, float64, int32
 from evenflow.core.shapes import ceil_div
-from evenflow.formula.elementary import exp
+from evenflow.formula.elementary import exp_of_nonpositive
 from evenflow.runtime.cpu.builder import (
     Pointer,
     Value,
@@ -240,9 +240,9 @@ class _ManyQueries(_Attention):
         shift = _shift(maximum.value)
         for key in loop(0, seen):
             place = self.scores + key * nr
-            place.store(weight := expanded(exp, place.load(nr) - shift))
+            place.store(weight := expanded(exp_of_nonpositive, place.load(nr) - shift))
             total.value += weight
-        correction = expanded(exp, before - shift)
+        correction = expanded(exp_of_nonpositive, before - shift)
         totals.store(multiply_add(totals.load(nr), correction, total.value))
         return correction
 
@@ -290,9 +290,9 @@ class _FewQueries(_Attention):
                 shift, weights = _shift(maximum.value), Variable(self.filled(0, lanes))
                 for key in loop(0, seen, lanes):
                     place = self.scores + key
-                    place.store(weight := expanded(exp, place.load(lanes) - shift))
+                    place.store(weight := expanded(exp_of_nonpositive, place.load(lanes) - shift))
                     weights.value += weight
-                correction = expanded(exp, before - shift)
+                correction = expanded(exp_of_nonpositive, before - shift)
                 total.value = multiply_add(total.value, correction, across_lanes(operator.add, weights.value))
                 self._mix(mixed, start, seen, correction)
             factor = _reciprocal(total.value)

@@ -34,6 +34,6 @@ class CpuBackend(HostBackend):
         return launch.bound(specs) if type(launch) is NativeLaunch else super().expecting(launch, specs)
 
     def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
-        if can_chain(steps):
+        if can_chain(steps, arguments):
             return chained(steps, arguments, repeats=repeats)
         return super().chain(steps, arguments, repeats)

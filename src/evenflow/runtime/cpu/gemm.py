@@ -24,7 +24,7 @@ to the next, so small tasks cost little, and a thread that is done can help a sl
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from evenflow.core.dtypes import DType, bfloat16, bool_, int32, int64
@@ -172,8 +172,8 @@ class _Gemm:
                     for column in loop(0, columns, tile.nr):
                         panel = packed_right + column * (pitch // 2 if self.in_pairs else pitch)
                         output.prefetch(row, column)
-                        ahead = self._row_to_prefetch(left, row, column // tile.nr, in_place)
-                        sums = self._microkernel(lines, panel, depth, columns - column, *ahead)
+                        prefetch = self._prefetcher(left, row, column // tile.nr, in_place, columns <= 2 * tile.nr)
+                        sums = self._microkernel(lines, panel, depth, columns - column, prefetch)
                         output.add_microtile(sums, row, column, columns - column)
                     if not self.in_pairs:
                         for column in loop(0, edge):
@@ -193,17 +193,39 @@ class _Gemm:
         start = Pointer.at(base, self.packed_left.dtype)
         return [start + select(in_place, self.left_rows[n], n * _LEFT_PITCH) for n in numbers]
 
-    def _row_to_prefetch(self, left: Pointer, row: Value, panel: Value, in_place: Value) -> tuple[Pointer, Pointer]:
-        """A left row that is needed soon, and its offsets by depth. The microkernel calls take such rows in turn."""
+    def _prefetcher(
+        self, left: Pointer, row: Value, panel: Value, in_place: Value, is_thin: Value
+    ) -> Callable[[Value], None]:
+        """What one call of the microkernel prefetches at each strip of the depth: parts of left rows that come soon.
+
+        The calls take such rows in turn. A thin product has too few calls for that, so each takes all the rows.
+        """
         mr = self.tile.mr
-        if self.left_along_depth:
-            ahead = select(in_place, mr, MC) + (panel + row // mr) % mr
-            return left + self.left_rows[row + ahead], self.left_depth
-        # Neighbouring rows share cache lines, but each k has a cache line of its own.
-        return left + self.left_rows[row + (MC + mr - 1)], self.left_depth + panel % _UNROLL
+        if not self.left_along_depth:
+            # Neighbouring rows share cache lines, but each k has a cache line of its own.
+            start = left + self.left_rows[row + (MC + mr - 1)]
+            return lambda k: (start + self.left_depth[k + panel % _UNROLL]).prefetch()
+        first = row + select(in_place, mr, MC) + select(is_thin, 0, (panel + row // mr) % mr)
+        start, pitch = (
+            left + self.left_rows[first],
+            select(is_thin, self.left_rows[first + 1] - self.left_rows[first], 0),
+        )
+
+        def prefetch(k: Value) -> None:
+            # A strip covers half a cache line of each row, so even and odd strips take every other row.
+            place = start + (self.left_depth[k] + pitch * (k // _UNROLL & 1))
+            for index in range(0, mr, 2):
+                (place + pitch * index).prefetch()
+
+        return prefetch
 
     def _microkernel(
-        self, lines: Sequence[Pointer], panel: Pointer, depth: Value, remaining: Value, ahead: Pointer, offsets: Pointer
+        self,
+        lines: Sequence[Pointer],
+        panel: Pointer,
+        depth: Value,
+        remaining: Value,
+        prefetch: Callable[[Value], None],
     ) -> list[list[Variable]]:
         """The sums of a microtile, of which only as many vectors are computed as the `remaining` columns need."""
         tile, sums, per_step = self.tile, self.tile.zeros(), 1 + self.in_pairs
@@ -216,7 +238,7 @@ class _Gemm:
                     panel,
                     (depth + (per_step - 1)) // per_step,
                     _UNROLL if vectors == tile.vectors else _UNROLL // 2,
-                    lambda k: (ahead + offsets[k * per_step]).prefetch(),
+                    lambda k: prefetch(k * per_step),
                 )
         return sums
 

@@ -32,7 +32,7 @@ _OUT, _LEFT, _RIGHT, _BIAS = range(4)
 _PACKING_COST = 16
 _TRANSPOSING_COST = 28  # packing it, where that turns rows into columns
 _IN_PLACE_COST = 6
-_STORING_ACROSS_COST = 30  # storing it transposed
+_STORING_ACROSS_COST = 40  # storing it transposed
 _SCATTERING_COST = 100  # storing it on its own
 _EDGE_COLUMN_COST = 1.5  # of one multiply-add in a dot product
 

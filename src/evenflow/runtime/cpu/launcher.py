@@ -70,8 +70,11 @@ def _unboxing(dtype: DType, source: Source) -> int:
     return entry.IGNORED if source is Source.POSITION else entry.FLOAT if dtype.is_floating_point else entry.INTEGER
 
 
-def can_chain(steps: Sequence[Step]) -> bool:
-    return all(type(launch) is NativeLaunch and launch.repeats == 1 for launch, _ in steps)
+def can_chain(steps: Sequence[Step], arguments: int) -> bool:
+    for launch, _ in steps:
+        if type(launch) is not NativeLaunch or launch.repeats > 1:
+            return False
+    return arguments <= entry.MAX_OPERANDS
 
 
 def chained(steps: Sequence[Step], arguments: int, temporary_bytes: int = 0, repeats: int = 1) -> NativeLaunch:

@@ -6,7 +6,6 @@ import numpy as np
 
 from evenflow.runtime.interface import Array
 
-_INDEX_MASK = 0xFFFFFFFF
 _SAMPLES = 8  # a line is split into this many groups for each wanted element, and each group's best is a sample
 _FEW = 16  # filtering pays only if at most one element in this many passes
 
@@ -18,17 +17,21 @@ def first_in_order(lines: Array, count: int, descending: bool) -> Array:
     if are_few and (chosen := _first_few(lines.reshape(-1, length), count, descending)) is not None:
         return chosen.reshape(*lines.shape[:-1], count)
     ranks = _ranks(lines, descending)
-    if lines.itemsize > 4 or length > _INDEX_MASK:
-        return np.argsort(ranks, kind="stable")[..., :count]
-    # With its index in the low half, each key is unique. The vectorised sort and partition are then stable too.
+    index_bits = length.bit_length()
+    if ranks.size and 8 * ranks.itemsize + index_bits > 63:
+        lowest, highest = ranks.min(), ranks.max()
+        if (int(highest) - int(lowest)).bit_length() + index_bits > 63:
+            return np.argsort(ranks, kind="stable")[..., :count]
+        ranks = ranks - lowest
+    # With its index in the low bits, each key is unique. The vectorised sort and partition are then stable too.
     keys = ranks.astype(np.int64, order="C")
-    keys <<= 32
+    keys <<= index_bits
     keys |= np.arange(length)
     if count < length // 2:
         keys.partition(count)
         keys = keys[..., :count]
     keys.sort()
-    return keys[..., :count] & _INDEX_MASK
+    return keys[..., :count] & ((1 << index_bits) - 1)
 
 
 def _first_few(lines: Array, count: int, descending: bool) -> Array | None:
@@ -55,10 +58,13 @@ def _ranks(values: Array, descending: bool) -> Array:
 
 def _as_integers(values: Array) -> Array:
     """Integers that sort as `values` do. The two zeros are equal, and so are all NaNs, which are the largest."""
-    if values.dtype == np.uint32:  # a key holds these in its signed upper half
-        return (values ^ np.uint32(1 << 31)).view(np.int32)
     if values.dtype.kind != "f":
         return values
     bits = values.view(f"i{values.itemsize}")
-    highest = np.iinfo(bits.dtype).max
-    return np.where(np.isnan(values), highest, np.copysign(1, values).astype(bits.dtype) * (bits & highest))
+    highest, signs = np.iinfo(bits.dtype).max, bits >> (8 * bits.itemsize - 1)
+    # The magnitude, negated where the sign is set.
+    ranks: Array = bits & highest
+    ranks ^= signs
+    ranks -= signs
+    np.copyto(ranks, highest, where=np.isnan(values))
+    return ranks

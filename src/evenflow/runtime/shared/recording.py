@@ -27,10 +27,10 @@ def tracing_device(real: Device) -> TracingDevice:
 
 
 class PlaceholderBuffer:
-    """The buffer of a placeholder tensor. `allocate` makes the real buffer, and is None for an argument's."""
+    """The buffer of a placeholder tensor."""
 
-    def __init__(self, nbytes: int, allocate: Callable[[], object] | None = None) -> None:
-        self.nbytes, self.allocate = nbytes, allocate
+    def __init__(self, nbytes: int) -> None:
+        self.nbytes = nbytes
 
 
 class _Trace(threading.local):
@@ -63,14 +63,14 @@ class Recorder(Backend):
         self.real, self.is_host = real, real.is_host
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
-        return launch  # a replay takes snapshots of its arguments before the first launch
+        return launch  # a replay checks its arguments once, for the whole chain
 
     def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
         real_steps = [Step(cast(Recorded, launch).real, places) for launch, places in steps]
         return Recorded(self.real.chain(real_steps, arguments, repeats))
 
     def allocator(self, nbytes: int) -> Callable[[], PlaceholderBuffer]:
-        return functools.partial(PlaceholderBuffer, nbytes, self.real.allocator(nbytes))
+        return functools.partial(PlaceholderBuffer, nbytes)
 
     def distance(self, first: PlaceholderBuffer, second: PlaceholderBuffer) -> int | None:
         return 0 if first is second else None

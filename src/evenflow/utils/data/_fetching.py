@@ -6,7 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from evenflow.utils.data.dataset import IterableDataset, samples_at
+import evenflow
+from evenflow.engine.tensor import Tensor
+from evenflow.utils.data._collation import collate_tensor_fn, default_collate, default_collate_fn_map
+from evenflow.utils.data.dataset import IterableDataset, TensorDataset, samples_at
 from evenflow.utils.data.sampler import next_items
 
 
@@ -34,4 +37,18 @@ class Fetcher:
         return next_batch if self.is_batched else lambda _: self.collate(next(stream))
 
     def _indexed(self, index: Any) -> Any:
+        if self.is_batched and self._stacks_rows(index):
+            rows = evenflow.tensor(index, device="cpu")
+            return [tensor[rows] for tensor in self.dataset.tensors]
         return self.collate(samples_at(self.dataset, index) if self.is_batched else self.dataset[index])
+
+    def _stacks_rows(self, indices: Any) -> bool:
+        """Whether the batch is just rows of plain tensors, which one gather each can fetch."""
+        return (
+            type(self.dataset) is TensorDataset
+            and self.collate is default_collate
+            and default_collate_fn_map.get(Tensor) is collate_tensor_fn
+            and type(indices) is list
+            and set(map(type, indices)) == {int}
+            and all(type(t) is Tensor and t.is_contiguous() and not t.requires_grad for t in self.dataset.tensors)
+        )
