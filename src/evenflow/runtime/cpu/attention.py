@@ -10,6 +10,7 @@ raises the maximum, the two sums are scaled down to match. There are two kernels
 
 from __future__ import annotations
 
+import functools
 import math
 import operator
 from collections.abc import Iterator
@@ -51,6 +52,7 @@ _MAX_FEATURES = 512
 _TASK_QUERIES = 192  # at most; each task copies all the keys and values that it sees
 _KEY_BLOCK = 96  # whole microtiles and whole vectors on every processor
 _LONG_KEY_BLOCK = 512  # for a single query
+_EXPONENTIALS_AT_ONCE = 4  # vectors
 _SMALLEST_SHARED = 1 << 15  # elements of keys; fewer are read before a second thread could start on them
 _SCALE = Access(float64, (), Source.SCALAR)
 
@@ -238,10 +240,12 @@ class _ManyQueries(_Attention):
             maximum.value = larger((self.scores + key * nr).load(nr), maximum.value)
         maxima.store(maximum.value)
         shift = _shift(maximum.value)
-        for key in loop(0, seen):
-            place = self.scores + key * nr
-            place.store(weight := expanded(exp_of_nonpositive, place.load(nr) - shift))
-            total.value += weight
+        # An exponential is a long chain of steps, so several vectors of them run side by side.
+        for key, count in strips(0, seen, (max(_EXPONENTIALS_AT_ONCE // self.tile.vectors, 1), 1)):
+            place, shifts = self.scores + key * nr, shift.shuffle([*range(nr)] * count)
+            place.store(weights := expanded(exp_of_nonpositive, place.load(count * nr) - shifts))
+            parts = [weights.shuffle(range(index * nr, (index + 1) * nr)) for index in range(count)]
+            total.value += functools.reduce(operator.add, parts)
         correction = expanded(exp_of_nonpositive, before - shift)
         totals.store(multiply_add(totals.load(nr), correction, total.value))
         return correction

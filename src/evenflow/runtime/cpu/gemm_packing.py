@@ -15,6 +15,7 @@ from evenflow.runtime.cpu.builder import (
     Value,
     Variable,
     branches,
+    from_lanes,
     literal,
     loop,
     select,
@@ -135,9 +136,10 @@ def load_squares(
                 (start + (first + ahead)).prefetch()
             for is_scattered in branches(pattern == SCATTERED):
                 if is_scattered:
-                    for lane in loop(0, lanes):
-                        for index, start in enumerate(starts):
-                            gathered[lane + index * lanes] = start[steps[step + lane]]
+                    offsets = [steps[step + lane] for lane in range(lanes)]
+                    for index in loop(0, lanes):
+                        start = source + lines[line + index]
+                        (gathered + index * lanes).store(from_lanes([start[offset] for offset in offsets]))
                     for index, vector in enumerate(vectors):
                         vector.value = (gathered + index * lanes).load(lanes)
                     continue
