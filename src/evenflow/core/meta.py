@@ -126,7 +126,10 @@ def meta_of_parts(meta: Meta) -> Meta:
 
 def pointwise_meta(op: str, dtype: DType, operands: Sequence[Meta], device: Device) -> Meta:
     """The meta of a result that has an element for each position of the broadcast operands."""
-    shape = broadcast(op, *(operand.shape for operand in operands))
+    if operands and operands.count(first := operands[0]) == len(operands) and first.is_dense:
+        strides = stride_rules.contiguous(first.shape) if first.is_contiguous else first.strides
+        return meta_of(dtype, first.shape, strides, device)
+    shape = broadcast(op, *[operand.shape for operand in operands])
     if all(operand.shape == shape for operand in operands):
         if all(operand.is_contiguous for operand in operands):
             return packed_meta(dtype, shape, device)

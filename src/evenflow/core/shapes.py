@@ -70,7 +70,9 @@ def wrap_dim(op: str, dim: SupportsIndex, ndim: int) -> int:
 
 def wrap_dims(op: str, dims: Dims, ndim: int) -> Shape:
     """The given dimension or dimensions as a tuple, each counted from the front, in the order given."""
-    result = tuple(wrap_dim(op, dim, ndim) for dim in (dims if isinstance(dims, Sequence) else (dims,)))
+    result = tuple(
+        [wrap_dim(op, dim, ndim) for dim in (dims if isinstance(dims, (tuple, list, Sequence)) else (dims,))]
+    )
     if len(set(result)) < len(result):
         raise RuntimeError(f"{op}: got dimensions {list(result)}; each may appear only once")
     return result
@@ -110,8 +112,8 @@ def broadcast(op: str, *shapes: Sequence[int]) -> Shape:
 
 def inferred(op: str, shape: Shape, numel: int) -> Shape:
     """`shape` with its -1, if it has one, replaced by the size that gives `numel` elements."""
-    known = math.prod(size for size in shape if size != -1)
-    if min(shape, default=0) >= -1:
+    known = abs(math.prod(shape))
+    if not shape or min(shape) >= -1:
         if -1 not in shape and known == numel:
             return shape
         if shape.count(-1) == 1 and known and numel % known == 0:

@@ -208,9 +208,23 @@ class Map(_Kernel):
 
 def map_launch(program: Program, out: Sequence[Meta], specs: Sequence[Spec]) -> Launch:
     """The backend's own launch of a map, which trusts its arguments. The results are not empty."""
-    shape = out[0].shape
-    outputs, inputs = [access(meta, shape) for meta in out], [access(spec, shape) for spec in specs]
-    return families_for(out[0].device, program).map(program, shape, outputs, inputs)
+    first = out[0]
+    shape, strides, backend = first.shape, first.strides, families_for(first.device, program)
+    if first.is_dense:
+        for spec in (*out, *specs):
+            if not isinstance(spec, type) and (spec.strides != strides or spec.shape != shape):
+                break
+        else:  # the usual case, in which all operands have one layout and can be seen as vectors
+            return backend.map(program, (first.numel,), _as_vectors(kinds_of(out)), _as_vectors(kinds_of(specs)))
+    return backend.map(program, shape, [access(meta, shape) for meta in out], [access(spec, shape) for spec in specs])
+
+
+@functools.cache
+def _as_vectors(kinds: Sequence[Any]) -> Sequence[Access]:
+    def vector(kind: Any) -> Access:
+        return Access(dtypes.int64, (1,), Source.POSITION) if kind is Position else access(kind, (1,))
+
+    return [Access(kind, (1,)) if isinstance(kind, DType) else vector(kind) for kind in kinds]
 
 
 class Reduction(_Kernel):

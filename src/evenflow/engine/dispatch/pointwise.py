@@ -188,6 +188,11 @@ class Pointwise:
 
     def _normalised(self, given: Sequence[Any]) -> tuple[Any, ...]:
         """The operands as kernels take them: tensors on one device, and plain numbers of at most 64 bits."""
+        for each in given:
+            if not (each._meta.device is CPU if isinstance(each, Tensor) else type(each) is float):
+                break
+        else:
+            return tuple(given)
         operands = [each if isinstance(each, Tensor) else as_scalar(each) for each in given]
         for name, operand, original in zip(self.parameters, operands, given, strict=True):
             if operand is None:
@@ -236,6 +241,8 @@ class Pointwise:
             program = plans.remember(self._programs, key, naming_refusals(self.name, self._trace, specs, *key[1:]))
         launch = naming_refusals(self.name, map_launch, program, [result], specs)
         launch = backend_of(result.device).expecting(launch, [result, *specs])
+        if not self.typing.bounded:
+            return launch
         bounded = [
             (position, types.operands[position])
             for position, name in enumerate(self.parameters)

@@ -41,9 +41,8 @@ class Tree:
     def __getattr__(self, name: str) -> Any:
         attributes = self.__dict__
         for table in _TABLES:
-            members = attributes.get(table, ())
-            if name in members:
-                return members[name]
+            if table in attributes and name in attributes[table]:
+                return attributes[table][name]
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}", name=name, obj=self)
 
     def __setattr__(self, name: str, value: Any) -> None:

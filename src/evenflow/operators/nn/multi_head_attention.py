@@ -14,6 +14,8 @@ from evenflow.operators.nn.attention import scaled_dot_product_attention
 from evenflow.operators.nn.dropout import dropout
 from evenflow.operators.shape.joining import cat
 
+Projection = tuple[Tensor, Tensor | None]  # a weight and a bias
+
 _NAME = "multi_head_attention_forward"
 
 
@@ -68,6 +70,29 @@ def _extended(steps: Tensor, extra: Tensor) -> Tensor:
     return cat([steps, extra.view(heads, 1, width).expand(batch, -1, -1, -1)], 2)
 
 
+def _require_mask_if_causal(attn_mask: Tensor | None, is_causal: bool) -> None:
+    if is_causal and attn_mask is None:
+        raise RuntimeError(f"{_NAME}: `is_causal` describes `attn_mask`, so pass the mask too")
+
+
+def self_attention(
+    input: Tensor,
+    heads: int,
+    inward: Projection,
+    outward: Projection,
+    attn_mask: Tensor | None,
+    key_padding_mask: Tensor | None,
+    is_causal: bool,
+) -> Tensor:
+    """The usual case, for an input of `(batch, length, features)`. In that order of dimensions it needs no copy."""
+    _require_mask_if_causal(attn_mask, is_causal)
+    batch, length, features = input.shape
+    q, k, v = linear(input, *inward).view(batch, length, 3, heads, features // heads).permute(2, 0, 3, 1, 4).unbind()
+    is_causal = is_causal and key_padding_mask is None
+    bias = None if is_causal else _score_bias(q, length, attn_mask, key_padding_mask)
+    return linear(scaled_dot_product_attention(q, k, v, bias, 0.0, is_causal).transpose(1, 2).flatten(2), *outward)
+
+
 @op(FUNCTIONAL)
 def multi_head_attention_forward(
     query: Tensor,
@@ -112,8 +137,7 @@ def multi_head_attention_forward(
         )
     if query.shape[1:-1] != key.shape[1:-1]:
         raise RuntimeError(f"{_NAME}: the query has a batch of {query.shape[1]}, and the key of {key.shape[1]}")
-    if is_causal and attn_mask is None:
-        raise RuntimeError(f"{_NAME}: `is_causal` describes `attn_mask`, so pass the mask too")
+    _require_mask_if_causal(attn_mask, is_causal)
     if (bias_k is None) != (bias_v is None) or (bias_k is not None and (static_k is not None or static_v is not None)):
         raise AssertionError(
             f"{_NAME}: pass both `bias_k` and `bias_v` or neither, and neither with static keys or values"

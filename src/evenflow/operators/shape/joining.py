@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import operator
 from collections.abc import Sequence
@@ -12,7 +11,7 @@ from evenflow.core import strides
 from evenflow.core.meta import Meta, packed_meta, shape_cache
 from evenflow.core.promotion import promote_types
 from evenflow.core.shapes import Shape, replaced, wrap_dim
-from evenflow.core.strides import MemoryFormat
+from evenflow.core.strides import MemoryFormat, Strides
 from evenflow.engine import kernels
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.dispatch.registry import FUNCTION, op
@@ -20,7 +19,7 @@ from evenflow.engine.tensor import Tensor, allocate
 from evenflow.operators.shape.reshaping import at_least
 from evenflow.operators.shape.views import unsqueezed_meta
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Launch, Place, Step
+from evenflow.runtime.interface import Access, Launch, Place, Step
 
 _PARTS_PER_LAUNCH = 64
 
@@ -31,7 +30,7 @@ class _Layout(NamedTuple):
     result: Meta
     dim: int
     lengths: Shape  # of each part along `dim`
-    destinations: Sequence[tuple[Meta, int]]  # a meta and an offset for each part
+    parts: Sequence[Meta]
     launches: Sequence[Launch]
 
 
@@ -44,38 +43,31 @@ def listed_tensors(name: str, tensors: Sequence[Tensor], when_empty: type[Except
     return list(tensors)
 
 
-def _result_meta(parts: Sequence[Meta], shape: Shape) -> Meta:
-    formats = {part.memory_format for part in parts}
-    return packed_meta(
-        functools.reduce(promote_types, {part.dtype for part in parts}),
-        shape,
-        kernels.device_of("cat", parts),
-        formats.pop() if len(formats) == 1 else MemoryFormat.contiguous_format,
-    )
-
-
 def _joined(parts: Sequence[Meta], dim: int) -> tuple[Meta, int, Shape]:
     """The meta of the result of `cat`, the dimension counted from the front, and each part's length along it."""
-    if not all(part.shape for part in parts):
-        raise RuntimeError("cat: a 0-dim tensor has no dimension to join along; use stack")
     # An empty vector may be joined with tensors of any shape.
     shapes = [part.shape for part in parts if part.shape != (0,)]
+    if () in shapes:
+        raise RuntimeError("cat: a 0-dim tensor has no dimension to join along; use stack")
     dim, reference = (wrap_dim("cat", dim, len(shapes[0])), shapes[0]) if shapes else (0, (0,))
-    for shape in shapes:
-        if len(shape) != len(reference) or replaced(shape, dim) != replaced(reference, dim):
+    before, after, lengths = reference[:dim], reference[dim + 1 :], []
+    dtype, memory_format = parts[0].dtype, parts[0].memory_format
+    for part in parts:
+        if (shape := part.shape) != (0,) and (len(shape) <= dim or shape[:dim] != before or shape[dim + 1 :] != after):
             raise RuntimeError(f"cat: got shapes {list(reference)} and {list(shape)}; only dimension {dim} may differ")
-    lengths = tuple(0 if part.shape == (0,) else part.shape[dim] for part in parts)
-    return _result_meta(parts, replaced(reference, dim, sum(lengths))), dim, lengths
+        lengths.append(0 if shape == (0,) else shape[dim])
+        if part.dtype is not dtype:
+            dtype = promote_types(dtype, part.dtype)
+        if part.memory_format is not memory_format:
+            memory_format = MemoryFormat.contiguous_format
+    result = packed_meta(dtype, (*before, sum(lengths), *after), kernels.device_of("cat", parts), memory_format)
+    return result, dim, tuple(lengths)
 
 
 @shape_cache
 def _cat_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
     result, dim, lengths = _joined(parts, dim)
-    destinations, offset = [], 0
-    for part, length in zip(parts, lengths, strict=True):
-        destinations.append((result.restrided(part.shape, result.strides[: len(part.shape)]), offset))
-        offset += length * result.strides[dim]
-    return _Layout(result, dim, lengths, destinations, _copies(result, parts, destinations))
+    return _Layout(result, dim, lengths, parts, _copies(result, result.strides, result.strides[dim], parts, lengths))
 
 
 @shape_cache
@@ -89,25 +81,28 @@ def _stack_layout(parts: tuple[Meta, ...], dim: int) -> _Layout:
     # The result has the memory layout that `cat` would give it.
     stacked = (*shape[:dim], len(parts), *shape[dim:])
     result = joined.restrided(stacked, strides.reshaped(joined.shape, joined.strides, stacked) or ())
-    entry = result.restrided(shape, replaced(result.strides, dim))
-    destinations = [(entry, number * result.strides[dim]) for number in range(len(parts))]
-    return _Layout(result, dim, (1,) * len(parts), destinations, _copies(result, parts, destinations))
+    lengths = (1,) * len(parts)
+    launches = _copies(result, replaced(result.strides, dim), result.strides[dim], parts, lengths)
+    return _Layout(result, dim, lengths, parts, launches)
 
 
-def _copies(result: Meta, parts: Sequence[Meta], destinations: Sequence[tuple[Meta, int]]) -> list[Launch]:
-    """The launches that fill the result. Each takes it and the next `_PARTS_PER_LAUNCH` parts."""
-    backend, launches = backend_of(result.device), []
-    distinct: dict[tuple[Meta, Meta], Launch] = {}
+def _copies(result: Meta, steps: Strides, pitch: int, parts: Sequence[Meta], lengths: Shape) -> list[Launch]:
+    """The launches that fill the result. Each takes it and the next `_PARTS_PER_LAUNCH` parts.
+
+    In the result, a part has the strides `steps`, and the next one starts `pitch` times its length further on.
+    """
+    backend, target, launches, offset = backend_of(result.device), [Access(result.dtype, steps)], [], 0
+    copies: dict[Meta, Launch] = {}
     for start in range(0, len(parts), _PARTS_PER_LAUNCH):
-        steps, own = [], parts[start : start + _PARTS_PER_LAUNCH]
+        chain, own = [], parts[start : start + _PARTS_PER_LAUNCH]
         for number, part in enumerate(own):
-            meta, offset = destinations[start + number]
             if part.numel:
-                if (part, meta) not in distinct:
-                    program = kernels.copy.program([part], meta.dtype)
-                    distinct[part, meta] = kernels.map_launch(program, [meta], [part])
-                steps.append(Step(distinct[part, meta], (Place(0, offset), Place(1 + number))))
-        launches.append(backend.expecting(backend.chain(steps, 1 + len(own)), (result, *own)))
+                if part not in copies:
+                    program, source = kernels.copy.program([part], result.dtype), [kernels.access(part, part.shape)]
+                    copies[part] = kernels.families_for(result.device, program).map(program, part.shape, target, source)
+                chain.append(Step(copies[part], (Place(0, offset), Place(1 + number))))
+            offset += pitch * lengths[start + number]
+        launches.append(backend.expecting(backend.chain(chain, 1 + len(own)), (result, *own)))
     return launches
 
 
@@ -119,8 +114,8 @@ def _assembled(tensors: Sequence[Tensor], layout: _Layout) -> Tensor:
 
 
 def _cat_gradient(grad: Tensor, layout: _Layout) -> list[Tensor]:
-    parts = zip(grad.split_with_sizes(layout.lengths, layout.dim), layout.destinations, strict=True)
-    return [part if meta.numel else part.reshape(meta.shape) for part, (meta, _) in parts]
+    parts = zip(grad.split_with_sizes(layout.lengths, layout.dim), layout.parts, strict=True)
+    return [part if meta.numel else part.reshape(meta.shape) for part, meta in parts]
 
 
 @differentiable(tensors=_cat_gradient)

@@ -56,6 +56,8 @@ alias = _view_primitive("alias", lambda grad: grad)
 @shape_cache
 def _reshaped(name: str, meta: Meta, sizes: Shape) -> Meta | None:
     shape = inferred(name, sizes, meta.numel)
+    if meta.is_contiguous and meta.numel and meta.strides[-1:] == (1,):
+        return packed_meta(meta.dtype, shape, meta.device)
     found = strides.reshaped(meta.shape, meta.strides, shape)
     return None if found is None else meta.restrided(shape, found)
 
@@ -141,7 +143,9 @@ def unsqueeze(input: Tensor, dim: int) -> Tensor:
 
 @shape_cache
 def _picked(meta: Meta, dims: Shape) -> Meta:
-    return meta.restrided([meta.shape[dim] for dim in dims], [meta.strides[dim] for dim in dims])
+    return meta_of(
+        meta.dtype, tuple(map(meta.shape.__getitem__, dims)), tuple(map(meta.strides.__getitem__, dims)), meta.device
+    )
 
 
 @op(BOTH)
@@ -175,7 +179,10 @@ def permute(input: Tensor, *order: int | Sequence[int], dims: Sequence[int] | No
 def _transposed(meta: Meta, dim0: int, dim1: int) -> tuple[Meta, Shape]:
     ndim = len(meta.shape)
     first, second = wrap_dim("transpose", dim0, ndim), wrap_dim("transpose", dim1, ndim)
-    return _permuted(meta, tuple(second if d == first else first if d == second else d for d in range(ndim)))
+    order = list(range(ndim))
+    if ndim:
+        order[first], order[second] = second, first
+    return _picked(meta, dims := tuple(order)), dims
 
 
 @op(BOTH, aliases=["swapdims"])

@@ -68,7 +68,7 @@ def plan_attention(attention: Attention) -> Launch | None:
     is_few = 4 * queries <= tile.nr and not (features | value_features) % tile.lanes
     task_queries = 1 if is_few else even_step(queries, _TASK_QUERIES, tile.nr)
     words = [queries, keys, features, value_features, is_causal, task_queries, *strides[-2], strides[-1][-1]]
-    words += index_words([dim for dim in zip(batch, strides, strict=False) if dim[0] > 1], 5)
+    words += index_words([dim for dim in zip(batch, strides, strict=False) if dim[0] > 1], tuple)
     kernel = compiled(write_attention, out.dtype, mask and mask.dtype, is_few)
     tasks = math.prod(batch) * ceil_div(queries, task_queries)
     use_pool = not is_few or tasks * keys * features > _SMALLEST_SHARED

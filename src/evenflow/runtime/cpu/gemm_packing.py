@@ -6,7 +6,7 @@ tables. That covers transposes, batches of images and the windows of a convoluti
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from evenflow.core.dtypes import bool_
 from evenflow.core.meta import MAX_DIMS
@@ -31,16 +31,17 @@ from evenflow.runtime.cpu.kernel import Kernel
 # Tables repeat their last entry this many times, so that whole vectors and microtiles can run past the end.
 TABLE_PADDING = 64
 _TABLE_LANES = 4
+_ENDLESS = 2**62, (0,) * 5  # the last axis of every index, so that counting never runs off the end
 
 # Access patterns: a vector of elements takes one load, two loads and a blend, or a load for each lane.
 CONTIGUOUS, TWO_RUNS, SCATTERED = range(3)
 
 
-def index_words(dims: Sequence[tuple[int, Sequence[int]]], operands: int) -> list[int]:
-    """The parameters of an `Index` over these sizes and strides. The last axis is endless, so counting never ends."""
+def index_words(dims: Sequence[tuple[int, Sequence[int]]], pick: Callable[[Sequence[int]], Sequence[int]]) -> list[int]:
+    """The parameters of an `Index` over these sizes, for the operands whose strides `pick` takes."""
     words = [len(dims) + 1]
-    for size, strides in (*reversed(dims), (2**62, (0,) * operands)):
-        words += (size, *strides)
+    for size, strides in (*dims[::-1], _ENDLESS):
+        words += (size, *pick(strides))
     return words
 
 

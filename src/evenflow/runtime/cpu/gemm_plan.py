@@ -5,12 +5,14 @@ Only the first two and the blocking of the depth change the rounding, and they d
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, cast
 
 from evenflow.core import system
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import ceil_div
+from evenflow.formula.program import program_cache
 from evenflow.runtime.cpu import gemv
 from evenflow.runtime.cpu.compiler import compiled
 from evenflow.runtime.cpu.gemm import KEPT_RIGHT_BYTES, MAX_KC, Blocking, max_edge_columns, multiplies_pairs, write_gemm
@@ -23,7 +25,7 @@ from evenflow.runtime.cpu.target import host
 from evenflow.runtime.interface import Axis, Contraction, Launch, Place, Step, Storage
 from evenflow.runtime.shared import threads
 from evenflow.runtime.shared.contractions import Slices, converting, is_worth_tiling, sum_of
-from evenflow.runtime.shared.dims import Dim, coalesced, even_step, unit_dim, volume
+from evenflow.runtime.shared.dims import Dim, coalesced, even_step, volume
 
 # The positions of the operands' strides in a `Dim`.
 _OUT, _LEFT, _RIGHT, _BIAS = range(4)
@@ -46,7 +48,7 @@ _SMALLEST_SHARED = 1 << 18  # multiply-adds; less work is done before a second t
 
 
 class _Product(NamedTuple):
-    """A contraction whose axes are merged as far as they go. If it `is_swapped`, the launch takes right before left."""
+    """A contraction whose axes are merged as far as they go."""
 
     dtype: DType
     storage: Storage
@@ -57,32 +59,26 @@ class _Product(NamedTuple):
     m: int
     n: int
     k: int
-    is_swapped: bool = False
 
     @classmethod
     def of(cls, contraction: Contraction, storage: Storage) -> _Product:
-        dtype, *indices = contraction
-        batch, rows, columns, depth = map(_merged, indices, (_OUT, _OUT, _OUT, _LEFT))
-        return cls(dtype, storage, batch, rows, columns, depth, volume(rows), volume(columns), volume(depth))
+        dtype, batch, rows, columns, depth = contraction
+        indices = _merged(rows, _OUT), _merged(columns, _OUT), _merged(depth, _LEFT)
+        return tuple.__new__(cls, (dtype, storage, _merged(batch, _OUT), *indices, *map(volume, indices)))
 
-    def swapped(self) -> _Product:
-        """The same sums, with the operands' roles exchanged."""
-        dtype, (left, right, bias, finish), batch, rows, columns, depth, m, n, k, _ = self
-        batch, rows, columns, depth = (
-            [Dim(size, (out, b, a, in_bias)) for size, (out, a, b, in_bias) in dims]
-            for dims in (batch, columns, rows, depth)
-        )
-        storage = Storage(right, left, bias, finish)
-        return _Product(dtype, storage, batch, rows, columns, coalesced(depth, _LEFT), n, m, k, True)
+    def roles(self, is_swapped: bool) -> tuple[list[Dim], list[Dim], int, int, int, int]:
+        """The kernel's rows and columns, their sizes, and the operands that it takes as left and as right."""
+        _, _, _, rows, columns, _, m, n, _ = self
+        return (columns, rows, n, m, _RIGHT, _LEFT) if is_swapped else (rows, columns, m, n, _LEFT, _RIGHT)
 
     def launch(self, kernel: int, words: Sequence[int], tasks: int, use_pool: bool) -> NativeLaunch:
         left, right, bias, finish = self.storage
-        stored = (*finish.outputs, *((right, left) if self.is_swapped else (left, right)), bias)
-        return NativeLaunch([dtype.itemsize for dtype in stored if dtype], [(kernel, tasks, use_pool, (), words)])
+        codes = [finish.outputs[0].itemsize, left.itemsize, right.itemsize, *([bias.itemsize] if bias else ())]
+        return NativeLaunch(codes, [(kernel, tasks, use_pool, (), words)])
 
 
 def _merged(axes: Sequence[Axis], lead: int) -> list[Dim]:
-    return coalesced([Dim(axis[0], axis[1:]) for axis in axes], lead) if axes else []
+    return coalesced([tuple.__new__(Dim, (axis[0], axis[1:])) for axis in axes], lead) if axes else []
 
 
 def plan_contraction(contraction: Contraction) -> Launch:
@@ -91,83 +87,80 @@ def plan_contraction(contraction: Contraction) -> Launch:
 
 
 def plan_fused_contraction(contraction: Contraction, storage: Storage) -> Launch | None:
-    product = _Product.of(contraction, storage)
-    if _suits_gemv(product):
-        return _plan_gemv(product if product.n <= product.m else product.swapped())
-    if not is_worth_tiling(product.m, product.n, product.k) or _bias_parameters(product) is None:
+    dtype, _, _, rows, columns, depth, m, n, k = product = _Product.of(contraction, storage)
+    is_thin = (m <= gemv.MAX_VECTORS) != (n <= gemv.MAX_VECTORS) and len(rows) <= 1 and len(columns) <= 1
+    if is_thin and 16 <= k <= gemv.MAX_DEPTH and len(depth) == 1 and depth[0].strides[_LEFT:_BIAS] == (1, 1):
+        return _plan_gemv(product, is_swapped=m < n)
+    if not is_worth_tiling(m, n, k) or (
+        storage.bias and not (_holds_bias(rows, columns) or _holds_bias(columns, rows))
+    ):
         return None
-    tile = microtile(product.dtype, host())
-    swaps = _cost(product, tile, swapped=True) < _cost(product, tile, swapped=False)
+    tile = microtile(dtype, host())
+    is_swapped = _cost(product, tile, True) < _cost(product, tile, False)
     if (count := _slices(product)) < 2:
-        return _plan_gemm(product.swapped() if swaps else product, 1)[0]
+        return _plan_gemm(product, tile, is_swapped, 1)[0]
     slices = Slices.of(contraction)
-    product = _Product.of(slices.contraction, storage._replace(finish=converting(product.dtype, product.dtype)))
-    multiply, count = _plan_gemm(product.swapped() if swaps else product, count)
+    product = _Product.of(slices.contraction, storage._replace(finish=converting(dtype, dtype)))
+    multiply, count = _plan_gemm(product, tile, is_swapped, count)
     add = plan_reduce(sum_of(storage.finish), *slices.reduction(count, storage.finish.outputs[0]))
     out, *operands = map(Place, range(len(multiply.codes)))
     steps = [Step(multiply, [Place(TEMPORARY), *operands]), Step(add, [out, Place(TEMPORARY)])]
-    return chained(steps, len(multiply.codes), count * slices.outputs * product.dtype.itemsize)
+    return chained(steps, len(multiply.codes), count * slices.outputs * dtype.itemsize)
 
 
-def _suits_gemv(product: _Product) -> bool:
-    _, _, _, rows, columns, depth, m, n, k, _ = product
-    is_thin = min(m, n) <= gemv.MAX_VECTORS < max(m, n) and len(rows) <= 1 and len(columns) <= 1
-    return is_thin and 16 <= k <= gemv.MAX_DEPTH and len(depth) == 1 and depth[0].strides[_LEFT:_BIAS] == (1, 1)
+def _plan_gemv(product: _Product, is_swapped: bool) -> Launch:
+    (rows,), columns, m, n, left, right = product.roles(is_swapped)
+    dtype, storage, batch, _, _, _, _, _, k = product
+    pick, task_rows = operator.itemgetter(_OUT, left, right, _BIAS), gemv.task_rows(m, k)
+    words = [m, task_rows, k, is_swapped, *pick(rows.strides), *pick(columns[0].strides if columns else (0,) * 4)]
+    words += index_words(batch, pick)
+    kernel = compiled(gemv.write_gemv, dtype, _as_taken(storage, is_swapped), n)
+    products = volume(batch)
+    return product.launch(
+        kernel, words, products * ceil_div(m, task_rows), products * m * k * (n + 3) > _SMALLEST_SHARED
+    )
 
 
-def _plan_gemv(product: _Product) -> Launch:
-    dtype, storage, batch, (rows,), columns, _, m, n, k, is_swapped = product
-    kernel, words, tasks = gemv.gemv_call(dtype, storage, batch, rows, (*columns, unit_dim(4))[0], k, is_swapped)
-    return product.launch(kernel, words, tasks, use_pool=volume(batch) * m * k * (n + 3) > _SMALLEST_SHARED)
+def _as_taken(storage: Storage, is_swapped: bool) -> Storage:
+    return Storage(storage.right, storage.left, *storage[2:]) if is_swapped else storage
 
 
-def _bias_parameters(product: _Product) -> tuple[int, int] | None:
-    """The index along which the bias varies and its stride, or None if the kernel cannot follow it."""
-    if not product.storage.bias:
-        return NO_BIAS, 0
-    for index, own, other in (BY_ROW, product.rows, product.columns), (BY_COLUMN, product.columns, product.rows):
-        if len(own) == 1 and not any(dim.strides[_BIAS] for dim in other):
-            return index, own[0].strides[_BIAS]
-    return None
+def _holds_bias(own: Sequence[Dim], other: Sequence[Dim]) -> bool:
+    """Whether the bias varies along this index alone, and with one stride. The kernel can follow no other."""
+    return len(own) == 1 and not any(dim.strides[_BIAS] for dim in other)
 
 
 def _slices(product: _Product) -> int:
     """The number of slices that the depth is split into (split-K). Their outputs are summed afterwards."""
-    _, _, batch, rows, columns, depth, m, n, k, _ = product
+    _, _, batch, rows, columns, depth, m, n, k = product
     if k < 2 * _LOCAL_SLICE_DEPTH:
         return 1
     outputs, kept = volume(batch) * m * n, batch + rows + columns
     slices = min(k // _SLICE_DEPTH, 4 * _SMALL_OUTPUT // outputs) if outputs <= _SMALL_OUTPUT else 1
     # A weight's gradient sums over the samples, and all other ops divide the samples among the threads.
     # Splitting the depth there lets each thread read the samples that are already in its cache.
-    left, right = (max([abs(dim.strides[operand]) for dim in kept]) for operand in (_LEFT, _RIGHT))
-    if any(abs(dim.strides[_LEFT]) >= left and abs(dim.strides[_RIGHT]) >= right for dim in depth):
-        slices = max(slices, min(k // _LOCAL_SLICE_DEPTH, (m + n) * k // (m * n)))
+    for _, (_, left, right, _) in depth:
+        if all(abs(left) >= abs(strides[_LEFT]) and abs(right) >= abs(strides[_RIGHT]) for _, strides in kept):
+            slices = max(slices, min(k // _LOCAL_SLICE_DEPTH, (m + n) * k // (m * n)))
     return 1 << (max(1, min(slices, _MAX_SLICES)).bit_length() - 1)
 
 
-def _cost(product: _Product, tile: Microtile, swapped: bool) -> float:
+def _cost(product: _Product, tile: Microtile, is_swapped: bool) -> float:
     """A rough cost in multiply-adds, which decides whether to compute the transposed product instead."""
-    _, _, _, rows, columns, depth, m, n, k, _ = product
-    left, right = _LEFT, _RIGHT
-    if swapped:
-        rows, columns, m, n, left, right = columns, rows, n, m, right, left
-    deep = [operand for dim in depth for operand in (left, right) if dim.strides[operand] == 1]
-    reading = m * (_IN_PLACE_COST if left in deep else _TRANSPOSING_COST)
-    packing = n * (_TRANSPOSING_COST if right in deep else _PACKING_COST)
-    storing = 0 if columns[-1].strides[_OUT] == 1 else _SCATTERING_COST
-    if storing and rows[-1].strides[_OUT] == 1:
-        storing = _STORING_ACROSS_COST
-    return (ceil_div(m, tile.mr) * tile.mr * _effective_columns(n, tile) + reading + packing) * k + m * n * storing
-
-
-def _effective_columns(columns: int, tile: Microtile) -> float:
-    """The time that `columns` columns take, counted in columns of full microtiles."""
-    edge = columns % tile.lanes
-    edge = edge if edge <= max_edge_columns(tile, in_pairs=False) else 0
-    in_vectors = ceil_div(columns - edge, tile.lanes) * tile.lanes
+    rows, columns, m, n, left, right = product.roles(is_swapped)
+    _, lanes, mr, _, nr = tile
+    reading, packing = _TRANSPOSING_COST, _PACKING_COST
+    for _, strides in product.depth:
+        if strides[left] == 1:
+            reading = _IN_PLACE_COST
+        if strides[right] == 1:
+            packing = _TRANSPOSING_COST
+    storing = 0 if columns[-1][1][_OUT] == 1 else _STORING_ACROSS_COST if rows[-1][1][_OUT] == 1 else _SCATTERING_COST
+    edge = n % lanes if n % lanes <= max_edge_columns(tile, in_pairs=False) else 0
+    padded = n - edge + (edge - n) % lanes
     # A microtile that is one vector wide has too few independent sums to hide their latency, so it costs more.
-    return in_vectors + (in_vectors % tile.nr == tile.lanes) * tile.lanes / 3 + edge * _EDGE_COLUMN_COST
+    width = padded + (padded % nr == lanes) * lanes / 3 + edge * _EDGE_COLUMN_COST
+    return ((m + -m % mr) * width + m * reading + n * packing) * product.k + m * n * storing
 
 
 def _run(dims: Sequence[Dim], operand: int, lanes: int) -> int:
@@ -180,48 +173,57 @@ def _run(dims: Sequence[Dim], operand: int, lanes: int) -> int:
     return length if length >= lanes - 1 and length > 1 else 0
 
 
-def _plan_gemm(product: _Product, slices: int) -> tuple[NativeLaunch, int]:
+def _plan_gemm(product: _Product, tile: Microtile, is_swapped: bool, slices: int) -> tuple[NativeLaunch, int]:
     """The launch, and the number of slices that it really makes."""
-    dtype, storage, batch, rows, columns, depth, m, n, k, is_swapped = product
-    tile = microtile(dtype, host())
-    right_along_columns = _run(columns, _RIGHT, tile.lanes)
-    if not (_run(depth, _LEFT, tile.lanes) or right_along_columns):
-        depth = coalesced(depth, _RIGHT)
-    left_run = _run(depth, _LEFT, tile.lanes)
-    left_along_depth = bool(left_run or not _run(rows, _LEFT, tile.lanes))
-    right_along_depth = bool(not right_along_columns and _run(depth, _RIGHT, tile.lanes))
+    dtype, storage, batch, _, _, depth, _, _, k = product
+    rows, columns, m, n, left, right = product.roles(is_swapped)
+    lanes = tile.lanes
+    right_along_columns = _run(columns, right, lanes)
+    if len(depth) > 1:  # its order can suit only one operand
+        depth = coalesced(depth, left)
+        depth = depth if right_along_columns or _run(depth, left, lanes) else coalesced(depth, right)
+    left_run = _run(depth, left, lanes)
+    left_along_depth = bool(left_run or not _run(rows, left, lanes))
+    right_along_depth = bool(not right_along_columns and _run(depth, right, lanes))
+    kernel, cached_elements = _kernel(dtype, storage, is_swapped, left_along_depth, right_along_depth)
 
     kc = _choose_kc(k, left_run, MAX_KC if n <= 128 or left_run else _KC_WHEN_PACKING)
-    slice_depth = even_step(k, ceil_div(k, slices), kc)
-    products = volume(batch) * ceil_div(k, slice_depth)
-    workers = threads.ACTIVE.value if products * m * n * min(k, slice_depth) > _SMALLEST_SHARED else 1
-    packed_size = dtype.itemsize // 2 if multiplies_pairs(storage.left, storage.right, host()) else dtype.itemsize
-    # Half of the cache holds the packed block, and the rest what streams past it.
-    nc_limit = min(MAX_NC, min(system.second_level_cache_bytes(), KEPT_RIGHT_BYTES) // 2 // packed_size // kc)
-    block_rows, nc = _choose_block(m, n, ceil_div(workers, products), nc_limit, tile, left_run >= kc)
-    blocks = products * ceil_div(m, block_rows) * ceil_div(n, nc)
+    slice_depth = k if slices == 1 else even_step(k, ceil_div(k, slices), kc)
+    slices, matrices = ceil_div(k, slice_depth), volume(batch)
+    workers = threads.ACTIVE.value if matrices * m * n * k > _SMALLEST_SHARED else 1
+    nc_limit = min(MAX_NC, cached_elements // kc)
+    block_rows, nc = _choose_block(m, n, ceil_div(workers, matrices * slices), nc_limit, tile, left_run >= kc)
+    blocks = matrices * slices * ceil_div(m, block_rows) * ceil_div(n, nc)
 
-    packed_stride = even_step(nc, nc, tile.nr) * even_step(kc, kc, tile.lanes)
+    packed_stride = nc * (kc + -kc % lanes)
     keeps = ceil_div(slice_depth, kc) * packed_stride * dtype.itemsize <= KEPT_RIGHT_BYTES
-    task_rows = block_rows
-    if keeps and workers > 1:
-        task_rows = ceil_div(block_rows, max(1, _TASKS_PER_THREAD * workers // blocks))
+    task_rows = (
+        ceil_div(block_rows, _TASKS_PER_THREAD * workers // blocks or 1) if keeps and workers > 1 else block_rows
+    )
     if slice_depth > kc:
         task_rows = min(task_rows, PARTIAL_BYTES // dtype.itemsize // partial_pitch(nc, tile) // MC * MC)
     task_rows = even_step(block_rows, task_rows, MC)
 
     is_row_major = abs(rows[0].strides[_OUT]) > abs(columns[0].strides[_OUT])
-    sizes = m, n, k, block_rows, nc, kc, slice_depth, volume(batch) * m * n, task_rows
+    sizes = m, n, k, block_rows, nc, kc, slice_depth, matrices * m * n, task_rows
     words = [*Blocking(*sizes, packed_stride * (keeps and task_rows < block_rows), is_row_major, is_swapped)]
-    words += (*(_bias_parameters(product) or ()), *index_words(batch, 4), *_index_words(rows, _OUT, _LEFT))
-    words += (*_index_words(columns, _OUT, _RIGHT), *_index_words(depth, _LEFT, _RIGHT))
-    shared = storage._replace(bias=None) if storage.bias is dtype else storage
-    kernel = compiled(write_gemm, dtype, shared, left_along_depth, right_along_depth)
-    return product.launch(kernel, words, blocks * ceil_div(block_rows, task_rows), True), ceil_div(k, slice_depth)
+    if storage.bias and _holds_bias(rows, columns):
+        words += BY_ROW, rows[0].strides[_BIAS]
+    else:
+        words += (BY_COLUMN, columns[0].strides[_BIAS]) if storage.bias else (NO_BIAS, 0)
+    pick = operator.itemgetter
+    words += (*index_words(batch, pick(_OUT, left, right, _BIAS)), *index_words(rows, pick(_OUT, left)))
+    words += (*index_words(columns, pick(_OUT, right)), *index_words(depth, pick(left, right)))
+    return product.launch(kernel, words, blocks * ceil_div(block_rows, task_rows), use_pool=True), slices
 
 
-def _index_words(dims: Sequence[Dim], first: int, second: int) -> list[int]:
-    return index_words([(size, (strides[first], strides[second])) for size, strides in dims], 2)
+@program_cache
+def _kernel(dtype: DType, storage: Storage, is_swapped: bool, *along_depth: bool) -> tuple[int, int]:
+    """The kernel, and how many packed elements fill half of the cache. The rest is for what streams past them."""
+    size = dtype.itemsize // 2 if multiplies_pairs(storage.left, storage.right, host()) else dtype.itemsize
+    storage = _as_taken(storage._replace(bias=None) if storage.bias is dtype else storage, is_swapped)
+    cache_bytes = min(system.second_level_cache_bytes(), KEPT_RIGHT_BYTES)
+    return compiled(write_gemm, dtype, storage, *along_depth), cache_bytes // 2 // size
 
 
 def _choose_kc(depth: int, run: int, limit: int) -> int:

@@ -6,17 +6,14 @@ The time goes to reading the matrix. So nothing is packed: each row is read once
 from __future__ import annotations
 
 import operator
-from collections.abc import Sequence
 
 from evenflow.core.dtypes import DType
-from evenflow.core.shapes import ceil_div
 from evenflow.runtime.cpu.builder import Variable, across_lanes, literal, loop, multiply_add, smaller, strips, target
-from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.gemm_packing import Index, index_words
+from evenflow.runtime.cpu.gemm_packing import Index
 from evenflow.runtime.cpu.kernel import Kernel, define_kernel
 from evenflow.runtime.cpu.lowering import applied, converted
 from evenflow.runtime.interface import Storage
-from evenflow.runtime.shared.dims import Dim, even_step, volume
+from evenflow.runtime.shared.dims import even_step
 
 MAX_VECTORS = 4
 MAX_DEPTH = 1 << 15  # a longer sum needs the tree of the reduce family to stay accurate
@@ -24,13 +21,8 @@ _TASK_ELEMENTS = 1 << 15
 _ROW_MULTIPLE = 16  # so that two tasks do not write to one cache line
 
 
-def gemv_call(
-    dtype: DType, storage: Storage, batch: Sequence[Dim], rows: Dim, columns: Dim, depth: int, is_swapped: bool
-) -> tuple[int, list[int], int]:
-    """The kernel, its parameters and its number of tasks. Each `Dim` has strides for out, left, right and bias."""
-    task_rows = even_step(rows.size, _TASK_ELEMENTS // depth, _ROW_MULTIPLE)
-    words = [rows.size, task_rows, depth, is_swapped, *rows.strides, *columns.strides, *index_words(batch, 4)]
-    return compiled(write_gemv, dtype, storage, columns.size), words, volume(batch) * ceil_div(rows.size, task_rows)
+def task_rows(rows: int, depth: int) -> int:
+    return even_step(rows, _TASK_ELEMENTS // depth, _ROW_MULTIPLE)
 
 
 def write_gemv(dtype: DType, storage: Storage, vectors: int) -> None:
@@ -39,15 +31,15 @@ def write_gemv(dtype: DType, storage: Storage, vectors: int) -> None:
     together = min(4, target().registers * 3 // 4 // vectors)
 
     def body(kernel: Kernel) -> None:
-        rows, task_rows, depth, is_swapped = kernel.take(4)
+        rows, step, depth, is_swapped = kernel.take(4)
         by_row, by_column, batch = kernel.take(4), kernel.take(4), Index(kernel, 4)
-        tasks = (rows + task_rows - 1) // task_rows
+        tasks = (rows + step - 1) // step
         for task in kernel.tasks():
-            offsets, first = batch.offsets(task // tasks), task % tasks * task_rows
+            offsets, first = batch.offsets(task // tasks), task % tasks * step
             out = kernel.operand(0, storage.finish.outputs[0]) + offsets[0]
             left = kernel.operand(is_swapped + 1, storage.left) + offsets[1]
             right = kernel.operand(literal(2) - is_swapped, storage.right) + offsets[2]
-            last = smaller(first + task_rows, rows)
+            last = smaller(first + step, rows)
             for start in loop(first, last, together):
                 numbers = [smaller(start + index, last - 1) for index in range(together)]
                 lines = [left + number * by_row[1] for number in numbers]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import array
-import itertools
+import functools
 from collections.abc import Sequence
 from typing import Any, cast
 
@@ -51,7 +51,7 @@ class NativeLaunch:
         for code, spec in zip(self.codes, specs, strict=True):
             words += (code, id(spec), spec.nbytes) if type(spec) is Meta else (code, 0, 0)
         for kernel, tasks, use_pool, places, parameters in self.calls:
-            words += (kernel, tasks, use_pool, len(places), len(parameters), *itertools.chain(*places), *parameters)
+            words += (kernel, tasks, use_pool, len(places), len(parameters), *sum(places, ()), *parameters)
             if use_pool:
                 words[entry.Header.POOL] = pool.state_address()
         return entry.bound_to(array.array("q", words).tobytes(), allocate, *specs)
@@ -61,12 +61,14 @@ def launcher(
     kernel: int, operands: Sequence[Access], parameters: Sequence[int], tasks: int, use_pool: bool
 ) -> NativeLaunch:
     """The launch of one kernel. With `use_pool` it runs without the GIL, and only then has scratch memory."""
-    memory = Source.MEMORY
-    codes = [dtype.itemsize if source is memory else _unboxing(dtype, source) for dtype, _, source in operands]
+    codes = [_unboxing(dtype, source) for dtype, _, source in operands]
     return NativeLaunch(codes, [(kernel, tasks, use_pool, (), parameters)])
 
 
+@functools.cache
 def _unboxing(dtype: DType, source: Source) -> int:
+    if source is Source.MEMORY:
+        return dtype.itemsize
     return entry.IGNORED if source is Source.POSITION else entry.FLOAT if dtype.is_floating_point else entry.INTEGER
 
 
@@ -88,7 +90,7 @@ def chained(steps: Sequence[Step], arguments: int, temporary_bytes: int = 0, rep
             codes[1 + argument] = code
             outer.append((1 + argument, offset * code, stride * code))
         for kernel, tasks, use_pool, inner, parameters in launch.calls:
-            places = [(outer[slot][0], outer[slot][1] + offset, outer[slot][2]) for slot, offset, _ in inner]
+            places = inner and [(outer[slot][0], outer[slot][1] + offset, outer[slot][2]) for slot, offset, _ in inner]
             calls.append((kernel, tasks, use_pool, places or outer[1:], parameters))
         total = max(total, own + launch.temporary_bytes)
     return NativeLaunch(codes[1:], calls, total, repeats)

@@ -7,7 +7,6 @@ The tasks depend on the shape alone, never on the number of threads.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -23,18 +22,20 @@ class LoopNest:
     """The plan of a loop nest, with about `task_size` points in each task. `words` are the kernel's parameters."""
 
     def __init__(self, dims: Sequence[Dim], operands: int, task_size: int, column_limit: int | None = None) -> None:
-        *outer, rows, columns = [unit_dim(operands)] * (2 - len(dims)) + list(dims)
-        column_limit = column_limit or task_size
-        self.columns, sizes = columns, (volume(outer) if outer else 1, rows.size, columns.size)
-        if math.prod(sizes) <= task_size and columns.size <= column_limit:
-            self.tasks, self.words = 1, [*sizes, *sizes, 1, 1]
+        *outer, (rows, row_strides), self.columns = dims if len(dims) > 1 else ([unit_dim(operands)] * 2 + [*dims])[-2:]
+        (columns, column_strides), planes, limit = self.columns, volume(outer), column_limit or task_size
+        if planes * rows * columns <= task_size and columns <= limit:
+            self.tasks, self.words = 1, [planes, rows, columns, planes, rows, columns, 1, 1]
         else:
-            column_step = min(columns.size, even_step(columns.size, column_limit, min(column_limit, _COLUMN_MULTIPLE)))
-            row_step = even_step(rows.size, task_size // column_step)
-            steps = even_step(sizes[0], task_size // (column_step * row_step)), row_step, column_step
-            counts = list(map(ceil_div, sizes, steps))
-            self.tasks, self.words = math.prod(counts), [*sizes, *steps, *counts[1:]]
-        self.words += (*rows.strides, *columns.strides, len(outer))
+            across = (
+                columns if columns <= limit else min(columns, even_step(columns, limit, min(limit, _COLUMN_MULTIPLE)))
+            )
+            down = even_step(rows, task_size // across)
+            deep = even_step(planes, task_size // (across * down))
+            row_count, column_count = ceil_div(rows, down), ceil_div(columns, across)
+            self.tasks = ceil_div(planes, deep) * row_count * column_count
+            self.words = [planes, rows, columns, deep, down, across, row_count, column_count]
+        self.words += (*row_strides, *column_strides, len(outer))
         for size, strides in reversed(outer):
             self.words += (size, *strides)
 

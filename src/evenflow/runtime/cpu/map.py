@@ -55,8 +55,8 @@ def _is_latency_bound(program: Program, specialised: Sequence[Operand]) -> bool:
 
 def _transposed_dim(dims: Sequence[Dim], accesses: Sequence[Access]) -> int | None:
     """The dimension along which an input is contiguous, if it takes long strides along the columns."""
-    for index, access in enumerate(accesses):
-        if access.source is Source.MEMORY and abs(dims[-1].strides[index]) > 4:
+    for index, stride in enumerate(dims[-1].strides):
+        if abs(stride) > 4 and accesses[index].source is Source.MEMORY:
             return next((number for number, dim in enumerate(dims) if dim.strides[index] == 1), None)
     return None
 

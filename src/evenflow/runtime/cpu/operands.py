@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from evenflow.runtime.shared.dims import Dim
 
 SHORT_FORMULA = 24  # nodes
 _WORK_PER_TASK = 1 << 17  # about 10 microseconds: worth another thread
+_KIND, _KNOWN_STEPS = operator.attrgetter("dtype", "source"), {0: 0, 1: 1, 2: 2}
 
 
 class Operand(NamedTuple):
@@ -31,15 +32,12 @@ class Operand(NamedTuple):
 
 def along(dim: Dim, accesses: Sequence[Access]) -> tuple[Operand, ...]:
     """The specialisation of each operand, for a kernel whose vectors lie along `dim`."""
-    return tuple(
-        [
-            _operand(dtype, source, stride if 0 <= stride <= 2 else None)
-            for (dtype, _, source), stride in zip(accesses, dim.strides, strict=True)
-        ]
-    )
+    return _specialised(tuple(map(_KIND, accesses)), tuple(map(_KNOWN_STEPS.get, dim[1])))
 
 
-_operand = functools.cache(Operand)
+@program_cache
+def _specialised(kinds: Sequence[tuple[DType, Source]], steps: Sequence[int | None]) -> tuple[Operand, ...]:
+    return tuple(Operand(*kind, step) for kind, step in zip(kinds, steps, strict=True))
 
 
 @program_cache

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -17,10 +19,11 @@ class Dim(NamedTuple):
 
 # Planning a new shape makes many of these, and a named tuple's own constructor runs in Python.
 _new = tuple.__new__
+_STRIDES = operator.attrgetter("strides")
 
 
 def dims_of(shape: Shape, operands: Sequence[Access], chosen: Iterable[int]) -> list[Dim]:
-    by_dim = list(zip(*[operand.strides for operand in operands], strict=False))
+    by_dim = list(zip(*map(_STRIDES, operands)))  # noqa: B905 (a keyword makes the call twice as slow)
     return [_new(Dim, (shape[dim], by_dim[dim])) for dim in chosen]
 
 
@@ -30,26 +33,31 @@ def coalesced(dims: Iterable[Dim], lead: int | None = None) -> list[Dim]:
     if len(dims) < 2:
         return dims
     if lead is not None:
-        dims.sort(key=lambda dim: -(abs(dim[1][lead]) or math.inf))
-    result = [dims[0]]
+        dims.sort(key=lambda dim: abs(dim[1][lead]) or math.inf, reverse=True)
+    result, outer = dims[:1], dims[0][1]
     for dim in dims[1:]:
-        (outer_size, outer_strides), (size, strides) = result[-1], dim
-        if outer_strides[0] == strides[0] * size and outer_strides == tuple([stride * size for stride in strides]):
-            result[-1] = _new(Dim, (outer_size * size, strides))
+        size, strides = dim
+        if outer[0] == strides[0] * size and outer == tuple(map(size.__mul__, strides)):
+            result[-1] = _new(Dim, (result[-1][0] * size, strides))
         else:
             result.append(dim)
+        outer = strides
     return result
 
 
 def volume(dims: Iterable[Dim]) -> int:
-    return math.prod([dim[0] for dim in dims])
+    total = 1
+    for size, _ in dims:
+        total *= size
+    return total
 
 
+@functools.cache
 def unit_dim(operands: int) -> Dim:
     return Dim(1, (0,) * operands)
 
 
 def even_step(size: int, limit: int, multiple: int = 1) -> int:
     """The smallest step that covers `size` in as few steps as `limit` does, rounded up to `multiple`."""
-    steps = ceil_div(size, max(limit, 1))
+    steps = ceil_div(size, limit) if limit > 1 else size
     return ceil_div(size, steps * multiple) * multiple
