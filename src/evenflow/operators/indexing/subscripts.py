@@ -31,7 +31,7 @@ from evenflow.operators.indexing.lookup import (
     slices_lookup,
 )
 from evenflow.operators.indexing.nonzero import nonzero_indices
-from evenflow.operators.shape.views import select, sliced, unsqueeze
+from evenflow.operators.shape.views import select, sliced, sliced_meta, unsqueeze
 
 Selectors = dict[int, Tensor]  # index tensors and masks, keyed by the first dimension that each selects from
 
@@ -158,6 +158,10 @@ def _basic_view(input: Tensor, key: Any) -> Tensor | None:
     sizes, steps = meta.shape, meta.strides
     if type(key) is int and sizes and -sizes[0] <= key < sizes[0]:
         return as_view_of(input, wrap_buffer(buffer, _without_first(meta), offset + key % sizes[0] * steps[0]))
+    if type(key) is slice and sizes and key.step is None:
+        start, stop, _ = key.indices(sizes[0])
+        view = sliced_meta(meta, 0, stop - start if stop > start else 0, 1)
+        return as_view_of(input, wrap_buffer(buffer, view, offset + start * steps[0]))
     parts = key if type(key) is tuple else (key,)
     shape: Shape = ()
     strides: Shape = ()
@@ -189,8 +193,6 @@ def _basic_view(input: Tensor, key: Any) -> Tensor | None:
 
 @op(METHOD)
 def __getitem__(input: Tensor, key: Any) -> Tensor:
-    if type(key) is slice and input._meta.shape:
-        return _slice(input, 0, key)
     if (view := _basic_view(input, key)) is not None:
         return view
     view, selectors = _split(input, key)

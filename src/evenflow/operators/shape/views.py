@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from evenflow.core import strides
 from evenflow.core.dtypes import INTEGERS, DType
@@ -84,7 +85,8 @@ def view(input: Tensor, *shape: Dims | DType, size: Sequence[int] | None = None,
     if shape and (size is not None or dtype is not None):
         raise both_given("view", "positional arguments", "`size` or `dtype`")
     if shape and type(shape[0]) is int:
-        sizes = tuple(map(operator.index, shape))  # type: ignore[arg-type]
+        given: Any = shape
+        sizes = given if type(sum(given)) is int else tuple(map(operator.index, given))
     elif isinstance(first := shape[0] if len(shape) == 1 else dtype, DType):
         return _reinterpreted(input, first)
     else:

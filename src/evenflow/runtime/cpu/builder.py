@@ -31,6 +31,7 @@ class Module:
         self.allocas: list[str] = []
         self.body: list[str] = []
         self.counter = itertools.count()
+        self.has_invariants = False
         Module.current = self
 
     def __str__(self) -> str:
@@ -39,6 +40,11 @@ class Module:
 
 def target() -> Target:
     return Module.current.target
+
+
+def hoist_invariants() -> None:
+    """Say that the kernel's inner loops repeat work, which is worth a longer compilation to move out of them."""
+    Module.current.has_invariants = True
 
 
 def emit(instruction: str) -> None:

@@ -51,16 +51,27 @@ def machine_code(target: Target, symbol: str, write: Callable[..., None], *speci
         with llvm.create_context() as context, llvm.parse_assembly(str(source), context) as module:
             module.data_layout = str(machine.target_data)
             module.verify()
-            _optimise(module, machine)
+            _optimise(module, machine, source.has_invariants)
             return bytes(machine.emit_object(module))
 
 
-def _optimise(module: Any, machine: Any) -> None:
-    # Kernels arrive vectorised and unrolled, so LLVM only tidies up.
+def _optimise(module: Any, machine: Any, has_invariants: bool) -> None:
+    """Kernels arrive vectorised and unrolled, so LLVM only tidies up.
+
+    A few passes do that five times sooner than a whole pipeline, but llvmlite offers no single pass that hoists.
+    """
     options = llvm.create_pipeline_tuning_options(speed_level=1)
     options.loop_unrolling = options.loop_vectorization = options.slp_vectorization = False
     with llvm.create_pass_builder(machine, options) as builder:
-        passes = builder.getModulePassManager()
+        if has_invariants:
+            passes = builder.getModulePassManager()
+        else:
+            passes = llvm.create_new_module_pass_manager()
+            passes.add_sroa_pass()
+            passes.add_instruction_combine_pass()
+            passes.add_simplify_cfg_pass()
+            passes.add_loop_rotate_pass()
+            passes.add_simplify_cfg_pass()
         passes.run(module, builder)
         # llvmlite's own `close` frees nothing for this class, which would leak 48 KB a kernel.
         llvm.newpassmanagers.NewPassManager._dispose(passes)

@@ -20,6 +20,7 @@ from evenflow.runtime.cpu.builder import (
     Variable,
     branches,
     from_lanes,
+    hoist_invariants,
     literal,
     loop,
     multiply_add,
@@ -112,6 +113,7 @@ def plan_depthwise(convolution: Depthwise) -> Launch | None:
 
 
 def write_depthwise(dtype: DType, computes: str) -> None:
+    hoist_invariants()
     define_kernel(lambda kernel: _Depthwise(kernel, dtype, computes).write())
 
 

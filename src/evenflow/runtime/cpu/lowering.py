@@ -17,6 +17,7 @@ from evenflow.runtime.cpu.builder import (
     assign,
     call,
     from_lanes,
+    hoist_invariants,
     intrinsic,
     literal,
     matched,
@@ -48,6 +49,8 @@ _OPERATORS: dict[str, Callable[..., Value]] = {
     **{name: functools.partial(intrinsic, name) for name in ("sqrt", "floor", "ceil", "trunc", "copysign")},
 }
 
+_CHEAP = frozenset({"input", "constant", "convert"})
+
 Reader = Callable[[int, Value | None], Value]  # (input's index, displacement) to its value
 
 
@@ -60,6 +63,8 @@ class Lowering(Evaluator[Value]):
         self.failures: list[tuple[Value, int]] = []
 
     def apply(self, node: Expr, *operands: Value) -> Value:
+        if self.lanes > 1 and node.opcode not in _CHEAP and all(operand.lanes == 1 for operand in operands):
+            hoist_invariants()
         match node.opcode:
             case "input":
                 return self.read(node.detail, None)
