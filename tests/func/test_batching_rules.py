@@ -68,7 +68,7 @@ def compare_with_loop(record, sample, batched):
     if not want or before != [each._version for each in variables]:
         return False
     function, batches, variables = prepared()
-    got = vmap(function)(*batches)
+    got = vmap(function, randomness="same")(*batches)  # attention has a sample that drops every weight
     evenflow.testing.assert_close([got, gradients(evenflow, got, variables)], [want, want_gradients], equal_nan=True)
     return True
 

@@ -368,7 +368,8 @@ def copied(source: Tensor, meta: Meta) -> Tensor:
 
 def fill(target: Tensor, value: Scalar) -> Tensor:
     """`copy` of a number, on a shorter path."""
-    if (launch := _FILLS.get(key := (type(value), target._meta))) is None:
+    key: Any = type(value), target._meta
+    if (launch := _FILLS.get(key)) is None:
         launch = plans.remember(_FILLS, key, naming_refusals("copy", copy._plan, key[:1], key[1:], None).launch)
     target._write_counter()[0] += 1
     launch(target, value)

@@ -10,7 +10,7 @@ from evenflow.nn import functional as F, init
 from evenflow.nn.modules._layer import empty_parameter
 from evenflow.nn.modules.linear import NonDynamicallyQuantizableLinear
 from evenflow.nn.modules.module import Module
-from evenflow.operators.nn.multi_head_attention import Projection, self_attention
+from evenflow.operators.nn.multi_head_attention import self_attention
 
 
 class MultiheadAttention(Module):
@@ -77,8 +77,8 @@ class MultiheadAttention(Module):
         """The output, and the attention weights if they are needed. In a bool mask, True hides a key."""
         swaps = self.batch_first and query.ndim == 3
         if swaps and query is key is value and not need_weights and _is_plain_inference(self, query):
-            masks = attn_mask, key_padding_mask, is_causal
-            return self_attention(query, self.num_heads, *_projections(self), *masks), None
+            inward, outward = (self.in_proj_weight, self.in_proj_bias), (self.out_proj.weight, self.out_proj.bias)
+            return self_attention(query, self.num_heads, inward, outward, attn_mask, key_padding_mask, is_causal), None
         if swaps:
             # Inputs that are the same tensor stay the same tensor, so that self-attention needs only one projection.
             swapped = {id(each): each.transpose(0, 1) for each in (query, key, value)}
@@ -120,8 +120,3 @@ def _is_plain_inference(layer: MultiheadAttention, input: Tensor) -> bool:
     """Whether self-attention needs none of the options of `multi_head_attention_forward`."""
     has_options = layer.training or layer.add_zero_attn or layer.bias_k is not None or not layer._qkv_same_embed_dim
     return not (has_options or MODE.enabled) and type(input) is Tensor and input.shape[-1] == layer.embed_dim
-
-
-def _projections(layer: MultiheadAttention) -> tuple[Projection, Projection]:
-    output = layer.out_proj
-    return (layer.in_proj_weight, layer.in_proj_bias), (output.weight, output.bias)

@@ -21,9 +21,9 @@ _ONE_ROW = Slide(taps=1, stride=1, dilation=1, before=0, positions=1)
 
 def fill(computes: Computed, slides: Slides, image: Tensor, weight: Tensor, output: Tensor, *bias: Tensor) -> bool:
     """Compute one of the three tensors from the others, and say whether the backend had a kernel for that."""
-    key = (computes, slides, image._meta, weight._meta, output._meta, *[each._meta for each in bias])
-    if (launches := _PLANS.get(key)) is None:
-        launches = plans.remember(_PLANS, key, _plan(*key))
+    metas = [each._meta for each in (image, weight, output, *bias)]
+    if (launches := _PLANS.get(key := (computes, slides, *metas))) is None:
+        launches = plans.remember(_PLANS, key, _plan(computes, slides, *metas))
     for launch in launches:
         launch(image, weight, output, *bias)
     return bool(launches)

@@ -72,7 +72,7 @@ def plan_attention(attention: Attention) -> Launch | None:
     kernel = compiled(write_attention, out.dtype, mask and mask.dtype, is_few)
     tasks = math.prod(batch) * ceil_div(queries, task_queries)
     use_pool = not is_few or tasks * keys * features > _SMALLEST_SHARED
-    return launcher(kernel, [out, query, key, value, _SCALE, *[mask] * (mask is not None)], words, tasks, use_pool)
+    return launcher(kernel, [out, query, key, value, _SCALE, *filter(None, [mask])], words, tasks, use_pool)
 
 
 def write_attention(dtype: DType, mask: DType | None, is_few: bool) -> None:

@@ -101,7 +101,7 @@ def plan_depthwise(convolution: Depthwise) -> Launch | None:
         words += (*access.strides, is_ordered)
     words += (*own_weight.strides, bias is not None, bias.strides[0] if bias else 0)
     words += [word for each in rows + columns for word in each]
-    operands = [image, own_weight, output, *[bias] * (bias is not None)]
+    operands = [image, own_weight, output, *filter(None, [bias])]
     kernel = compiled(write_depthwise, image.dtype, computes)
     launch = launcher(kernel, operands, words, rectangles * ceil_div(groups, task_groups), use_pool=True)
     if computes != "weight":

@@ -109,9 +109,9 @@ class Output:
                                 (spilled + (vector * mr + index) * lanes).store(value)
                         if not is_contiguous:
                             is_irregular.value |= 1 << vector
-            for vector in loop(0, len(sums)):
-                with when((is_irregular.value.binary("lshr", vector) & 1) != 0):
-                    self._store_across(spilled + vector * (mr * lanes), row, column + vector * lanes)
+            for number in loop(0, len(sums)):
+                with when((is_irregular.value.binary("lshr", number) & 1) != 0):
+                    self._store_across(spilled + number * (mr * lanes), row, column + number * lanes)
 
     def add_edge(self, totals: Sequence[Value], row: Value, columns: Value, edge: Value) -> None:
         """Take the sums of MR rows in the column that is `edge` past the `columns` of whole vectors."""
@@ -151,7 +151,6 @@ class Output:
             for first in range(0, mr, lanes):
                 count = min(lanes, mr - first)
                 square = [(values + (first + min(index, count - 1)) * lanes).load(lanes) for index in range(lanes)]
-                for lane, vector in enumerate(transposed(square)):
-                    (self._out + self.columns[column + lane] + self.rows[row + first]).store(
-                        vector.shuffle(range(count))
-                    )
+                for step, vector in enumerate(transposed(square)):
+                    place = self._out + self.columns[column + step] + self.rows[row + first]
+                    place.store(vector.shuffle(range(count)))

@@ -138,9 +138,9 @@ def load_squares(
             for is_scattered in branches(pattern == SCATTERED):
                 if is_scattered:
                     offsets = [steps[step + lane] for lane in range(lanes)]
-                    for index in loop(0, lanes):
-                        start = source + lines[line + index]
-                        (gathered + index * lanes).store(from_lanes([start[offset] for offset in offsets]))
+                    for row in loop(0, lanes):
+                        start = source + lines[line + row]
+                        (gathered + row * lanes).store(from_lanes([start[offset] for offset in offsets]))
                     for index, vector in enumerate(vectors):
                         vector.value = (gathered + index * lanes).load(lanes)
                     continue

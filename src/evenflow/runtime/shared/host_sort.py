@@ -31,7 +31,8 @@ def first_in_order(lines: Array, count: int, descending: bool) -> Array:
         keys.partition(count)
         keys = keys[..., :count]
     keys.sort()
-    return keys[..., :count] & ((1 << index_bits) - 1)
+    indices: Array = keys[..., :count] & ((1 << index_bits) - 1)
+    return indices
 
 
 def _first_few(lines: Array, count: int, descending: bool) -> Array | None:

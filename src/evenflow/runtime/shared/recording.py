@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, NoReturn, cast
+from dataclasses import dataclass
+from typing import Any, NoReturn, cast
 
 from evenflow.core.concurrency import once
 from evenflow.core.devices import Device
@@ -40,7 +41,8 @@ class _Trace(threading.local):
 TRACE = _Trace()
 
 
-class Recorded(NamedTuple):
+@dataclass(frozen=True)
+class Recorded:
     """A launch that adds a real one to the trace."""
 
     real: Launch
@@ -53,7 +55,7 @@ class Recorded(NamedTuple):
 def _recorded(family: str) -> Callable[..., Any]:
     def plan(recorder: Recorder, *arguments: Any) -> Launch | None:
         launch = getattr(recorder.real, family)(*arguments)
-        return launch and Recorded(launch)
+        return None if launch is None else Recorded(launch)
 
     return plan
 

@@ -1,0 +1,83 @@
+"""Cases that an op handles on a path of its own, for speed."""
+
+import math
+
+import numpy as np
+import pytest
+from harness import agree, both_refuse
+
+import evenflow
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
+@pytest.mark.parametrize("lowest", [0, -128])
+def test_unique_of_integers_that_lie_close_together(dtype, lowest, device):
+    values = np.random.default_rng(0).integers(lowest, lowest + 256, (40, 9)).astype(dtype)
+    agree(lambda torch: torch.tensor(values).t().unique(return_inverse=True, return_counts=True), device)
+
+
+@pytest.mark.parametrize("spread", [5, 2**40, 2**62])
+@pytest.mark.parametrize("descending", [False, True])
+def test_a_stable_sort_of_wide_integers(spread, descending):
+    values = np.random.default_rng(0).integers(-spread, spread, 50).repeat(3) + 2**61
+    agree(lambda torch: tuple(torch.tensor(values).sort(stable=True, descending=descending)))
+
+
+def test_a_mask_of_several_chunks(device):
+    values = np.random.default_rng(0).integers(0, 900, (3, 200_001)) == 0
+    agree(lambda torch: torch.tensor(values).nonzero(), device)
+
+
+def test_float64_remainders_are_exact(device):
+    generator = np.random.default_rng(0)
+    divisors = generator.standard_normal(20_000) * 2.0 ** generator.integers(-1074, 990, 20_000)
+    quotients = generator.integers(-(2**28), 2**28, 20_000) >> generator.integers(0, 28, 20_000)
+    # Multiples and their neighbours are where a quotient rounds the wrong way.
+    near = [np.nextafter(divisors * quotients, toward) for toward in (-math.inf, math.inf)]
+    dividends = np.stack([divisors * quotients, *near, divisors * (quotients + 0.3)])
+    got = evenflow.tensor(dividends, device=device).fmod(evenflow.tensor(divisors, device=device)).cpu().numpy()
+    with np.errstate(invalid="ignore"):
+        want = np.fmod(dividends, divisors)
+    np.testing.assert_array_equal(got, want)
+    assert (np.signbit(got) == np.signbit(want))[~np.isnan(want)].all()
+
+
+@pytest.mark.parametrize("count", [63, 64, 65, 200])
+def test_joining_more_parts_than_one_launch_takes(count, device):
+    def program(torch):
+        kinds = torch.int16, torch.float32
+        parts = [torch.full((2, number % 4), number, dtype=kinds[number % 2]) for number in range(count)]
+        return torch.cat(parts, 1), torch.stack(torch.arange(3 * count).view(3, count).unbind(1), 1)
+
+    agree(program, device)
+
+
+@pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
+def test_grid_sample_of_many_channels(mode, device):
+    generator = np.random.default_rng(0)
+    image, grid = generator.standard_normal((2, 11, 4, 5)), generator.uniform(-1.2, 1.2, (2, 6, 7, 2))
+    agree(lambda t: t.nn.functional.grid_sample(t.tensor(image), t.tensor(grid), mode, align_corners=True), device)
+
+
+@pytest.mark.parametrize("batches", [[[2, -1, 2], [0]], [[np.int64(1)]]], ids=str)
+def test_batches_of_a_tensor_dataset(batches):
+    def program(torch, batches=batches):
+        data = torch.utils.data.TensorDataset(torch.arange(24.0).view(4, 2, 3), torch.arange(4))
+        return list(torch.utils.data.DataLoader(data, batch_sampler=batches))
+
+    agree(program)
+    both_refuse(lambda torch: program(torch, [[1, 4]]))
+
+
+@pytest.mark.parametrize("masks", ["none", "causal", "padding", "both"])
+def test_self_attention_in_inference(masks):
+    def program(torch):
+        torch.manual_seed(0)
+        layer, x = torch.nn.MultiheadAttention(32, 2, batch_first=True).eval(), torch.randn(3, 7, 32)
+        causal = {"attn_mask": torch.ones(7, 7).triu(1).bool(), "is_causal": True}
+        padding = {"key_padding_mask": torch.arange(7) >= torch.tensor([[7], [3], [5]])}
+        options = {"none": {}, "causal": causal, "padding": padding, "both": causal | padding}[masks]
+        with torch.no_grad():
+            return layer(x, x, x, need_weights=False, **options)
+
+    agree(program, slack=10)
