@@ -35,8 +35,8 @@ def test_without_pytorch_it_says_so(capsys, monkeypatch):
 
 
 def test_results_that_differ_are_not_timed(capsys, monkeypatch):
-    assert not comparison.agree(np.array([1, 2]), np.array([1, 3]), is_training=False)
-    assert not comparison.agree(np.array(np.nan), np.array(1.0), is_training=True)
+    assert not comparison.agree(np.array([1, 2]), np.array([1, 3]), rounds_more=False)
+    assert not comparison.agree(np.array(np.nan), np.array(1.0), rounds_more=True)
     monkeypatch.setattr(comparison, "agree", lambda *results: False)
     assert main(ONE_CASE) == 2
     assert "is not PyTorch's" in capsys.readouterr().err

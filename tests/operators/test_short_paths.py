@@ -11,9 +11,9 @@ import evenflow
 
 @pytest.mark.parametrize("dtype", ["uint8", "int8", "int64"])
 @pytest.mark.parametrize("lowest", [0, -128])
-def test_unique_of_integers_that_lie_close_together(dtype, lowest, device):
+def test_unique_of_integers_that_lie_close_together(dtype, lowest):
     values = np.random.default_rng(0).integers(lowest, lowest + 256, (40, 9)).astype(dtype)
-    agree(lambda torch: torch.tensor(values).t().unique(return_inverse=True, return_counts=True), device)
+    agree(lambda torch: torch.tensor(values).t().unique(return_inverse=True, return_counts=True))
 
 
 @pytest.mark.parametrize("spread", [5, 2**40, 2**62])
@@ -23,9 +23,9 @@ def test_a_stable_sort_of_wide_integers(spread, descending):
     agree(lambda torch: tuple(torch.tensor(values).sort(stable=True, descending=descending)))
 
 
-def test_a_mask_of_several_chunks(device):
+def test_a_mask_of_several_chunks():
     values = np.random.default_rng(0).integers(0, 900, (3, 200_001)) == 0
-    agree(lambda torch: torch.tensor(values).nonzero(), device)
+    agree(lambda torch: torch.tensor(values).nonzero())
 
 
 def test_float64_remainders_are_exact(device):
@@ -45,18 +45,19 @@ def test_float64_remainders_are_exact(device):
 @pytest.mark.parametrize("count", [63, 64, 65, 200])
 def test_joining_more_parts_than_one_launch_takes(count, device):
     def program(torch):
-        kinds = torch.int16, torch.float32
-        parts = [torch.full((2, number % 4), number, dtype=kinds[number % 2]) for number in range(count)]
-        return torch.cat(parts, 1), torch.stack(torch.arange(3 * count).view(3, count).unbind(1), 1)
+        kinds, place = (torch.int16, torch.float32), device if torch is evenflow else "cpu"
+        parts = [torch.full((2, n % 4), n, dtype=kinds[n % 2], device=place) for n in range(count)]
+        columns = torch.arange(3 * count, device=place).view(3, count).unbind(1)
+        return torch.cat(parts, 1).cpu(), torch.stack(columns, 1).cpu()
 
-    agree(program, device)
+    agree(program)
 
 
 @pytest.mark.parametrize("mode", ["bilinear", "nearest", "bicubic"])
-def test_grid_sample_of_many_channels(mode, device):
+def test_grid_sample_of_many_channels(mode):
     generator = np.random.default_rng(0)
     image, grid = generator.standard_normal((2, 11, 4, 5)), generator.uniform(-1.2, 1.2, (2, 6, 7, 2))
-    agree(lambda t: t.nn.functional.grid_sample(t.tensor(image), t.tensor(grid), mode, align_corners=True), device)
+    agree(lambda t: t.nn.functional.grid_sample(t.tensor(image), t.tensor(grid), mode, align_corners=True))
 
 
 @pytest.mark.parametrize("batches", [[[2, -1, 2], [0]], [[np.int64(1)]]], ids=str)

@@ -8,6 +8,7 @@ from processes import output_of
 
 import evenflow
 from evenflow.profiler import profile, record_function, schedule, tensorboard_trace_handler
+from evenflow.utils.flop_counter import FlopCounterMode
 
 
 def test_events_have_times_shapes_and_memory(tmp_path):
@@ -90,3 +91,11 @@ def test_attention_is_counted(capsys):
     with evenflow.utils.flop_counter.FlopCounterMode():
         evenflow.nn.functional.scaled_dot_product_attention(query, query, query).sum().backward()
     assert f"{3 * 2 * (2 * 2 * 4 * 4 * 8):,}" in capsys.readouterr().out
+
+
+def test_attention_in_inference_is_counted_once_whichever_kernel_runs_it():
+    for features in (4, 32):
+        x = evenflow.ones(2, 3, 5, features)
+        with FlopCounterMode(display=False) as counter:
+            evenflow.nn.functional.scaled_dot_product_attention(x, x, x)
+        assert counter.get_total_flops() == 4 * 2 * 3 * 5 * 5 * features

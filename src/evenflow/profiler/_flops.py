@@ -17,7 +17,7 @@ from evenflow.engine.dispatch.interception import STATE, Mode, Op, Role, call_wi
 from evenflow.engine.dispatch.overrides import Args, Kwargs
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.linalg import matmul
-from evenflow.operators.nn import attention, convolution_kernels
+from evenflow.operators.nn import attention, convolution_kernels, fused_attention
 
 BACKWARD = "backward node"
 register(RuleNode.backward, BACKWARD, Role.STEP)
@@ -29,7 +29,8 @@ def _product(left: Tensor, right: Tensor, pattern: Any, bias: Tensor | None) -> 
     return name, 2 * math.prod({label: size for label, size in sizes if size != 1}.values())
 
 
-def _convolution(first: Tensor, second: Tensor, geometry: Any) -> tuple[str, int]:
+def _convolution(*arguments: Any) -> tuple[str, int]:
+    geometry = arguments[-1]
     return "convolution", 2 * math.prod(geometry.output) * math.prod(geometry.weight[1:])
 
 
@@ -42,6 +43,7 @@ def _attention(query: Tensor, key: Tensor, value: Tensor, *rest: object) -> tupl
 _FORMULAS: dict[Callable[..., Any], Callable[..., tuple[str, int]]] = {
     matmul._mm: _product,
     attention._attention: _attention,
+    fused_attention.fused: lambda meta, *operands: _attention(*operands),
     convolution_kernels.correlate: _convolution,
     convolution_kernels.spread_back: _convolution,
     convolution_kernels.weight_gradient: _convolution,
@@ -64,7 +66,8 @@ class FlopWatcher(Mode):
     def handle(self, op: Op, args: Args, kwargs: Kwargs) -> Any:
         if op.name == BACKWARD:
             return self._run_backward(op, *args)
-        result = op.function(*args, **kwargs)
+        if (result := op.function(*args, **kwargs)) is None:  # a tuned kernel has declined
+            return None
         name, count = _FORMULAS[op.function](*args)
         self._report(f"{name}_backward" if self._node and name == "convolution" else name, count, self._node)
         if op.function is attention._attention and (node := as_tuple(result)[0].grad_fn):

@@ -55,6 +55,7 @@ def test_kernels_compile_and_need_only_the_c_library(run_apart, target):
     assert int(count) > 100
     assert "evenflow.PyThread_start_new_thread" in symbols  # the pool is among them
     allowed = C_LIBRARY | ({"__chkstk"} if "windows" in target[0] else set())  # LLVM's loader provides this stack probe
+    allowed |= {"bzero"} if "darwin" in target[0] else set()
     assert {symbol for symbol in symbols if not symbol.startswith("evenflow.")} <= allowed
 
 

@@ -29,7 +29,7 @@ def remember(cache: dict[Any, P], key: Hashable, plan: P) -> P:
 def _make_room(cache: dict[Any, Any]) -> None:
     """Evict the oldest quarter of a full cache. Tracking use would slow every hit, and plans are cheap to remake."""
     if len(cache) >= _LIMIT:
-        for key in list(cache)[: _LIMIT // 4]:
+        for key in list(cache)[: len(cache) - _LIMIT * 3 // 4]:
             cache.pop(key, None)
 
 
