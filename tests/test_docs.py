@@ -1,12 +1,12 @@
 """The manual's code runs, and generated files are current."""
 
 import re
-import runpy
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from processes import output_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -39,7 +39,14 @@ def test_links_lead_somewhere():
     assert [link for page, link in links if not (page.parent / link).exists()] == []
 
 
+STALE_FILES = """
+import runpy, sys
+table = runpy.run_path(sys.argv[1] + "/generate_op_table.py")
+files = runpy.run_path(sys.argv[1] + "/generate_stubs.py")["stubs"]() | {table["PAGE"]: table["page"]()}
+print([path.name for path, text in files.items() if path.read_text("utf-8") != text])
+"""
+
+
 def test_generated_files_are_current():
-    table = runpy.run_path(str(ROOT / "tools/generate_op_table.py"))
-    files = runpy.run_path(str(ROOT / "tools/generate_stubs.py"))["stubs"]() | {table["PAGE"]: table["page"]()}
-    assert [path.name for path, text in files.items() if path.read_text("utf-8") != text] == [], "run `make generate`"
+    # It runs apart, because other tests turn interception on, which changes the signatures of the operators.
+    assert output_of("-c", STALE_FILES, str(ROOT / "tools")).strip() == "[]", "run `make generate`"

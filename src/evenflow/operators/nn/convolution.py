@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import COMPLEX, NUMBERS
@@ -95,27 +95,20 @@ def _transposed_geometry(
     return Geometry(shape, weight.shape, slides, groups, memory_format, _may_leak(input, precision))
 
 
-def _run(
-    name: str,
-    rank: int,
-    primitive: Callable[[Tensor, Tensor, Tensor | None, Geometry], Tensor],
-    plan: Callable[[Meta, str], Geometry],
-    input: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-) -> Tensor:
+def _as_batch(name: str, rank: int, input: Tensor, weight: Tensor) -> Tensor:
     if not len(input._meta.shape) == len(weight._meta.shape) == rank + 2:
         if input.ndim == rank + 1 and weight.ndim == rank + 2:
-            return _run(name, rank, primitive, plan, input.unsqueeze(0), weight, bias).squeeze(0)
+            return input.unsqueeze(0)
         raise RuntimeError(
             f"{name}: got an input of {list(input.shape)} and a weight of {list(weight.shape)}; "
             f"they take {rank + 1} or {rank + 2} dimensions, and {rank + 2}"
         )
-    geometry = plan(input._meta, get_float32_matmul_precision())
-    channels = geometry.weight[0] if primitive is correlate else geometry.input[1]
-    if bias is not None and (bias._meta.shape != (channels,) or bias._meta.dtype is not input._meta.dtype):
-        raise RuntimeError(f"{name}: got a bias of {bias._meta}; it must be {input.dtype.name}[{channels}]")
-    return primitive(input, weight, bias, geometry)
+    return input
+
+
+def _require_bias(name: str, bias: Meta, input: Meta, channels: int) -> None:
+    if bias.shape != (channels,) or bias.dtype is not input.dtype:
+        raise RuntimeError(f"{name}: got a bias of {bias}; it must be {input.dtype.name}[{channels}]")
 
 
 def _transposed(input: Tensor, weight: Tensor, bias: Tensor | None, geometry: Geometry) -> Tensor:
@@ -141,16 +134,14 @@ def _declare(rank: int) -> None:
         groups: int = 1,
     ) -> Tensor:
         """The convolution of [batch,] channels, *sizes with a weight of [out channels, channels / groups, *kernel]."""
-        steps, dilations = (
-            each_dim(forward, "stride", stride, rank, 1),
-            each_dim(forward, "dilation", dilation, rank, 1),
-        )
+        steps, gaps = each_dim(forward, "stride", stride, rank, 1), each_dim(forward, "dilation", dilation, rank, 1)
         pads = padding if isinstance(padding, str) else each_dim(forward, "padding", padding, rank, 0)
-
-        def plan(batched: Meta, precision: str) -> Geometry:
-            return _geometry(forward, batched, weight._meta, steps, pads, dilations, operator.index(groups), precision)
-
-        return _run(forward, rank, correlate, plan, input, weight, bias)
+        images, precision = _as_batch(forward, rank, input, weight), get_float32_matmul_precision()
+        geometry = _geometry(forward, images._meta, weight._meta, steps, pads, gaps, operator.index(groups), precision)
+        if bias is not None:
+            _require_bias(forward, bias._meta, input._meta, geometry.weight[0])
+        result = correlate(images, weight, bias, geometry)
+        return result if images is input else result.squeeze(0)
 
     @op(FUNCTION | FUNCTIONAL, accepts=NUMBERS + COMPLEX, name=transposed, overflows=True)
     def conv_transpose(
@@ -169,13 +160,14 @@ def _declare(rank: int) -> None:
             each_dim(transposed, "dilation", dilation, rank, 1),
         )
         pads, extra = (each_dim(transposed, "padding", each, rank, 0) for each in (padding, output_padding))
-
-        def plan(batched: Meta, precision: str) -> Geometry:
-            return _transposed_geometry(
-                transposed, batched, weight._meta, steps, pads, extra, dilations, operator.index(groups), precision
-            )
-
-        return _run(transposed, rank, _transposed, plan, input, weight, bias)
+        images, precision = _as_batch(transposed, rank, input, weight), get_float32_matmul_precision()
+        geometry = _transposed_geometry(
+            transposed, images._meta, weight._meta, steps, pads, extra, dilations, operator.index(groups), precision
+        )
+        if bias is not None:
+            _require_bias(transposed, bias._meta, input._meta, geometry.input[1])
+        result = _transposed(images, weight, bias, geometry)
+        return result if images is input else result.squeeze(0)
 
 
 for _rank in (1, 2, 3):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import FLOATS
-from evenflow.core.meta import Meta
-from evenflow.core.shapes import Shape, replaced, unpacked
+from evenflow.core.meta import Meta, shape_cache
+from evenflow.core.shapes import Shape, replaced
 from evenflow.engine.autograd.backward import gradients_through
 from evenflow.engine.autograd.derivatives import differentiable
 from evenflow.engine.autograd.grad_mode import MODE
@@ -148,20 +148,31 @@ def _normalised(input: Tensor, weight: Tensor | None, bias: Tensor | None, group
 
 
 def _require_parameters(name: str, input: Tensor, shape: Shape, **parameters: Tensor | None) -> None:
+    dtype = input._meta.dtype
     for role, parameter in parameters.items():
         if parameter is not None and parameter._meta.shape != shape:
             raise RuntimeError(f"{name}: got a {role} of shape {list(parameter.shape)}; it must be {list(shape)}")
-        if parameter is not None and parameter.dtype not in (input.dtype, dtypes.widened(input.dtype)):
+        if (
+            parameter is not None
+            and parameter._meta.dtype is not dtype
+            and parameter.dtype is not dtypes.widened(dtype)
+        ):
             raise RuntimeError(f"{name}: got a {parameter.dtype.name} {role} for a {input.dtype.name} input; cast one")
-    require_dtype(name, input.dtype, FLOATS)
+    require_dtype(name, dtype, FLOATS)
 
 
 def _trailing(name: str, input: Tensor, normalized_shape: Sequence[int], eps: float, is_centred: bool) -> _Groups:
-    shape, sizes = input._meta.shape, unpacked([tuple(normalized_shape)])
+    return _trailing_groups(
+        name, input._meta.shape, tuple(map(operator.index, normalized_shape)), float(eps), is_centred
+    )
+
+
+@shape_cache
+def _trailing_groups(name: str, shape: Shape, sizes: Shape, eps: float, is_centred: bool) -> _Groups:
     if not sizes or shape[-len(sizes) :] != sizes:
         error = ValueError if len(sizes) > len(shape) and not is_centred else RuntimeError
         raise error(f"{name}: normalized_shape {list(sizes)} must be the last one or more sizes of {list(shape)}")
-    return _Groups(shape, tuple(range(len(shape) - len(sizes), len(shape))), sizes, float(eps), is_centred)
+    return _Groups(shape, tuple(range(len(shape) - len(sizes), len(shape))), sizes, eps, is_centred)
 
 
 @op(FUNCTION | FUNCTIONAL)

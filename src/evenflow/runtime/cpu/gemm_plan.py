@@ -38,7 +38,7 @@ _STORING_ACROSS_COST = 40  # storing it transposed
 _SCATTERING_COST = 100  # storing it on its own
 _EDGE_COLUMN_COST = 1.5  # of one multiply-add in a dot product
 
-_KC_WHEN_PACKING = 192  # small, so that NC is large and the left operand is packed fewer times
+_KC_WHEN_PACKING = 256  # small, so that NC is large and the left operand is packed fewer times
 _SMALL_OUTPUT = 1 << 17  # elements; too few to keep many threads busy without cutting the depth
 _SLICE_DEPTH = 2048
 _LOCAL_SLICE_DEPTH = 256
@@ -219,11 +219,11 @@ def _plan_gemm(product: _Product, tile: Microtile, is_swapped: bool, slices: int
 
 @program_cache
 def _kernel(dtype: DType, storage: Storage, is_swapped: bool, *along_depth: bool) -> tuple[int, int]:
-    """The kernel, and how many packed elements fill half of the cache. The rest is for what streams past them."""
+    """The kernel, and how many packed elements may fill the cache. A quarter is left for what streams past them."""
     size = dtype.itemsize // 2 if multiplies_pairs(storage.left, storage.right, host()) else dtype.itemsize
     storage = _as_taken(storage._replace(bias=None) if storage.bias is dtype else storage, is_swapped)
-    cache_bytes = min(system.second_level_cache_bytes(), KEPT_RIGHT_BYTES)
-    return compiled(write_gemm, dtype, storage, *along_depth), cache_bytes // 2 // size
+    cache_bytes = min(system.second_level_cache_bytes(), KEPT_RIGHT_BYTES // 2)
+    return compiled(write_gemm, dtype, storage, *along_depth), cache_bytes * 3 // 4 // size
 
 
 def _choose_kc(depth: int, run: int, limit: int) -> int:
