@@ -25,6 +25,7 @@ def tour(length=67, side=13):
     for mask, queries in (None, length), (torch.rand(length, 3 * side) < 0.8, length), (torch.randn(1, 3 * side), 1):
         yield F.scaled_dot_product_attention(query[:, :, :queries], key, key, mask, is_causal=True, enable_gqa=True)
     yield from (F.layer_norm(x, [length]), torch.randperm(length), torch.stack(x.unbind(1)))
+    yield from (torch.rand(1 << 15), torch.ones(length + 200, 201).cumsum(1).t().contiguous())
     yield torch.nn.GRU(length, 20)(x[:, None])[0].detach()
     for channels, taps, stride, groups in (
         (3, 7, 2, 1),

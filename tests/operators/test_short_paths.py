@@ -82,3 +82,27 @@ def test_self_attention_in_inference(masks):
             return layer(x, x, x, need_weights=False, **options)
 
     agree(program, slack=10)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "bfloat16", "float32", "float64"])
+def test_large_transposed_operands(dtype):
+    def program(torch):
+        torch.manual_seed(0)
+        a, b = (torch.randint(0, 3, shape).to(getattr(torch, dtype)) for shape in [(3, 131, 205), (3, 205, 131)])
+        return a.mT.contiguous(), b * a.mT, torch.where(b > 1, a.mT, a[:, :1].mT), b.clone().mul_(a.mT)
+
+    agree(program)
+
+
+def test_many_random_words_continue_the_stream():
+    def program(torch):
+        torch.manual_seed(5)
+        draws = [
+            torch.rand(3),
+            torch.rand(40_001),
+            torch.rand(33_333, dtype=torch.float64),
+            torch.randint(99, [624 * 60]),
+        ]
+        return *draws, torch.randperm(70_000), torch.rand(2), torch.get_rng_state()
+
+    agree(program)

@@ -16,12 +16,13 @@ from evenflow.core.devices import CPU, Device, DeviceLike
 from evenflow.core.meta import packed_meta
 from evenflow.engine.tensor import Tensor, allocate, tensor_from_host
 from evenflow.runtime import backend_of, usable
-from evenflow.runtime.interface import Array
+from evenflow.runtime.interface import Array, temporary
 from evenflow.runtime.shared.host import HostBackend
 
 _LOCKS = StripedLock(16)
 _DEFAULT_SEED = 67280421310721
 _WORDS = 624  # in the twister's state
+_MANY_WORDS = 1 << 15  # from here on, a faster kernel pays for taking the state out of NumPy and putting it back
 
 # PyTorch's layout, so that checkpoints carry over: the seed, 1 + the words left, whether it is seeded, the next
 # word's index, the words, the spare normal sample and whether there is one.
@@ -106,8 +107,16 @@ class Generator:
 
     def _words(self, count: int, bits: int) -> Array:
         """The next unsigned words of 32 or 64 bits."""
+        dtype = np.uint32 if bits == 32 else np.uint64
+        launch = backend_of(CPU).twister(count * bits // 32, bits == 64) if count >= _MANY_WORDS else None
         with self._lock:
-            return self._twister.randint(0, 1 << bits, count, np.uint32 if bits == 32 else np.uint64)
+            if launch is None:
+                return self._twister.randint(0, 1 << bits, count, dtype)
+            _, key, position, *_ = self._twister.get_state()
+            state, words = np.append(key, position).astype(np.uint32), backend_of(CPU).allocator(count * bits // 8)()
+            launch(temporary(words), temporary(state.view(np.uint8)))
+            self._twister.set_state(("MT19937", state[:-1], int(state[-1])))
+        return cast(Array, words.view(dtype))
 
     def _permutation(self, count: int, device: Device) -> Tensor:
         """The integers below `count`, shuffled, on `device` if its memory is the host's and otherwise on `cpu`."""

@@ -316,3 +316,10 @@ class Backend(abc.ABC):
     def depthwise(self, convolution: Depthwise) -> Launch | None:
         """The launch takes (image, weight, output), and then the bias if there is one."""
         return None
+
+    def twister(self, count: int, in_pairs: bool) -> Launch | None:
+        """The next `count` words of a Mersenne Twister. `in_pairs`, each two make a uint64, the high half first.
+
+        The launch takes (out, state), both of uint32. It updates the state: 624 words, and how many of them are used.
+        """
+        return None

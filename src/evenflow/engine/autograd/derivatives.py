@@ -26,6 +26,7 @@ from evenflow.engine.autograd.graph import (
     Node,
     Saved,
     edge_of,
+    edges_of,
     require_writable,
     rewrite_history,
     set_history,
@@ -112,7 +113,7 @@ class Derivative:
             own: list[Edge | None] = []
             for position in rule.targets:
                 if type(argument := arguments[position]) in _SEQUENCES:
-                    own += [edge_of(each) if getattr(each, "_tracked", False) else None for each in argument]
+                    own += edges_of(argument)
                 else:
                     own.append(edge_of(argument))
             if any(own):

@@ -134,6 +134,17 @@ def edge_of(tensor: Any) -> Edge | None:
     return edge
 
 
+def edges_of(values: Sequence[Any]) -> list[Edge | None]:
+    """`edge_of` each. The parts of a long `stack` are often views of untracked tensors, so those cost no call."""
+    return [
+        edge_of(each)
+        if getattr(each, "_tracked", False)
+        and (each._base is None or each._base._tracked or each._wants_grad or each._edge)
+        else None
+        for each in values
+    ]
+
+
 def history(tensor: Tensor) -> Edge | None:
     """The edge of the op that made a tensor. A view gets a new one if its base has been written to since."""
     base = tensor._base

@@ -77,7 +77,7 @@ def complex_to_complex(input: Tensor, transform: Transform) -> Tensor:
     function = np.fft.ifftn if is_inverse else np.fft.fftn
     return _computed(
         lambda array: transform.run(function, array, array.shape),
-        input,
+        input.to(input.dtype.to_complex()),  # NumPy would convert it more slowly
         input.dtype.to_complex(),
         input.shape,
         [dims],

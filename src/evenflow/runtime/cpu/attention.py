@@ -35,11 +35,12 @@ from evenflow.runtime.cpu.builder import (
     stack_array,
     strips,
     target,
+    transposed,
     vector_of,
     when,
 )
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.gemm_packing import Index, index_words, transposed
+from evenflow.runtime.cpu.gemm_packing import Index, index_words
 from evenflow.runtime.cpu.kernel import Kernel, define_kernel
 from evenflow.runtime.cpu.launcher import launcher
 from evenflow.runtime.cpu.lowering import converted, expanded

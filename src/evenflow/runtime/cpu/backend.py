@@ -10,10 +10,10 @@ from evenflow.runtime.cpu.gemm_plan import plan_contraction, plan_fused_contract
 from evenflow.runtime.cpu.launcher import NativeLaunch, can_chain, chained
 from evenflow.runtime.cpu.map import plan_map
 from evenflow.runtime.cpu.normalize import plan_normalize
+from evenflow.runtime.cpu.random import plan_shuffle, plan_twister
 from evenflow.runtime.cpu.reduce import plan_reduce
 from evenflow.runtime.cpu.scan import plan_scan
 from evenflow.runtime.cpu.scatter import plan_scatter
-from evenflow.runtime.cpu.shuffle import plan_shuffle
 from evenflow.runtime.interface import Launch, Step
 from evenflow.runtime.shared.host import HostBackend
 
@@ -29,6 +29,7 @@ class CpuBackend(HostBackend):
     attention = staticmethod(plan_attention)
     depthwise = staticmethod(plan_depthwise)
     shuffle = staticmethod(plan_shuffle)
+    twister = staticmethod(plan_twister)
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
         return launch.bound(specs) if type(launch) is NativeLaunch else super().expecting(launch, specs)

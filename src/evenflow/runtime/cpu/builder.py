@@ -223,6 +223,18 @@ def across_lanes(combine: Callable[[Value, Value], Value], vector: Value) -> Val
     return vector
 
 
+def transposed(vectors: Sequence[Value]) -> list[Value]:
+    """The transpose of a square of vectors. Each round swaps the off-diagonal blocks of one size."""
+    rows, lanes = list(vectors), len(vectors)
+    for block in (1 << power for power in range(lanes.bit_length() - 1)):
+        upper = [lane - block + lanes if lane & block else lane for lane in range(lanes)]
+        lower = [lane + lanes if lane & block else lane + block for lane in range(lanes)]
+        for row in (row for row in range(lanes) if not row & block):
+            a, b = rows[row], rows[row + block]
+            rows[row], rows[row + block] = a.shuffle(upper, b), a.shuffle(lower, b)
+    return rows
+
+
 class Pointer:
     """A typed pointer. Offsets count elements."""
 

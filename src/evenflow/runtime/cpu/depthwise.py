@@ -28,10 +28,10 @@ from evenflow.runtime.cpu.builder import (
     stack_array,
     strips,
     target,
+    transposed,
     when,
 )
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.cpu.gemm_packing import transposed
 from evenflow.runtime.cpu.kernel import Kernel, define_kernel
 from evenflow.runtime.cpu.launcher import TEMPORARY, chained, launcher
 from evenflow.runtime.cpu.lowering import converted

@@ -40,10 +40,11 @@ from evenflow.runtime.cpu.builder import (
     smaller,
     strips,
     target,
+    transposed,
     when,
 )
 from evenflow.runtime.cpu.gemm_output import MAX_NC, MC, Output
-from evenflow.runtime.cpu.gemm_packing import TABLE_PADDING, Index, is_contiguous_table, load_squares, transposed
+from evenflow.runtime.cpu.gemm_packing import TABLE_PADDING, Index, is_contiguous_table, load_squares
 from evenflow.runtime.cpu.kernel import Kernel, define_kernel
 from evenflow.runtime.cpu.lowering import converted
 from evenflow.runtime.cpu.microkernel import Microtile, microtile

@@ -18,10 +18,11 @@ from evenflow.runtime.cpu.builder import (
     loop,
     smaller,
     stack_array,
+    transposed,
     vector_of,
     when,
 )
-from evenflow.runtime.cpu.gemm_packing import CONTIGUOUS, TABLE_PADDING, classify, transposed
+from evenflow.runtime.cpu.gemm_packing import CONTIGUOUS, TABLE_PADDING, classify
 from evenflow.runtime.cpu.kernel import Kernel
 from evenflow.runtime.cpu.lowering import applied, converted
 from evenflow.runtime.cpu.microkernel import Microtile

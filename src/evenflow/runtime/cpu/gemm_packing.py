@@ -151,15 +151,3 @@ def load_squares(
                     for start, vector in zip(starts, vectors, strict=True):
                         vector.value = select(in_first, vector.value, (start + second).load(lanes))
             yield line, step, [vector.value for vector in vectors]
-
-
-def transposed(vectors: Sequence[Value]) -> list[Value]:
-    """The transpose of a square of vectors. Each round swaps the off-diagonal blocks of one size."""
-    rows, lanes = list(vectors), len(vectors)
-    for block in (1 << power for power in range(lanes.bit_length() - 1)):
-        upper = [lane - block + lanes if lane & block else lane for lane in range(lanes)]
-        lower = [lane + lanes if lane & block else lane + block for lane in range(lanes)]
-        for row in (row for row in range(lanes) if not row & block):
-            a, b = rows[row], rows[row + block]
-            rows[row], rows[row + block] = a.shuffle(upper, b), a.shuffle(lower, b)
-    return rows

@@ -73,8 +73,8 @@ class LoopNestCode:
     def whole(self) -> Bounds:
         return Bounds(*(Span(literal(0), size) for size in self._sizes))
 
-    def rows(self, bounds: Bounds, origin: Sequence[Value]) -> Iterator[list[Value]]:
-        """Each operand's offset at column 0 of each row."""
+    def planes(self, bounds: Bounds, origin: Sequence[Value]) -> Iterator[list[Value]]:
+        """Each operand's offset at row 0 and column 0 of each outer index."""
         for outer in loop(*bounds.outer):
             offsets, rest = [Variable(offset) for offset in origin], Variable(outer)
             for dim in loop(0, self._rank):
@@ -82,8 +82,16 @@ class LoopNestCode:
                 index, rest.value = rest.value % words[0], rest.value // words[0]
                 for operand, offset in enumerate(offsets):
                     offset.value += index * words[1 + operand]
+            yield [offset.value for offset in offsets]
+
+    def at_row(self, plane: Sequence[Value], row: Value) -> list[Value]:
+        return advanced(plane, self._row_strides, row)
+
+    def rows(self, bounds: Bounds, origin: Sequence[Value]) -> Iterator[list[Value]]:
+        """Each operand's offset at column 0 of each row."""
+        for plane in self.planes(bounds, origin):
             for row in loop(*bounds.rows):
-                yield advanced([offset.value for offset in offsets], self._row_strides, row)
+                yield self.at_row(plane, row)
 
     def points(self, bounds: Bounds, origin: Sequence[Value]) -> Iterator[list[Value]]:
         """Each operand's offset at each point."""

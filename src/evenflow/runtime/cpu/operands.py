@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from evenflow.core.dtypes import DType, bool_, float32, int64
 from evenflow.formula.program import Program, program_cache
-from evenflow.runtime.cpu.builder import Pointer, Value, from_lanes, literal, select, vector_of
+from evenflow.runtime.cpu.builder import Pointer, Value, from_lanes, literal, select, stack_array, transposed, vector_of
 from evenflow.runtime.cpu.kernel import Kernel
 from evenflow.runtime.cpu.loop_nest import advanced
 from evenflow.runtime.cpu.lowering import Lowering
@@ -83,10 +83,25 @@ class Operands:
     def in_row(self, program: Program, offsets: Sequence[Value]) -> Iterator[None]:
         """Read the inputs that are constant along a row once. LLVM cannot know that no store changes them."""
         read = {self._outputs + node.detail for node in program.nodes if node.opcode == "input"}
-        constant = {index: self.load(index, offsets[index], 1) for index in read if self._operands[index].step == 0}
-        outside, self._known = self._known, self._known | constant
+        with self.given(
+            {index: self.load(index, offsets[index], 1) for index in read if self._operands[index].step == 0}
+        ):
+            yield
+
+    @contextlib.contextmanager
+    def given(self, values: dict[int, Value]) -> Iterator[None]:
+        """Take these values for some operands, in place of loading them."""
+        outside, self._known = self._known, self._known | values
         yield
         self._known = outside
+
+    def square(self, index: int, offset: Value, lanes: int) -> Pointer:
+        """`lanes` rows of as many columns, transposed onto the stack, of an operand whose rows are neighbours."""
+        start, staged = self._pointers[index] + offset, stack_array(self._operands[index].dtype, lanes * lanes)
+        columns = [(start + self.strides[index] * column).load(lanes) for column in range(lanes)]
+        for row, vector in enumerate(transposed(columns)):
+            (staged + row * lanes).store(vector)
+        return staged
 
     def at_column(self, offsets: Sequence[Value], column: Value) -> list[Value]:
         return advanced(offsets, self.strides, column)
