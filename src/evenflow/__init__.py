@@ -7,11 +7,11 @@ from evenflow import operators as _operators  # noqa: F401  (it fills the regist
 
 # isort: split
 from evenflow import (
+    _foreach_names,
     _moved,
     autograd as autograd,
     backends as backends,
     linalg as linalg,
-    optim as optim,
     random as random,
     return_types as return_types,
     special as special,
@@ -83,6 +83,7 @@ if _typing.TYPE_CHECKING:
         mps as mps,
         nn as nn,
         ops as ops,
+        optim as optim,
         overrides as overrides,
         parity as parity,
         profiler as profiler,
@@ -124,13 +125,15 @@ _serve_lazily(
     amp=["GradScaler", "autocast", "is_autocast_enabled"],
     compiler=["_assert", "compile"],
     func=["vmap"],
+    nn=["nn"],
+    optim=["optim"],
     serialization=["load", "save"],
     storage=[
         *("TypedStorage", "BoolStorage", "ByteStorage", "CharStorage", "ShortStorage", "IntStorage", "LongStorage"),
         *("HalfStorage", "BFloat16Storage", "FloatStorage", "DoubleStorage"),
         *("ComplexFloatStorage", "ComplexDoubleStorage"),
     ],
-    **{"optim._foreach": optim._FOREACH_NAMES},
+    **{"optim._foreach": _foreach_names.NAMES},
     **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
     **{
         "amp.autocast_mode": [

@@ -73,13 +73,16 @@ find_missing: Callable[[str, str], object] = _raise_missing
 
 
 def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:
-    """Give a module its submodules as attributes, and the listed names that they define."""
+    """Give a module its submodules as attributes, and the listed names that they define.
+
+    A submodule that lists its own name is shown by `dir` and taken by `import *`.
+    """
     members = {name: submodule for submodule, names in names_by_submodule.items() for name in names}
     module = sys.modules[namespace]
 
     def find(name: str) -> object:
         path = f"{namespace}.{name}"
-        if name in members:
+        if members.get(name, name) != name:
             setattr(module, name, getattr(importlib.import_module(f"{namespace}.{members[name]}"), name))
             return getattr(module, name)
         if name.isidentifier() and is_public_module(path):

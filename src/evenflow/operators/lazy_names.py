@@ -82,8 +82,40 @@ LAZY_NAMES = {
         "FUNCTION": "vander",
         "LINALG": "vander",
     },
+    "evenflow.operators.nn.activations": {
+        "FUNCTION": "celu celu_ hardshrink prelu relu relu_ selu selu_ threshold threshold_",
+        "METHOD": "hardshrink prelu relu relu_",
+        "FUNCTIONAL": "celu celu_ elu elu_ gelu glu hardshrink hardsigmoid hardswish hardtanh hardtanh_ "
+        "leaky_relu leaky_relu_ logsigmoid mish prelu relu relu6 relu_ selu selu_ sigmoid silu "
+        "softplus softshrink softsign tanh tanhshrink threshold threshold_",
+    },
+    "evenflow.operators.nn.attention": {
+        "FUNCTIONAL": "scaled_dot_product_attention",
+    },
+    "evenflow.operators.nn.batch_norm": {
+        "FUNCTIONAL": "batch_norm",
+    },
+    "evenflow.operators.nn.convolution": {
+        "FUNCTION": "conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d conv_transpose3d",
+        "FUNCTIONAL": "assert_int_or_pair conv1d conv2d conv3d conv_tbc conv_transpose1d conv_transpose2d "
+        "conv_transpose3d",
+    },
+    "evenflow.operators.nn.cross_entropy": {
+        "FUNCTIONAL": "cross_entropy linear_cross_entropy nll_loss",
+    },
     "evenflow.operators.nn.ctc": {
         "FUNCTIONAL": "ctc_loss",
+    },
+    "evenflow.operators.nn.distances": {
+        "FUNCTION": "cosine_similarity pairwise_distance",
+        "FUNCTIONAL": "cosine_similarity normalize pairwise_distance",
+    },
+    "evenflow.operators.nn.dropout": {
+        "FUNCTION": "dropout dropout_",
+        "FUNCTIONAL": "alpha_dropout dropout dropout1d dropout2d dropout3d feature_alpha_dropout",
+    },
+    "evenflow.operators.nn.embedding": {
+        "FUNCTIONAL": "embedding one_hot",
     },
     "evenflow.operators.nn.embedding_bag": {
         "FUNCTIONAL": "embedding_bag",
@@ -91,6 +123,47 @@ LAZY_NAMES = {
     "evenflow.operators.nn.fractional_pooling": {
         "FUNCTIONAL": "fractional_max_pool2d fractional_max_pool2d_with_indices fractional_max_pool3d "
         "fractional_max_pool3d_with_indices",
+    },
+    "evenflow.operators.nn.grid_sampling": {
+        "FUNCTION": "grid_sampler grid_sampler_2d grid_sampler_3d",
+        "FUNCTIONAL": "affine_grid grid_sample",
+    },
+    "evenflow.operators.nn.interpolation": {
+        "FUNCTIONAL": "interpolate upsample upsample_bilinear upsample_nearest",
+    },
+    "evenflow.operators.nn.losses": {
+        "FUNCTIONAL": "binary_cross_entropy binary_cross_entropy_with_logits gaussian_nll_loss huber_loss kl_div "
+        "l1_loss mse_loss multilabel_soft_margin_loss poisson_nll_loss smooth_l1_loss "
+        "soft_margin_loss",
+    },
+    "evenflow.operators.nn.margin_losses": {
+        "FUNCTIONAL": "cosine_embedding_loss hinge_embedding_loss margin_ranking_loss multi_margin_loss "
+        "multilabel_margin_loss triplet_margin_loss triplet_margin_with_distance_loss",
+    },
+    "evenflow.operators.nn.max_pooling": {
+        "FUNCTION": "max_pool1d max_pool2d max_pool3d",
+        "FUNCTIONAL": "adaptive_max_pool1d adaptive_max_pool1d_with_indices adaptive_max_pool2d "
+        "adaptive_max_pool2d_with_indices adaptive_max_pool3d adaptive_max_pool3d_with_indices "
+        "max_pool1d max_pool1d_with_indices max_pool2d max_pool2d_with_indices max_pool3d "
+        "max_pool3d_with_indices max_unpool1d max_unpool2d max_unpool3d",
+    },
+    "evenflow.operators.nn.multi_head_attention": {
+        "FUNCTIONAL": "multi_head_attention_forward",
+    },
+    "evenflow.operators.nn.normalization": {
+        "FUNCTION": "layer_norm rms_norm",
+        "FUNCTIONAL": "group_norm instance_norm layer_norm local_response_norm rms_norm",
+    },
+    "evenflow.operators.nn.padding": {
+        "FUNCTION": "constant_pad_nd",
+        "FUNCTIONAL": "pad",
+    },
+    "evenflow.operators.nn.patches": {
+        "FUNCTIONAL": "fold unfold",
+    },
+    "evenflow.operators.nn.pooling": {
+        "FUNCTIONAL": "adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d avg_pool1d avg_pool2d "
+        "avg_pool3d lp_pool1d lp_pool2d lp_pool3d",
     },
     "evenflow.operators.nn.rrelu": {
         "FUNCTION": "rrelu rrelu_",

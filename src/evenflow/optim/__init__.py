@@ -42,14 +42,3 @@ _serve_lazily(
     rprop=["Rprop"],
     sparse_adam=["SparseAdam"],
 )
-
-# The functions of `_foreach.py`, which `evenflow` serves. The first list has in-place forms too.
-_FOREACH_PAIRS = (
-    "abs acos add addcdiv addcmul asin atan ceil clamp_max clamp_min cos cosh div erf erfc exp expm1 floor frac lerp "
-    "lgamma log log10 log1p log2 maximum minimum mul neg pow reciprocal round rsqrt sigmoid sign sin sinh sqrt sub "
-    "tan tanh trunc"
-)
-_FOREACH_NAMES = [
-    *(f"_foreach_{name}{ending}" for name in _FOREACH_PAIRS.split() for ending in ("", "_")),
-    *(f"_foreach_{name}" for name in ("clone", "copy_", "max", "mm", "norm", "powsum", "zero_")),
-]

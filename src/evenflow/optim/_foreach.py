@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from evenflow import _functions as ops, linalg
+from evenflow._foreach_names import NAMES
 from evenflow.core.dtypes import DType
 from evenflow.engine.tensor import Tensor
-from evenflow.optim import _FOREACH_NAMES
 
 
 def _powsum(tensor: Tensor, ord: float = 2, dtype: DType | None = None) -> Tensor:
@@ -58,4 +58,4 @@ def _for_each(public_name: str) -> Callable[..., Any]:
     return function
 
 
-globals().update({name: _for_each(name) for name in _FOREACH_NAMES})
+globals().update({name: _for_each(name) for name in NAMES})

@@ -43,7 +43,7 @@ _SEQUENCES = frozenset({list, tuple})
 
 
 def parameter_names(function: Callable[..., Any]) -> tuple[str, ...]:
-    code: CodeType = inspect.unwrap(function).__code__
+    code: CodeType = (inspect.unwrap(function) if hasattr(function, "__wrapped__") else function).__code__
     return code.co_varnames[: code.co_argcount]
 
 

@@ -59,7 +59,7 @@ def serve_ops(namespace: str, form: Form, *, adopts: bool = True) -> None:
                 adopt_exports(namespace)
             return members[name]
         if name == "__all__":  # `import *` asks for it
-            return [each for each in {**members, **lazy} if each[0] != "_"]
+            return [each for each in names() if each[0] != "_"]
         if find_other:
             return find_other(name)
         raise AttributeError(lacks(f"{namespace}.{name}"))

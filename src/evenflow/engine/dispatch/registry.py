@@ -26,6 +26,8 @@ Function = Callable[..., Any]
 
 
 class Form(enum.Flag):
+    __hash__ = object.__hash__  # declaring ops looks thousands up, and Enum's own hash runs slowly, in Python
+
     FUNCTION = enum.auto()  # evenflow.name(...), with `out=`
     METHOD = enum.auto()  # tensor.name(...)
     PROPERTY = enum.auto()  # tensor.name
@@ -74,7 +76,7 @@ class Declaration:
     @property
     def path(self) -> str:
         """Its main public name, such as `add` or `nn.functional.relu`."""
-        return next((prefix for form, prefix in _NAMESPACES.items() if form in self.forms), "Tensor.") + self.name
+        return _NAMESPACES.get(_each_of(self.forms)[0], "Tensor.") + self.name if self.forms else f"Tensor.{self.name}"
 
 
 DECLARATIONS: dict[str, Declaration] = {}
@@ -83,11 +85,16 @@ SETTERS: dict[str, Function] = {}  # for the few properties that can be assigned
 LAZY_MODULES: dict[Form, dict[str, str]] = {form: {} for form in _NAMESPACES}  # the module that will publish a name
 
 
+@functools.cache
+def _each_of(forms: Form) -> list[Form]:
+    return list(forms)
+
+
 def declare(declaration: Declaration, function: Function, method: Function, in_place: Function) -> None:
     DECLARATIONS[declaration.path] = declaration
     versions = {METHOD: method, PROPERTY: method, IN_PLACE: in_place, IN_PLACE_FUNCTION: in_place}
-    for form in declaration.forms:
-        namespace = {IN_PLACE: METHOD, IN_PLACE_FUNCTION: FUNCTION}.get(form, form)
+    for form in _each_of(declaration.forms):
+        namespace = METHOD if form is IN_PLACE else FUNCTION if form is IN_PLACE_FUNCTION else form
         for name in (declaration.name, *declaration.aliases):
             publish(namespace, name if namespace is form else f"{name}_", versions.get(form, function))
 
@@ -99,7 +106,7 @@ def publish(form: Form, name: str, function: Function) -> None:
         function.__name__ = name  # an operator is made by a factory, and overrides tell functions apart by name
     if name not in _NOT_INTERCEPTED:
         interception.register(function, name)
-    if form in METHOD | PROPERTY and name not in LAZY_MODULES[form]:
+    if (form is METHOD or form is PROPERTY) and name not in LAZY_MODULES[form]:
         bind_to_tensor(form, name, function)
 
 
@@ -129,9 +136,12 @@ def op(
         parameters = parameter_names(source)
         is_plain = accepts is dtypes.ALL and "dim" not in parameters and tensor_positions(source) in ([], [0])
         # A method that needs no checks runs the source's code directly. It is a copy, as interception swaps its code.
-        is_direct = bool(forms & (METHOD | PROPERTY)) and is_plain and not overflows and declaration.name not in RULES
+        is_direct = (
+            (METHOD in forms or PROPERTY in forms) and is_plain and not overflows and declaration.name not in RULES
+        )
         method = functools.wraps(source)(copy_of(source)) if is_direct else function
-        declare(declaration, function, method, _in_place_form(declaration.name, function))
+        has_in_place = IN_PLACE in forms or IN_PLACE_FUNCTION in forms
+        declare(declaration, function, method, _in_place_form(declaration.name, function) if has_in_place else function)
         return function  # type: ignore[return-value]
 
     return decorate

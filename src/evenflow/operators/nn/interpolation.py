@@ -11,7 +11,8 @@ from evenflow.core import dtypes, strides
 from evenflow.core.dtypes import DTypes
 from evenflow.core.meta import packed_meta
 from evenflow.core.shapes import Shape
-from evenflow.engine.dispatch.registry import FUNCTIONAL, PUBLISHED, op, require_dtype
+from evenflow.engine.dispatch.publishing import published
+from evenflow.engine.dispatch.registry import FUNCTIONAL, op, require_dtype
 from evenflow.engine.kernels import Map, Position
 from evenflow.engine.tensor import Tensor, allocate
 from evenflow.formula.expr import Expr
@@ -124,7 +125,7 @@ def interpolate(
     sizes, scales = _geometry(input._meta.shape[2:], size, scale_factor, recompute_scale_factor)
     _require_mode(mode, len(sizes), align_corners, antialias)
     if mode == "area":
-        pooled: Tensor = PUBLISHED[FUNCTIONAL][f"adaptive_avg_pool{len(sizes)}d"](input, sizes)
+        pooled: Tensor = published(FUNCTIONAL, f"adaptive_avg_pool{len(sizes)}d")(input, sizes)
         return pooled
     if not input.shape[1]:
         raise RuntimeError(f"interpolate: got shape {list(input.shape)}; only the batch may be empty")

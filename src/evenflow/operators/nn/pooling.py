@@ -11,7 +11,8 @@ from evenflow.core.dtypes import FLOATS
 from evenflow.core.shapes import Shape, ceil_div
 from evenflow.core.strides import MemoryFormat
 from evenflow.engine.autograd.grad_mode import MODE
-from evenflow.engine.dispatch.registry import FUNCTIONAL, PUBLISHED, op
+from evenflow.engine.dispatch.publishing import published
+from evenflow.engine.dispatch.registry import FUNCTIONAL, op
 from evenflow.engine.kernels import Map, Position
 from evenflow.engine.tensor import Tensor
 from evenflow.formula.expr import Expr
@@ -194,7 +195,7 @@ def _declare(rank: int) -> None:
     ) -> Tensor:
         """The p-norm of each window."""
         if math.isinf(norm_type):
-            max_pool, sign = PUBLISHED[FUNCTIONAL][f"max_pool{rank}d"], math.copysign(1, norm_type)
+            max_pool, sign = published(FUNCTIONAL, f"max_pool{rank}d"), math.copysign(1, norm_type)
             largest: Tensor = max_pool(input.abs() * sign, kernel_size, stride, ceil_mode=ceil_mode)
             return largest * sign
         count = math.prod(each_dim(power, "kernel_size", kernel_size, rank, 1))

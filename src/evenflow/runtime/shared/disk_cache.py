@@ -7,7 +7,6 @@ import functools
 import hashlib
 import os
 import sys
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -58,6 +57,8 @@ def compile_and_store(name: str, compile: Callable[[], bytes]) -> bytes:
 
 
 def write(name: str, code: bytes) -> None:
+    import tempfile  # a run with a warm cache never needs it
+
     with contextlib.suppress(OSError):
         place = _private_folder()
         # Names are hashes, so this looks at the folder's size on one write in 256.
