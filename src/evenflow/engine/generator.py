@@ -112,10 +112,13 @@ class Generator:
         with self._lock:
             if launch is None:
                 return self._twister.randint(0, 1 << bits, count, dtype)
-            _, key, position, *_ = self._twister.get_state()
-            state, words = np.append(key, position).astype(np.uint32), backend_of(CPU).allocator(count * bits // 8)()
+            before, words = (
+                self._twister.get_state(legacy=False)["state"],
+                backend_of(CPU).allocator(count * bits // 8)(),
+            )
+            state = np.append(before["key"], before["pos"]).astype(np.uint32)
             launch(temporary(words), temporary(state.view(np.uint8)))
-            self._twister.set_state(("MT19937", state[:-1], int(state[-1])))
+            self._twister.set_state({"bit_generator": "MT19937", "state": {"key": state[:-1], "pos": int(state[-1])}})
         return cast(Array, words.view(dtype))
 
     def _permutation(self, count: int, device: Device) -> Tensor:
