@@ -121,12 +121,12 @@ if _typing.TYPE_CHECKING:
 
 _serve_lazily(
     __name__,
+    "nn",
+    "optim",
     accelerator=["get_device_module"],
     amp=["GradScaler", "autocast", "is_autocast_enabled"],
     compiler=["_assert", "compile"],
     func=["vmap"],
-    nn=["nn"],
-    optim=["optim"],
     serialization=["load", "save"],
     storage=[
         *("TypedStorage", "BoolStorage", "ByteStorage", "CharStorage", "ShortStorage", "IntStorage", "LongStorage"),

@@ -21,11 +21,14 @@ def test_names_are_listed_before_their_modules_load():
     run("""
 from evenflow.engine.dispatch.registry import PUBLISHED, Form
 owners = {Form.FUNCTION: evenflow, Form.METHOD: evenflow.Tensor, Form.PROPERTY: evenflow.Tensor}
-owners |= {Form.FUNCTIONAL: evenflow.nn.functional, Form.SPECIAL: evenflow.special, Form.LINALG: evenflow.linalg}
+owners |= {Form.SPECIAL: evenflow.special, Form.LINALG: evenflow.linalg}
 listed = {form: set(dir(owner)) for form, owner in owners.items()}
 assert not hasattr(evenflow, "nothing") and not hasattr(evenflow.linalg, "nothing")
 assert LAZY_NAMES and not loaded(), loaded()
+owners[Form.FUNCTIONAL] = evenflow.nn.functional  # the layers load the ops that they use
+listed[Form.FUNCTIONAL] = set(dir(evenflow.nn.functional))
 from evenflow import *
+assert nn is evenflow.nn and optim is evenflow.optim
 assert trapezoid is evenflow.trapezoid and trapezoid.__module__ == "evenflow"
 operators.load_all()
 for form, owner in owners.items():

@@ -73,11 +73,12 @@ def test_a_hundred_thousand_shapes():
 def test_each_family_of_ops_forgets_old_shapes():
     """With every bound made tiny, a few dozen shapes show a cache that has none."""
     tiny_bounds = """
-        import functools, numpy
+        import functools, importlib, numpy
         original = functools.lru_cache
         functools.lru_cache = lambda maxsize=128, **options: original(maxsize and 8, **options)
         from evenflow.runtime.shared import allocator
         from evenflow.engine.dispatch import plans
+        importlib.import_module("evenflow.operators").load_all()
         plans._LIMIT, allocator._IDLE_ALLOWANCE, functools.lru_cache = 1, 0, original
     """
     code = """

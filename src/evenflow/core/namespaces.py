@@ -72,21 +72,21 @@ def _raise_missing(namespace: str, name: str) -> object:
 find_missing: Callable[[str, str], object] = _raise_missing
 
 
-def serve_lazily(namespace: str, **names_by_submodule: Sequence[str]) -> None:
+def serve_lazily(namespace: str, *shown: str, **names_by_submodule: Sequence[str]) -> None:
     """Give a module its submodules as attributes, and the listed names that they define.
 
-    A submodule that lists its own name is shown by `dir` and taken by `import *`.
+    The submodules that are `shown` appear in `dir`, and `import *` takes them.
     """
     members = {name: submodule for submodule, names in names_by_submodule.items() for name in names}
     module = sys.modules[namespace]
 
     def find(name: str) -> object:
         path = f"{namespace}.{name}"
-        if members.get(name, name) != name:
+        if name in members:
             setattr(module, name, getattr(importlib.import_module(f"{namespace}.{members[name]}"), name))
             return getattr(module, name)
         if name.isidentifier() and is_public_module(path):
             return importlib.import_module(path)
         return find_missing(namespace, name)
 
-    vars(module).update(__getattr__=find, __dir__=lambda: sorted({*vars(module), *members}))
+    vars(module).update(__getattr__=find, __dir__=lambda: sorted({*vars(module), *members, *shown}))
