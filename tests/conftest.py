@@ -24,3 +24,10 @@ def gpu():
 @pytest.fixture(params=DEVICES + [GPU] * (GPU_SHARE >= 1))
 def device(request):
     return request.getfixturevalue("gpu") if request.param == GPU else request.param
+
+
+@pytest.fixture
+def always_deferred(monkeypatch):
+    """Make `compile` put off launches of any size."""
+    monkeypatch.setattr("evenflow.fusion.compiled.LEAST_BYTES_PER_LAUNCH", 0)
+    monkeypatch.setattr("evenflow.fusion.compiled._TOO_SMALL", {})

@@ -21,6 +21,16 @@ def tour(length=67, side=13):
         yield from (a @ b.t(), a.t() @ b[:, 1:], a @ b[:3].t(), a.t().contiguous().t() @ b.t().contiguous()[:, :side])
     a, b = torch.randn(length, 10 * side + 1).bfloat16(), torch.randn(side + 40, 10 * side + 1).bfloat16()
     yield from (F.linear(a, b, b[:, 0]), F.linear(a[:, 1:], b[:, 1:]), F.linear(a[:2], b), a.t() @ a[:, :side])
+    layer = torch.ao.nn.quantized.dynamic.Linear.from_float(torch.nn.Linear(length, 3 * side))
+    yield from (layer(x), layer(x[0]))
+    nn, channels = torch.nn, 8 + length % 70
+    layers = nn.Conv2d(3, channels, 3, 2, 1), nn.SiLU(), nn.Conv2d(channels, channels, 3, 1, 2, groups=channels)
+    model = nn.Sequential(*layers, nn.Conv2d(channels, 9, 1), nn.Flatten(2), nn.LazyLinear(length)).eval()
+    with torch.no_grad():
+        model(image := torch.randn(2, 3, side, side))
+        traced = torch.jit.trace(model, image)
+        results = [each(image) for each in (traced, torch.jit.freeze(traced)) for _ in range(2)]
+    yield from results
     query, key = torch.randn(2, 2, length, 32), torch.randn(2, 1, 3 * side, 32)
     for mask, queries in (None, length), (torch.rand(length, 3 * side) < 0.8, length), (torch.randn(1, 3 * side), 1):
         yield F.scaled_dot_product_attention(query[:, :, :queries], key, key, mask, is_causal=True, enable_gqa=True)

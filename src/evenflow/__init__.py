@@ -70,6 +70,7 @@ if _typing.TYPE_CHECKING:
     from evenflow import (
         accelerator as accelerator,
         amp as amp,
+        ao as ao,
         compiler as compiler,
         cpu as cpu,
         cuda as cuda,
@@ -87,6 +88,7 @@ if _typing.TYPE_CHECKING:
         overrides as overrides,
         parity as parity,
         profiler as profiler,
+        quantization as quantization,
         serialization as serialization,
         signal as signal,
         sparse as sparse,
@@ -175,6 +177,7 @@ float64 = double = _dtypes.float64
 complex32 = chalf = _dtypes.complex32
 complex64 = cfloat = _dtypes.complex64
 complex128 = cdouble = _dtypes.complex128
+qint8 = _dtypes.qint8
 uint16, uint32, uint64 = _dtypes.WIDE_UNSIGNED
 float8_e4m3fn, float8_e4m3fnuz, float8_e5m2, float8_e5m2fnuz, float8_e8m0fnu = _dtypes.FLOAT8
 

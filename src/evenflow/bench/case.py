@@ -22,4 +22,7 @@ class Case:
     has_halves: bool = False
     tries_channels_last: bool = False  # PyTorch is given the better of its two memory formats
     in_numpy: Callable[[], Step] | None = None
+    in_engine: Callable[[str], Step] | None = None  # takes the name of one of `engines`
+    engines: tuple[str, ...] = ()
+    is_quantized: bool = False
     shares_process: bool = False  # it is too small for its peak memory to mean anything

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from evenflow.bench import everyday, models, serving
+from evenflow.bench import everyday, inference, models, serving
 from evenflow.bench.case import Case, Function, Step
 from evenflow.bench.models import Library
 from evenflow.core.shapes import Shape
@@ -115,6 +115,7 @@ SUITES = {
     ],
     "shapes": serving.CHANGING_SHAPES,
     "generation": serving.GENERATION,
+    "serving": inference.CASES,
     "everyday": everyday.CASES,
     "ops": list(_ops()),
 }

@@ -6,7 +6,7 @@ import contextlib
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from evenflow.bench.case import Case
 from evenflow.bench.cases import SUITES
 from evenflow.bench.contestant import BenchmarkError, Contestant
+from evenflow.bench.engines import ENGINES, is_installed
 from evenflow.core.namespaces import has_pytorch as has_pytorch
 from evenflow.core.shapes import Shape
 
@@ -40,6 +41,7 @@ class Row:
     evenflow: Timing
     pytorch: Timing | None
     numpy: Timing | None
+    engines: dict[str, Timing] = field(default_factory=dict)
 
     @property
     def relative_speed(self) -> float | None:
@@ -65,6 +67,7 @@ def _entries(case: Case, device: str) -> list[tuple[str, str, bool]]:
     if has_pytorch():
         theirs = "cuda" if device == "cuda" else "cpu"
         entries += [("torch", theirs, channels_last) for channels_last in {False, case.tries_channels_last}]
+        entries += [(engine, "cpu", False) for engine in case.engines if is_installed(engine)]
     return entries + [("numpy", "cpu", False)] * (case.in_numpy is not None)
 
 
@@ -72,10 +75,12 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
     case = SUITES[suite][number]
     results = [contestant.ask("prepare", suite, number) for contestant in contestants]
     for contestant, theirs in zip(contestants, results, strict=True):
-        if contestant.library == "torch" and not all(
-            agree(*pair, case.backward or case.has_halves) for pair in zip(results[0], theirs, strict=True)
+        if contestant.library in ("torch", *case.engines) and not all(
+            agree(*pair, case.backward or case.has_halves, case.is_quantized)
+            for pair in zip(results[0], theirs, strict=True)
         ):
-            raise BenchmarkError(f"{case.name} {list(case.shape)}: evenflow's result is not PyTorch's")
+            peer = ENGINES.get(contestant.library, "PyTorch")
+            raise BenchmarkError(f"{case.name} {list(case.shape)}: evenflow's result is not {peer}'s")
     times: list[list[float]] = [[] for _ in contestants]
     for _ in range(rounds):
         for contestant, record in zip(contestants, times, strict=True):
@@ -83,20 +88,26 @@ def _row(suite: str, number: int, contestants: Sequence[Contestant], rounds: int
             record.append(contestant.ask("time"))
     fastest: dict[str, Timing] = {}
     for contestant, record in sorted(zip(contestants, times, strict=True), key=lambda pair: -min(pair[1])):
-        threads = None if contestant.library == "numpy" else contestant.ask("threads")
-        peak = None if case.shares_process else contestant.ask("peak_bytes")
+        is_library = contestant.library in ("evenflow", "torch")
+        threads = contestant.ask("threads") if is_library else None
+        # An engine's process also exports the model with PyTorch, so its peak would mislead.
+        peak = contestant.ask("peak_bytes") if is_library and not case.shares_process else None
         spread = min(record), statistics.median(record), max(record)
         fastest[contestant.library] = Timing(*spread, threads, peak, contestant.ask("device"))
-    return Row(case.name, case.shape, case.backward, fastest["evenflow"], fastest.get("torch"), fastest.get("numpy"))
+    libraries = fastest["evenflow"], fastest.get("torch"), fastest.get("numpy")
+    engines = {name: fastest[engine] for engine, name in ENGINES.items() if engine in fastest}
+    return Row(case.name, case.shape, case.backward, *libraries, engines)
 
 
-def agree(ours: Any, theirs: Any, rounds_more: bool) -> bool:
+def agree(ours: Any, theirs: Any, rounds_more: bool, is_quantized: bool = False) -> bool:
     """Whether two results agree.
 
-    Integers must be equal. Floats must be close overall, with more slack after training or in half precision.
+    Integers must be equal. Floats must be close overall, with more slack after training or in half precision, and
+    more again in 8 bits, where each library rounds in its own way.
     """
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False
     if ours.dtype.kind != "f":
         return bool(np.array_equal(ours, theirs))
-    return bool(np.linalg.norm(ours - theirs) <= (2e-2 if rounds_more else 1e-4) * np.linalg.norm(theirs))
+    tolerance = 0.1 if is_quantized else 2e-2 if rounds_more else 1e-4
+    return bool(np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs))

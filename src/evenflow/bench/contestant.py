@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from evenflow.bench.cases import SUITES
+from evenflow.bench.engines import ENGINES
 from evenflow.core import system
 from evenflow.core.devices import GPU_TYPES
 
@@ -45,6 +46,7 @@ class Contestant:
 
 class _Runner:
     def __init__(self, library: str, device: str, channels_last: bool) -> None:
+        self._engine = library if library in ENGINES else None
         self._library, self._device, self._channels_last = importlib.import_module(library), device, channels_last
         if library == "torch" and device == "cuda":
             self._library.backends.cudnn.allow_tf32 = False  # both compute in float32
@@ -53,15 +55,21 @@ class _Runner:
     def prepare(self, suite: str, number: int) -> list[Any]:
         """Set a case up, and return its first two results. In training, the second reflects the gradients."""
         case = SUITES[suite][number]
-        is_numpy = self._library is np and case.in_numpy
-        self._step = is_numpy() if is_numpy else case.prepare(self._library, self._device, self._channels_last)
-        results = [np.array(result if is_numpy else self._on_host(result)) for result in (self._step(), self._step())]
+        if self._engine and case.in_engine:
+            self._step = case.in_engine(self._engine)
+        elif self._library is np and case.in_numpy:
+            self._step = case.in_numpy()
+        else:
+            self._step = case.prepare(self._library, self._device, self._channels_last)
+        results = [np.array(self._on_host(result)) for result in (self._step(), self._step())]
         self._calls = 1
         while self._calls * self.time() < _ROUND_SECONDS:
             self._calls *= 2
         return results
 
     def _on_host(self, result: Any) -> Any:
+        if isinstance(result, np.ndarray | np.generic):
+            return result
         return (result.float() if result.dtype is self._library.bfloat16 else result).detach().cpu()
 
     def time(self) -> float:

@@ -85,6 +85,26 @@ def language_model(torch: Library, width: int = 256, heads: int = 4) -> Any:
     )
 
 
+def text_encoder(torch: Library, width: int = 384, heads: int = 12, depth: int = 6) -> Any:
+    """A transformer of MiniLM's size, which takes embedded tokens."""
+    nn = torch.nn
+
+    class Layer(nn.Module):  # type: ignore[misc,name-defined]
+        def __init__(self) -> None:
+            super().__init__()
+            self.parts, self.mix = nn.ModuleList(nn.Linear(width, width) for _ in range(3)), nn.Linear(width, width)
+            self.feed = nn.Sequential(nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width))
+            self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+
+        def forward(self, x: Any) -> Any:
+            parts = [part(x).view(len(x), -1, heads, width // heads).transpose(1, 2) for part in self.parts]
+            mixed = nn.functional.scaled_dot_product_attention(*parts).transpose(1, 2).flatten(2)
+            x = self.norms[0](x + self.mix(mixed))
+            return self.norms[1](x + self.feed(x))
+
+    return nn.Sequential(*(Layer() for _ in range(depth)))
+
+
 def decoder(torch: Library, width: int = 512, heads: int = 8, groups: int = 2, depth: int = 12) -> Any:
     """A language model of 50 million weights, with grouped heads, gated feed-forward layers and a cache of keys.
 

@@ -35,7 +35,7 @@ def _machine(row: Row) -> str:
 
 
 def _timings(row: Row) -> dict[str, Timing]:
-    each = {"evenflow": row.evenflow, "PyTorch": row.pytorch, "NumPy": row.numpy}
+    each = {"evenflow": row.evenflow, "PyTorch": row.pytorch, "NumPy": row.numpy, **row.engines}
     return {name: timing for name, timing in each.items() if timing}
 
 
@@ -45,7 +45,8 @@ def _cell(timing: Timing) -> str:
 
 def as_text(row: Row) -> str:
     lines = [f"{row.name}, input {list(row.shape)}, {'with' if row.backward else 'no'} backward, on {_machine(row)}"]
-    lines += [f"  {name:9}{_cell(timing)}" for name, timing in _timings(row).items()]
+    width = max(8, *map(len, _timings(row)))
+    lines += [f"  {name:{width}} {_cell(timing)}" for name, timing in _timings(row).items()]
     if row.relative_speed:
         lines.append(f"  Relative speed: {row.relative_speed:.2f} (= PyTorch's time / ours)")
     return "\n".join(lines)
@@ -53,14 +54,15 @@ def as_text(row: Row) -> str:
 
 def as_markdown(rows: Sequence[Row]) -> str:
     compared = rows[0].pytorch is not None
-    table = Table("Case", "Input", "Backward", *_timings(rows[0]), *["Relative speed"] * compared, box=box.MARKDOWN)
+    names = list(dict.fromkeys(name for row in rows for name in _timings(row)))
+    table = Table("Case", "Input", "Backward", *names, *["Relative speed"] * compared, box=box.MARKDOWN)
     for row in rows:
         ratio = [f"{row.relative_speed:.2f}"] if compared else []
         table.add_row(
             f"`{row.name}`",
             str(list(row.shape)),
             "yes" if row.backward else "no",
-            *map(_cell, _timings(row).values()),
+            *(_cell(_timings(row)[name]) if name in _timings(row) else "" for name in names),
             *ratio,
         )
     console = Console(markup=False, color_system=None, width=400)

@@ -10,6 +10,7 @@ from typing import Any
 
 from evenflow.bench import models
 from evenflow.bench.case import Case, Function, Step
+from evenflow.bench.inference import quantized
 from evenflow.bench.models import Library
 from evenflow.core.shapes import Shape
 
@@ -66,7 +67,8 @@ CHANGING_SHAPES = [
 
 def _generate(dtype: str, new_tokens: int, torch: Library, device: str, channels_last: bool) -> Step:
     torch.manual_seed(0)
-    model, tokens = models.decoder(torch).to(device, getattr(torch, dtype)), torch.randint(8192, (1, 600)).to(device)
+    model, tokens = models.decoder(torch), torch.randint(8192, (1, 600)).to(device)
+    model = quantized(torch, model.to(device)) if dtype == "int8" else model.to(device, getattr(torch, dtype))
     # Each step continues a text of another length, as the requests of a server do.
     lengths = itertools.cycle(range(8, 500, new_tokens)) if new_tokens else itertools.repeat(_PROMPT)
     with torch.no_grad():
@@ -88,7 +90,13 @@ def _generate(dtype: str, new_tokens: int, torch: Library, device: str, channels
 
 
 GENERATION = [
-    Case(f"{dtype} {name}", (1, count or _PROMPT), functools.partial(_generate, dtype, count), has_halves=is_half)
-    for dtype, is_half in (("float32", False), ("bfloat16", True))
+    Case(
+        f"{dtype} {name}",
+        (1, count or _PROMPT),
+        functools.partial(_generate, dtype, count),
+        has_halves=dtype == "bfloat16",
+        is_quantized=dtype == "int8",
+    )
+    for dtype in ("float32", "bfloat16", "int8")
     for name, count in (("prompt", 0), ("new tokens", _NEW_TOKENS))
 ]

@@ -9,7 +9,7 @@ from evenflow.runtime import NAMES, usable
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("suite", choices=["resnet50", "models", "generation", "shapes", "everyday", "ops"])
+    parser.add_argument("suite", choices=["resnet50", "models", "generation", "serving", "shapes", "everyday", "ops"])
     parser.add_argument("--device", choices=NAMES, default="cpu", help="evenflow's device, and PyTorch's if cuda")
     parser.add_argument("--only", default="", metavar="TEXT", help="run the cases whose name and shape contain this")
     parser.add_argument("--rounds", type=int, default=5, help="turns for each library (default: 5)")

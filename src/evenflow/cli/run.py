@@ -22,10 +22,9 @@ from evenflow.runtime import NAMES
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = (
-        "%(prog)s [--checked] [--device DEVICE] [--nproc N] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGS ...]"
-    )
+    parser.usage = "%(prog)s [OPTIONS] (SCRIPT | COMMAND | -m MODULE | -c CODE) [ARGS ...]"
     parser.add_argument("--checked", action="store_true", help="run in checked mode")
+    parser.add_argument("--compile", action="store_true", help="run each call of a module as `torch.compile` would")
     parser.add_argument("--device", choices=NAMES, help="the default device of new tensors")
     parser.add_argument("--nproc", type=int, metavar="N", help="run N ranks on this machine, as `torchrun` does")
     form = parser.add_mutually_exclusive_group()
@@ -43,7 +42,7 @@ def execute(arguments: argparse.Namespace) -> int:
     start = _prepare(arguments)
     if arguments.nproc is not None:
         _launch_ranks(arguments)
-    redirect(checked=arguments.checked, device=arguments.device)
+    redirect(checked=arguments.checked, device=arguments.device, compile=arguments.compile)
     try:
         start()
     except Exception as error:
@@ -92,6 +91,7 @@ def _prepare(arguments: argparse.Namespace) -> Callable[[], object]:
 def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
     """Replace this process with `mpiexec`, so that signals reach it directly and its exit status is ours."""
     options = ["--checked"] * arguments.checked + [arguments.flag] * bool(arguments.flag)
+    options[:0] = ["--compile"] * arguments.compile
     options += ["--device", arguments.device] if arguments.device else []
     try:
         command, environment = _job.launch_command(

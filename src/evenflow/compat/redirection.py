@@ -8,6 +8,7 @@ import importlib
 import json
 import os
 import sys
+from collections.abc import Iterator
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
@@ -74,10 +75,10 @@ def _find_in_overlay(namespace: str, name: str) -> object:
     raise AttributeError(lacks(f"{namespace}.{name}"))
 
 
-def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None:
+def redirect(*, checked: bool = False, device: DeviceLike | None = None, compile: bool = False) -> None:
     """From now on `import torch` gives evenflow, here and in the Python processes that this one starts.
 
-    `checked` turns on checked mode, and `device` sets the default device.
+    `checked` turns on checked mode, `device` sets the default device, and `compile` compiles each call of a module.
     """
     if sys.modules.get("torch", evenflow) is not evenflow:
         raise RuntimeError("redirect: PyTorch is already imported; restart, and redirect before any `import torch`")
@@ -86,11 +87,31 @@ def redirect(*, checked: bool = False, device: DeviceLike | None = None) -> None
     _modes.close()
     if checked:
         _modes.enter_context(evenflow.checked())
-    os.environ[_OPTIONS_VARIABLE] = json.dumps({"checked": checked, "device": device and str(device)})
+    if compile:
+        _modes.enter_context(_compiling_modules())
+    options = {"checked": checked, "device": device and str(device), "compile": compile}
+    os.environ[_OPTIONS_VARIABLE] = json.dumps(options)
     alias_torch()
     if _STARTUP_FOLDER not in sys.path:
         sys.path.insert(1, _STARTUP_FOLDER)
         os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_STARTUP_FOLDER, os.environ.get("PYTHONPATH")]))
+
+
+@contextlib.contextmanager
+def _compiling_modules() -> Iterator[None]:
+    from evenflow.fusion.compiled import call_compiled
+    from evenflow.nn.modules._calling import Calling
+
+    eager = Calling.__call__
+
+    def call(module: Calling, /, *args: Any, **kwargs: Any) -> Any:
+        return call_compiled(eager, (module, *args), kwargs, module)
+
+    Calling.__call__ = call  # type: ignore[method-assign]
+    try:
+        yield
+    finally:
+        Calling.__call__ = eager  # type: ignore[method-assign]
 
 
 def alias_torch() -> None:

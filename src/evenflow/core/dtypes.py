@@ -78,6 +78,19 @@ float8_e5m2 = DType("float8_e5m2", 1, Category.FLOAT, fraction_bits=2)
 float8_e5m2fnuz = DType("float8_e5m2fnuz", 1, Category.FLOAT, fraction_bits=2)
 float8_e8m0fnu = DType("float8_e8m0fnu", 1, Category.FLOAT, is_signed=False)
 
+
+class _QuantizedType:
+    """A format that `quantize_dynamic` can be asked for. It is no `DType`, as no tensor has it."""
+
+    def __repr__(self) -> str:
+        return "torch.qint8"
+
+    def __reduce__(self) -> str:
+        return "qint8"
+
+
+qint8 = _QuantizedType()
+
 DTypes = tuple[DType, ...]
 INTEGERS: DTypes = (uint8, int8, int16, int32, int64)
 INTEGRAL: DTypes = (bool_, *INTEGERS)

@@ -17,6 +17,7 @@ from evenflow.core.meta import packed_meta
 from evenflow.engine.tensor import Tensor, allocate, tensor_from_host
 from evenflow.runtime import backend_of, usable
 from evenflow.runtime.interface import Array, temporary
+from evenflow.runtime.observer import CURRENT
 from evenflow.runtime.shared.host import HostBackend
 
 _LOCKS = StripedLock(16)
@@ -96,6 +97,7 @@ class Generator:
     @property
     def _lock(self) -> threading.RLock:
         """Hold it while using `_twister` or `_spare_normal`."""
+        CURRENT.observer.untraceable("uses random numbers")
         return _LOCKS.of(self)
 
     @property
@@ -126,7 +128,8 @@ class Generator:
         device = device if backend_of(device).is_host else CPU
         order, steps = allocate(packed_meta(dtypes.int64, (count,), device)), max(count - 1, 0)
         words = tensor_from_host(self._words(steps, 32), packed_meta(dtypes.uint32, (steps,), device))
-        cast(HostBackend, backend_of(device)).shuffle(count)(order, words)
+        backend = cast(HostBackend, backend_of(device))
+        backend.expecting(backend.shuffle(count), (order._meta, words._meta))(order, words)
         return order
 
 

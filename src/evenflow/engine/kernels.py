@@ -25,6 +25,7 @@ from evenflow.formula.expr import Expr, Fault, constant
 from evenflow.formula.program import Fold, Formula, Program
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Access, Backend, Buffer, Launch, Source
+from evenflow.runtime.observer import CURRENT, OBSERVERS
 
 if TYPE_CHECKING:
     from evenflow.engine.complex_parts import ComplexFamilies
@@ -362,7 +363,10 @@ def copied(source: Tensor, meta: Meta) -> Tensor:
     if (plan := _COPIES.get(key := (source._meta, meta))) is None:
         launch = naming_refusals("copy", copy._plan, key[:1], key[1:], None).launch
         plan = plans.remember(_COPIES, key, (launch, backend_of(meta.device).allocator(meta.nbytes)))
-    plan[0](result := wrap_buffer(plan[1](), meta, 0), source)
+    result = wrap_buffer(plan[1](), meta, 0)
+    if OBSERVERS:
+        CURRENT.observer.allocated(result._buffer)
+    plan[0](result, source)
     return result
 
 

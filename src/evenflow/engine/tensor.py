@@ -18,6 +18,7 @@ from evenflow.engine.handles import RemovableHandle
 from evenflow.engine.methods import TensorMethods
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array, rebound_error
+from evenflow.runtime.observer import CURRENT, DEPENDENCES, OBSERVERS, tensor_changed
 
 
 class Tensor(TensorMethods):
@@ -93,6 +94,8 @@ class Tensor(TensorMethods):
         if requires_grad and self.dtype not in DIFFERENTIABLE:
             raise RuntimeError(f"requires_grad: got {self.dtype.name}; only floating and complex dtypes can")
         if self.is_leaf:
+            if DEPENDENCES and requires_grad and not self._wants_grad:
+                tensor_changed(self._buffer)
             self._wants_grad = bool(requires_grad)
             self._tracked = self._wants_grad or self._base is not None
         elif not requires_grad:
@@ -240,7 +243,8 @@ def rebind(tensor: Tensor, source: Tensor) -> None:
     # Python switches threads only at a call or a loop, and freeing a buffer may make a call, so that is put off.
     old = tensor._buffer
     tensor._buffer, tensor._meta, tensor._offset = source._buffer, source._meta, source._offset
-    del old
+    if DEPENDENCES:
+        tensor_changed(old)
 
 
 @shape_cache
@@ -250,7 +254,10 @@ def _allocator(meta: Meta) -> Callable[[], object]:
 
 def allocate(meta: Meta) -> Tensor:
     """A new tensor with uninitialised elements."""
-    return wrap_buffer(_allocator(meta)(), meta, 0)
+    buffer = _allocator(meta)()
+    if OBSERVERS:
+        CURRENT.observer.allocated(buffer)
+    return wrap_buffer(buffer, meta, 0)
 
 
 def view_of_buffer(buffer: object, meta: Meta, offset: int) -> Tensor:

@@ -32,7 +32,8 @@ def repeat(step: Callable[..., None], count: int, moving: Sequence[tuple[Tensor,
             Step(launch, [place._replace(stride=strides[place.argument]) for place in places])
             for launch, places in schedule.steps
         ]
-        chain = backend_of(tensors[0]._meta.device).chain(steps, len(strides), count)
+        backend = backend_of(tensors[0]._meta.device)
+        chain = backend.expecting(backend.chain(steps, len(strides), count), [None] * len(strides))
         loop = plans.remember(_LOOPS, (key, distances, count), (chain, schedule))
     launch, schedule = loop
     if faults := launch(*arguments, *map(allocate, schedule.buffers), *schedule.constants):

@@ -22,6 +22,7 @@ from evenflow.fusion.schedule import Result, schedule_of
 from evenflow.fusion.tracing import trace
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import snapshot
+from evenflow.runtime.observer import CURRENT, OBSERVERS
 
 F = TypeVar("F", bound=Callable[..., Any])
 _Replay = Callable[[Sequence[Any]], Any]
@@ -70,6 +71,9 @@ def _replay_of(function: Callable[..., Any], arguments: Sequence[Any], key: Sequ
 
     def replay(given: Sequence[Any]) -> Any:
         made = [wrap_buffer(allocate(), meta, 0) for allocate, meta in makers]
+        if OBSERVERS:
+            for each in made:
+                CURRENT.observer.allocated(each._buffer)
         if launch(*given, *made, *constants):
             return _directly(function, given)
         if is_single and whole:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import abc
 import enum
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -18,12 +19,17 @@ from evenflow.core.meta import Meta
 from evenflow.core.shapes import Shape
 from evenflow.core.strides import Strides
 from evenflow.formula.program import Fold, Program
+from evenflow.runtime.observer import OBSERVERS, observed_launch
 
 Buffer = Any  # a backend's block of bytes, with an `nbytes` attribute
 Array = npt.NDArray[Any]
 
 # Takes the outputs, then the inputs, and returns the bits of any `Fault`.
 Launch = Callable[..., int]
+
+MAX_OPERANDS = 96  # of one launch
+FAMILIES = ("map", "reduce", "scan", "scatter", "sort", "contract")
+TUNED_KERNELS = ("fused_contract", "normalize", "attention", "depthwise", "int8_linear", "packed_contract")
 
 
 class Strided:
@@ -177,6 +183,43 @@ class Depthwise(NamedTuple):
     bias: Access | None  # [channels]
 
 
+INT8_BLOCK, INT8_PANEL, INT8_GROUP = 64, 32, 4
+
+
+class Int8Linear(NamedTuple):
+    """`out = finish(input @ weight.T * scales + bias)`, with the input rounded to int8 in blocks of INT8_BLOCK.
+
+    The operands are contiguous, and all but the weight are float32. The weight is int8, padded with zeros to whole
+    blocks and panels, and laid out as [panel, group, INT8_PANEL outputs, INT8_GROUP features].
+    """
+
+    rows: int
+    features: int
+    outputs: int
+    finish: Program
+
+
+PACKED_REACH = 16
+
+
+class PackedContraction(NamedTuple):
+    """`out = finish(sum over depth of left * weight, *others)` at each point of a shape of rows and then columns.
+
+    `left` and the weight are float32. Along the columns, `out` has a stride of 1, and the others 0 or 1. If `left` has
+    1 there, this is a depthwise convolution. The weight lies in panels of `Backend.panel_width` contiguous columns.
+    The kernel may load columns of both up to a multiple of PACKED_REACH, but none past the end of a panel.
+    """
+
+    finish: Program
+    shape: Shape
+    out: Access
+    left: Access
+    others: tuple[Access, ...]
+    depth: tuple[tuple[int, int], ...]  # sizes, and the strides of `left`
+    pitch: int  # the weight's stride along the depth
+    panel_step: int
+
+
 class Place(NamedTuple):
     """An operand of a step: one of the chain's arguments, `offset` elements on. Each repeat moves it by `stride`."""
 
@@ -190,10 +233,58 @@ class Step(NamedTuple):
     operands: Sequence[Place]
 
 
+def origin_of(launch: Any) -> tuple[str, tuple[Any, ...]]:
+    """The name and the arguments of the `Backend` method that planned a launch."""
+    origin: tuple[str, tuple[Any, ...]] = launch.origin
+    return origin
+
+
+def written_positions(kernel: str, arguments: Sequence[Any]) -> Sequence[int]:
+    """Which operands a launch writes to, as `Backend` describes them."""
+    match kernel:
+        case "map" | "reduce" | "scan":
+            return range(len(arguments[-2]))
+        case "normalize":
+            first = 1 + len(arguments[-2])
+            return [0, *range(first, first + len(arguments[-1]))]
+        case "depthwise":
+            return [("image", "weight", "output").index(arguments[0].computes)]
+        case "chain":
+            return [places[n].argument for launch, places in arguments[0] for n in written_by(launch, len(places))]
+    return [0]
+
+
+def written_by(launch: Launch, count: int) -> Sequence[int]:
+    """Which of its `count` operands any launch may write to."""
+    return written_positions(*origin_of(launch)) if hasattr(launch, "origin") else range(count)
+
+
+def _noting_origin(name: str, method: Any) -> Callable[..., Any]:
+    def plan(backend: Backend, *arguments: Any) -> Any:
+        if (launch := method.__get__(backend)(*arguments)) is not None:
+            launch.origin = name, arguments
+        return launch
+
+    return plan
+
+
+def checked_launch(launch: Launch, specs: Sequence[object], *arguments: Any) -> int:
+    """Run a launch on snapshots of the arguments whose specs are metas, and let the thread's observer see it."""
+    given = [snapshot(each, spec) if type(spec) is Meta else each for each, spec in zip(arguments, specs, strict=True)]
+    return observed_launch(launch, given) if OBSERVERS else launch(*given)
+
+
 class Backend(abc.ABC):
     # Whether buffers are host memory, and a launch has run when it returns. Otherwise launches are queued, and one
     # that can fail waits for the queue.
     is_host = True
+    # Whether every write to a buffer, by a launch or by the host, empties its `tracking.Notes`.
+    tracks_writes = False
+
+    def __init_subclass__(cls) -> None:
+        # A graph is made of what each launch was planned from.
+        for name in vars(cls).keys() & {*FAMILIES, *TUNED_KERNELS, "chain"}:
+            setattr(cls, name, _noting_origin(name, vars(cls)[name]))
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
         """`launch`, made to raise unless each argument whose spec is a `Meta` still has that meta.
@@ -201,15 +292,7 @@ class Backend(abc.ABC):
         Another thread may rebind a tensor after its meta has chosen a plan, so the engine passes every launch through
         here. A family's own launch trusts its arguments.
         """
-        metas = [(position, spec) for position, spec in enumerate(specs) if isinstance(spec, Meta)]
-
-        def launch_on_snapshots(*arguments: Any) -> int:
-            snapshots = list(arguments)
-            for position, meta in metas:
-                snapshots[position] = snapshot(arguments[position], meta)
-            return launch(*snapshots)
-
-        return launch_on_snapshots if metas else launch
+        return functools.partial(checked_launch, launch, specs)
 
     def chain(self, steps: Sequence[Step], arguments: int, repeats: int = 1) -> Launch:
         """One launch of that many `arguments` that runs the families' launches in order, `repeats` times over."""
@@ -223,11 +306,15 @@ class Backend(abc.ABC):
                     )
             return faults
 
+        launch.origin = "chain", (steps, arguments, repeats)  # type: ignore[attr-defined]
         return launch
 
     @abc.abstractmethod
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:
         """A function that returns a new, uninitialised buffer on each call."""
+
+    def retire(self, buffer: Buffer) -> None:  # noqa: B027
+        """A hint that no buffer will replace this one when it dies, as with a weight that has been converted."""
 
     @abc.abstractmethod
     def from_host(self, memory: Array) -> Buffer:
@@ -315,6 +402,18 @@ class Backend(abc.ABC):
 
     def depthwise(self, convolution: Depthwise) -> Launch | None:
         """The launch takes (image, weight, output), and then the bias if there is one."""
+        return None
+
+    def int8_linear(self, linear: Int8Linear) -> Launch | None:
+        """The launch takes (out, input, weight, scales, bias)."""
+        return None
+
+    def panel_width(self) -> int:
+        """The columns in one panel of a packed weight, or 0 if the backend has no `packed_contract`."""
+        return 0
+
+    def packed_contract(self, product: PackedContraction) -> Launch | None:
+        """The launch takes (out, left, weight, *others)."""
         return None
 
     def twister(self, count: int, in_pairs: bool) -> Launch | None:

@@ -15,7 +15,7 @@ from evenflow.runtime.interface import Array, Backend, Launch, Strided
 class _Size:
     """A buffer that only knows how large it would be."""
 
-    __slots__ = ("nbytes",)
+    __slots__ = ("__weakref__", "nbytes")
 
     def __init__(self, nbytes: int) -> None:
         self.nbytes = nbytes

@@ -19,7 +19,7 @@ from evenflow.core import dtypes
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.core.namespaces import lacks
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.creation.interop import from_numpy
+from evenflow.operators.creation.interop import borrowed, from_numpy
 from evenflow.operators.creation.storage import UntypedStorage
 from evenflow.runtime import usable
 from evenflow.runtime.interface import Array
@@ -158,7 +158,7 @@ class _Reader:
             raise ValueError("a storage is not described by a key, a device and a size")
         dtype = storage_type.dtype if isinstance(storage_type, StorageType) else dtypes.uint8
         if key not in self.storages:
-            storage = UntypedStorage._holding(from_numpy(self.memory(key, count, dtype.itemsize)))
+            storage = UntypedStorage._holding(borrowed("load", self.memory(key, count, dtype.itemsize)))
             self.storages[key] = _restore_location(storage, location, self.map_location)
         return self.storages[key] if storage_type is UntypedStorage else TypedStorage(self.storages[key], dtype)
 

@@ -43,10 +43,14 @@ CROSS_COMPILE = """
     "target",
     [
         ("x86_64-unknown-linux-gnu", "x86-64", ""),
-        ("x86_64-unknown-linux-gnu", "znver4", "+avx,+avx2,+f16c,+fma,+avx512f,+avx512bw,+avx512vl,+avx512bf16"),
+        (
+            "x86_64-unknown-linux-gnu",
+            "znver4",
+            "+avx,+avx2,+f16c,+fma,+avx512f,+avx512bw,+avx512vl,+avx512bf16,+avx512vnni",
+        ),
         ("aarch64-unknown-linux-gnu", "generic", "+neon"),
-        ("arm64-apple-darwin23.0.0", "apple-m1", ""),
-        ("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx,+avx2,+f16c,+fma"),
+        ("arm64-apple-darwin23.0.0", "apple-m1", "+dotprod"),
+        ("x86_64-pc-windows-msvc-elf", "x86-64-v3", "+avx,+avx2,+f16c,+fma,+avxvnni"),
     ],
     ids=["baseline", "avx512", "aarch64", "macos", "windows"],
 )
@@ -62,20 +66,25 @@ def test_kernels_compile_and_need_only_the_c_library(run_apart, target):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="it runs x86-64 code")
 @pytest.mark.parametrize(
     ("features", "registers"),
-    [("", 16), ("", 32), ("+avx,+avx2", 16), ("+avx512f,+avx512bf16", 32)],
+    [("", 16), ("+dotprod", 32), ("+avx,+avx2,+avxvnni", 16), ("+avx512f,+avx512bf16,+avx512vnni", 32)],
     ids=["SSE", "NEON", "AVX2", "AVX-512"],
 )
 def test_the_shapes_of_other_processors_give_the_same_answers(run_apart, features, registers):
-    """All run as baseline instructions: LLVM splits wider vectors, and the bfloat16 dot product has a stand-in."""
+    """All run as baseline instructions: LLVM splits wider vectors, and each dot product has a stand-in."""
     code = f"""
         import sys, evenflow as torch, kernel_tour
-        from evenflow.runtime.cpu import backend, compiler, microkernel, target
+        from evenflow.runtime.cpu import backend, compiler, int8_dot, microkernel, target
 
         def dot_pairs(a, b, total):
             for half in (lambda word: word & -65536, lambda word: word.binary("shl", 16)):
                 total = total + half(a).cast("bitcast", torch.float32) * half(b).cast("bitcast", torch.float32)
             return total
 
+        def dot_bytes(total, a, b, widening="sext"):
+            products = a.cast(widening, torch.int32) * b.cast("sext", torch.int32)
+            return sum((products.shuffle(range(byte, products.lanes, 4)) for byte in range(4)), total)
+
+        int8_dot.sdot, int8_dot.vpdpbusd = dot_bytes, lambda *operands: dot_bytes(*operands, "zext")
         microkernel.dot_pairs, target.Target.registers = dot_pairs, {registers}
         machine, real = target.Target(target.host().triple, "x86-64", ""), target.host
         pretended = machine._replace(features="{features}", cpu="for the tests, with {registers} registers")

@@ -7,6 +7,7 @@ import functools
 import itertools
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from evenflow.core.meta import Meta
@@ -35,6 +36,7 @@ class Node(metaclass=abc.ABCMeta):  # noqa: B024 (the context of a `Function` re
     is_reentrant = False  # whether it runs a nested backward pass, which reaches leaves that its edges do not
     takes_any_dtype = False  # whether its gradients are left in the dtype that they come in
     requires_grad = True
+    _scope: Callable[[], AbstractContextManager[None]] | None = None  # a pass that gets here runs the rest in it
 
     def __init__(self, label: str, edges: Sequence[Edge | None], metas: Sequence[Meta] = ()) -> None:
         self.label, self.edges, self.metas = label, edges, metas

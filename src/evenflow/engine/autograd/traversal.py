@@ -47,8 +47,12 @@ class Pass:
 
     def run(self, seeds: Grads) -> None:
         self._deliver(self._start, seeds)
-        while self._ready:
+        while self._ready and not (context := self._ready[0][2]._scope):
             self._step(heapq.heappop(self._ready)[2])
+        if self._ready and context:
+            with context():
+                while self._ready:
+                    self._step(heapq.heappop(self._ready)[2])
 
     def reaches(self, node: Node) -> bool:
         """Whether the pass calls the hooks on this node's outputs."""

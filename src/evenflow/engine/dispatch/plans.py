@@ -20,16 +20,16 @@ def new_cache() -> dict[Any, P]:
     return _CACHES[-1]
 
 
-def remember(cache: dict[Any, P], key: Hashable, plan: P) -> P:
-    _make_room(cache)
+def remember(cache: dict[Any, P], key: Hashable, plan: P, limit: int = 0) -> P:
+    _make_room(cache, limit or _LIMIT)
     cache[key] = plan
     return plan
 
 
-def _make_room(cache: dict[Any, Any]) -> None:
+def _make_room(cache: dict[Any, Any], limit: int) -> None:
     """Evict the oldest quarter of a full cache. Tracking use would slow every hit, and plans are cheap to remake."""
-    if len(cache) >= _LIMIT:
-        for key in list(cache)[: len(cache) - _LIMIT * 3 // 4]:
+    if len(cache) >= limit:
+        for key in list(cache)[: len(cache) - limit * 3 // 4]:
             cache.pop(key, None)
 
 
@@ -46,7 +46,7 @@ def new_fast_path() -> dict[Any, P]:
 
 
 def offer_to_fast_path(fast_path: dict[Any, P], key: Hashable, plan: P) -> None:
-    _make_room(fast_path)
+    _make_room(fast_path, _LIMIT)
     if not _FAST_PATH_BLOCKERS:  # Python cannot switch threads between this test and the store
         fast_path[key] = plan
 

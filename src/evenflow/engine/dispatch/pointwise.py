@@ -34,6 +34,7 @@ from evenflow.formula.expr import Expr
 from evenflow.formula.program import Program
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Buffer, Launch
+from evenflow.runtime.observer import CURRENT, OBSERVERS
 
 TensorOrNumber = Tensor | Scalar
 
@@ -100,6 +101,8 @@ class Pointwise:
                 self._check(self.name, plan[1], given, operands)
         launch, meta, allocate = plan
         result = wrap_buffer(allocate(), meta, 0)
+        if OBSERVERS:  # an observer disables the fast paths, so only this one reports
+            CURRENT.observer.allocated(result._buffer)
         if faults := launch(result, *operands):
             raise_fault(self.name, faults)
         self._record(operands, result)

@@ -219,8 +219,8 @@ class Module(Calling, Stateful):
         return self._apply(lambda tensor: tensor.share_memory_())
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """Check the arguments, which are those of `evenflow.compile`. The module still runs eagerly."""
-        importlib.import_module("evenflow").compile(self.forward, *args, **kwargs)
+        """Compile `forward` in place. The arguments are those of `evenflow.compile`."""
+        self.forward = importlib.import_module("evenflow").compile(self.forward, *args, **kwargs)
 
     def extra_repr(self) -> str:
         """Override this to show settings in the module's `repr`."""

@@ -16,7 +16,7 @@ from evenflow.core import dtypes
 from evenflow.core.devices import DeviceLike
 from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor
-from evenflow.operators.creation.interop import host_array, shared
+from evenflow.operators.creation.interop import exported, host_array, shared
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array
 
@@ -108,8 +108,8 @@ def __dlpack__(input: Tensor, **options: Any) -> Any:
     if not backend_of(input.device).is_host:
         raise BufferError(f"__dlpack__: a tensor on {input.device} cannot be exported; export tensor.cpu()")
     if input.dtype not in _TYPE_CODES:
-        return host_array(input).__dlpack__(**options)
-    capsule = host_array(input).view(f"u{input.dtype.itemsize}").__dlpack__(**options)
+        return host_array(exported(input)).__dlpack__(**options)
+    capsule = host_array(exported(input)).view(f"u{input.dtype.itemsize}").__dlpack__(**options)
     _fields(capsule).code = _TYPE_CODES[input.dtype]
     return capsule
 

@@ -18,7 +18,9 @@ from evenflow.engine.dispatch.registry import FUNCTION, METHOD, op
 from evenflow.engine.tensor import Tensor, view_of_buffer
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array
+from evenflow.runtime.observer import DEPENDENCES, tensor_changed
 from evenflow.runtime.shared.host import numpy_dtype
+from evenflow.runtime.tracking import note_export
 
 _NOT_IN_NUMPY = (dtypes.bfloat16, dtypes.complex32, *dtypes.FLOAT8)
 
@@ -26,6 +28,14 @@ _NOT_IN_NUMPY = (dtypes.bfloat16, dtypes.complex32, *dtypes.FLOAT8)
 def host_array(input: Tensor) -> Array:
     """The elements as a NumPy array, shared where the device allows."""
     return backend_of(input._meta.device).to_host(input)
+
+
+def exported(input: Tensor) -> Tensor:
+    """The tensor, noted as one whose memory others can reach. `compile` never puts off an op on it."""
+    note_export(input._buffer)
+    if DEPENDENCES:
+        tensor_changed(input._buffer)  # a trace must stop packing it
+    return input
 
 
 def widened_array(input: Tensor) -> Array:
@@ -63,7 +73,7 @@ def shared(name: str, array: Array) -> Tensor:
     A read-only array is copied, because a write to read-only pages would kill the process.
     """
     if array.flags.writeable:
-        return borrowed(name, array)
+        return exported(borrowed(name, array))
     warnings.warn(f"{name}: the memory is not writable, so the tensor is a copy of it", stacklevel=4)
     return borrowed(name, array).clone()
 
@@ -99,7 +109,7 @@ def numpy(input: Tensor, *, force: bool = False) -> Array:
     if input.dtype in _NOT_IN_NUMPY:
         wider = dtypes.widened(input.dtype)
         raise TypeError(f"numpy: NumPy has no {input.dtype.name}; use tensor.to({wider}).numpy()")
-    return host_array(input)
+    return host_array(exported(input))
 
 
 @op(METHOD)

@@ -12,6 +12,8 @@ from evenflow.engine.dispatch.registry import METHOD, op
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.creation.interop import host_array
 from evenflow.runtime import backend_of
+from evenflow.runtime.observer import tensor_changed
+from evenflow.runtime.tracking import note_export
 
 _SHARED: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # buffers, by their id
 
@@ -34,9 +36,11 @@ def share_memory_(input: Tensor) -> Tensor:
         memory[:] = host_array(input.untyped_storage()._bytes)
         new = backend_of(input.device).from_host(memory)
         _SHARED[id(new)] = new
+        note_export(new)
         for each in (input, input._base):
             if each is not None and each._buffer is old:
                 each._buffer = new
+        tensor_changed(old)
     return input
 
 

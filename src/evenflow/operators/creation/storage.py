@@ -12,8 +12,9 @@ from evenflow.core.meta import packed_meta
 from evenflow.engine.dispatch.registry import METHOD, op
 from evenflow.engine.tensor import Tensor, view_of_buffer
 from evenflow.operators.creation.factories import empty
-from evenflow.operators.creation.interop import from_numpy, host_array
+from evenflow.operators.creation.interop import borrowed, from_numpy, host_array
 from evenflow.runtime import backend_of
+from evenflow.runtime.tracking import note_alias
 
 
 class UntypedStorage:
@@ -33,7 +34,8 @@ class UntypedStorage:
         """The first `nbytes` of a file, mapped into memory. Writes reach the file only if `shared`."""
         if not nbytes:
             return cls()
-        return cls._holding(from_numpy(np.memmap(filename, mode="r+" if shared else "c", shape=nbytes)))
+        memory = np.memmap(filename, mode="r+" if shared else "c", shape=nbytes)
+        return cls._holding(from_numpy(memory) if shared else borrowed("from_file", memory))
 
     @property
     def device(self) -> Device:
@@ -66,7 +68,11 @@ class UntypedStorage:
         if isinstance(index, slice) and index.step not in (None, 1):
             raise RuntimeError(f"UntypedStorage: got a step of {index.step}; a slice of a storage takes every byte")
         part = host_array(self._bytes)[index]
-        return self._holding(from_numpy(part)).to(device=self.device) if isinstance(index, slice) else int(part)
+        if not isinstance(index, slice):
+            return int(part)
+        memory = borrowed("UntypedStorage", part)
+        note_alias(memory._buffer, self._bytes._buffer)
+        return self._holding(memory).to(device=self.device)
 
 
 @op(METHOD)

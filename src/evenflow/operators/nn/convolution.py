@@ -15,6 +15,7 @@ from evenflow.engine.dispatch.registry import FUNCTION, FUNCTIONAL, PUBLISHED, o
 from evenflow.engine.tensor import Tensor
 from evenflow.operators.nn.convolution_kernels import Geometry, correlate, spread_back
 from evenflow.operators.nn.sliding_windows import Ints, Slide, each_dim, slides_over
+from evenflow.runtime.observer import CURRENT, OBSERVERS
 
 
 def _require_compatible(name: str, input: Meta, weight: Meta, groups: int, channels: int) -> MemoryFormat:
@@ -140,6 +141,8 @@ def _declare(rank: int) -> None:
         geometry = _geometry(forward, images._meta, weight._meta, steps, pads, gaps, operator.index(groups), precision)
         if bias is not None:
             _require_bias(forward, bias._meta, input._meta, geometry.weight[0])
+        if OBSERVERS and CURRENT.observer.packs_weights and input.dtype is dtypes.float32:
+            geometry = geometry._replace(is_direct=True)  # so that what follows can fuse with it
         result = correlate(images, weight, bias, geometry)
         return result if images is input else result.squeeze(0)
 

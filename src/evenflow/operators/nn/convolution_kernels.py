@@ -48,6 +48,7 @@ class Geometry(NamedTuple):
     groups: int
     memory_format: MemoryFormat
     may_leak: bool  # whether an output may have rounding errors from pixels outside its window
+    is_direct: bool = False  # whether Winograd's algorithm is ruled out
 
     @property
     def output(self) -> Shape:
@@ -81,12 +82,12 @@ def _can_check(operand: Meta) -> bool:
 @shape_cache
 def _tiling(geometry: Geometry, operand: Meta) -> Tiling | None:
     """The tiling for Winograd's algorithm, or None for a convolution that is computed directly."""
-    input, weight, slides, groups, _, may_leak = geometry
+    input, weight, slides, groups, _, may_leak, is_direct = geometry
     is_plain = all(
         s.stride == s.dilation == 1 and s.before < s.taps and s.after(size) < s.taps
         for s, size in zip(slides, input[2:], strict=True)
     )
-    suits = is_plain and groups == 1 and len(slides) == 2 and _can_check(operand)
+    suits = is_plain and not is_direct and groups == 1 and len(slides) == 2 and _can_check(operand)
     return cheapest(weight, geometry.output, may_leak) if suits else None
 
 
@@ -164,7 +165,7 @@ def weight_gradient(input: Tensor, output: Tensor, geometry: Geometry) -> Tensor
 @replayed
 def spread_back(output: Tensor, weight: Tensor, geometry: Geometry) -> Tensor:
     """The input gradient, where `output` is the gradient of the output. It is also the transposed convolution."""
-    shape, _, slides, groups, memory_format, _ = geometry
+    shape, _, slides, groups, memory_format, *_ = geometry
     if tiling := _tiling(geometry, output._meta):
         with contextlib.suppress(FloatingPointError):
             before = tuple(slide.taps - 1 - slide.before for slide in slides)
@@ -229,7 +230,7 @@ def _input_gradient_by_phases(output: Tensor, weight: Tensor, geometry: Geometry
     Each phase is a convolution of stride 1 over the output gradient, so no product with an inserted zero is computed.
     Taps do meet zeros around that gradient, so a weight that is not finite raises FloatingPointError.
     """
-    shape, _, slides, groups, memory_format, _ = geometry
+    shape, _, slides, groups, memory_format, *_ = geometry
     by_dim = [_phases(slide, size) for slide, size in zip(slides, shape[2:], strict=True)]
     result = image_like(output, shape, memory_format)
     if math.prod(sum(phase.length for phase in phases) for phases in by_dim) < math.prod(shape[2:]):

@@ -210,14 +210,27 @@ class _ManyQueries(_Attention):
         """Apply the mask and the causal condition to the scores of a panel of queries and a block of keys."""
         nr = self.tile.nr
         if self.mask_dtype:
-            self._pack_mask(first, start, seen)
-            for key in loop(0, seen):
-                place = self.scores + key * nr
-                place.store(place.load(nr) + (self.biases + key * nr).load(nr))
+            corner = self.mask + (first * self.mask_pitch + start * self.mask_step)
+            for is_shared in branches(self._has_equal_rows(corner, smaller(self.queries - first, nr), seen)):
+                if not is_shared:
+                    self._pack_mask(first, start, seen)
+                for key in loop(0, seen):
+                    bias = self.as_bias(corner[key]) if is_shared else (self.biases + key * nr).load(nr)
+                    (self.scores + key * nr).store((self.scores + key * nr).load(nr) + bias)
         with when(self.is_causal != 0):
             for key in loop(larger(first + 1 - start, 0), seen):
                 place, is_seen = self.scores + key * nr, vector_of(range(nr), int32) >= (start + key - first).to(int32)
                 place.store(select(is_seen, place.load(nr), -math.inf))
+
+    def _has_equal_rows(self, corner: Pointer, rows: Value, seen: Value) -> Value:
+        """Whether all these queries have one contiguous row of the mask, as when it only hides padding."""
+        lanes = self.tile.lanes
+        differs = Variable(((self.mask_step != 1) | (seen < lanes)).splat(lanes))
+        for row in loop(1, select(differs.value.any(), 0, rows)):
+            for key in _vectors_over(seen, lanes):
+                pair = [(corner + start + key).load(lanes) for start in (0, row * self.mask_pitch)]
+                differs.value |= operator.ne(*(pair if corner.dtype is bool_ else map(self.as_bias, pair)))
+        return ~differs.value.any()
 
     def _pack_mask(self, first: Value, start: Value, seen: Value) -> None:
         lanes, nr = self.tile.lanes, self.tile.nr

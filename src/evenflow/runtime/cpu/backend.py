@@ -7,9 +7,11 @@ from collections.abc import Sequence
 from evenflow.runtime.cpu.attention import plan_attention
 from evenflow.runtime.cpu.depthwise import plan_depthwise
 from evenflow.runtime.cpu.gemm_plan import plan_contraction, plan_fused_contraction
+from evenflow.runtime.cpu.int8_gemm import plan_int8_linear
 from evenflow.runtime.cpu.launcher import NativeLaunch, can_chain, chained
 from evenflow.runtime.cpu.map import plan_map
 from evenflow.runtime.cpu.normalize import plan_normalize
+from evenflow.runtime.cpu.packed_gemm import panel_width, plan_packed_contraction
 from evenflow.runtime.cpu.random import plan_shuffle, plan_twister
 from evenflow.runtime.cpu.reduce import plan_reduce
 from evenflow.runtime.cpu.scan import plan_scan
@@ -19,6 +21,8 @@ from evenflow.runtime.shared.host import HostBackend
 
 
 class CpuBackend(HostBackend):
+    tracks_writes = True
+
     map = staticmethod(plan_map)
     reduce = staticmethod(plan_reduce)
     scan = staticmethod(plan_scan)
@@ -28,6 +32,9 @@ class CpuBackend(HostBackend):
     normalize = staticmethod(plan_normalize)
     attention = staticmethod(plan_attention)
     depthwise = staticmethod(plan_depthwise)
+    int8_linear = staticmethod(plan_int8_linear)
+    panel_width = staticmethod(panel_width)
+    packed_contract = staticmethod(plan_packed_contraction)
     shuffle = staticmethod(plan_shuffle)
     twister = staticmethod(plan_twister)
 

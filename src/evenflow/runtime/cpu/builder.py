@@ -31,7 +31,7 @@ class Module:
         self.allocas: list[str] = []
         self.body: list[str] = []
         self.counter = itertools.count()
-        self.has_invariants = False
+        self.has_invariants = self.keeps_order = False
         Module.current = self
 
     def __str__(self) -> str:
@@ -45,6 +45,11 @@ def target() -> Target:
 def hoist_invariants() -> None:
     """Say that the kernel's inner loops repeat work, which is worth a longer compilation to move out of them."""
     Module.current.has_invariants = True
+
+
+def keep_order() -> None:
+    """Say that the kernel fills the registers. LLVM's scheduler would load several steps ahead, and spill the sums."""
+    Module.current.keeps_order = True
 
 
 def emit(instruction: str) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import functools
 import hashlib
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -52,7 +53,18 @@ def machine_code(target: Target, symbol: str, write: Callable[..., None], *speci
             module.data_layout = str(machine.target_data)
             module.verify()
             _optimise(module, machine, source.has_invariants)
-            return bytes(machine.emit_object(module))
+            with _without_scheduler() if source.keeps_order else contextlib.nullcontext():
+                return bytes(machine.emit_object(module))
+
+
+@contextlib.contextmanager
+def _without_scheduler() -> Iterator[None]:
+    """LLVM has only a switch for the whole process, so it is put back for its other users."""
+    llvm.set_option("evenflow", "-enable-misched=false")
+    try:
+        yield
+    finally:
+        llvm.set_option("evenflow", "-enable-misched=true")
 
 
 def _optimise(module: Any, machine: Any, has_invariants: bool) -> None:

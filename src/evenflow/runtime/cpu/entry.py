@@ -9,7 +9,7 @@ from __future__ import annotations
 import ctypes
 import enum
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from evenflow.core.dtypes import bool_, float64, int32, int64
 from evenflow.runtime.cpu import pool
@@ -27,9 +27,8 @@ from evenflow.runtime.cpu.builder import (
     when,
 )
 from evenflow.runtime.cpu.compiler import compiled
-from evenflow.runtime.interface import Launch, Strided
+from evenflow.runtime.interface import MAX_OPERANDS, Launch, Strided
 
-MAX_OPERANDS = 96
 _METH_FASTCALL = 0x80
 
 # How to unbox an argument. A positive code is the item size of a `Strided`.
@@ -40,11 +39,14 @@ class Header(enum.IntEnum):
     SNAPSHOT = 0  # the addresses of `snapshot` and of two classes
     STRIDED_CLASS = 1
     ARRAY_CLASS = 2
-    POOL = 3  # 0 if no call uses the pool
-    ALLOCATOR = 4  # the function that makes the temporary, or 0 if there is none
-    REPEATS = 5
-    CALLS = 6
-    ARGUMENTS = 7
+    TRACKED = 3  # the dict of `tracking.py`
+    CHECKED_LAUNCH = 4  # the function that takes the call while the next word's list is not empty
+    OBSERVERS = 5
+    POOL = 6  # 0 if no call uses the pool
+    ALLOCATOR = 7  # the function that makes the temporary, or 0 if there is none
+    REPEATS = 8
+    CALLS = 9
+    ARGUMENTS = 10
 
 
 class Argument(enum.IntEnum):
@@ -53,6 +55,7 @@ class Argument(enum.IntEnum):
     CODE = 0
     META = 1  # the address of the meta that it must have, or 0 if it is trusted
     NBYTES = 2  # how far that meta reaches from the first element
+    IS_WRITTEN = 3
 
 
 class _Call(enum.IntEnum):
@@ -85,10 +88,10 @@ _new_builtin = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_ob
 )
 
 
-def bound_to(words: bytes, *referred: object) -> Launch:
-    """The builtin that runs these words. It keeps alive the objects whose addresses they hold."""
-    launch: Launch = _new_builtin(_method_definition(), (words, referred), None)
-    return launch
+def bound_to(words: bytes, launch: Launch | None, specs: Sequence[object], allocate: object) -> Launch:
+    """The builtin that runs these words, or gives `launch` to an observer. It keeps alive what the words point at."""
+    builtin: Launch = _new_builtin(_method_definition(), (words, launch, tuple(specs), allocate), None)
+    return builtin
 
 
 class _MethodDefinition(ctypes.Structure):
@@ -107,8 +110,24 @@ def write_entry(*layout: int) -> None:
 
 
 def _enter(bound: Value, argument_array: Value, count: Value) -> Value:
-    """The builtin's body: unbox the arguments, run the calls, and return their faults as a Python int."""
-    words = Pointer.at(call("PyBytes_AsString", int64, call("PyTuple_GetItem", int64, bound, 0)))
+    """The builtin's body. It returns the faults as a Python int."""
+    words, result = Pointer.at(call("PyBytes_AsString", int64, call("PyTuple_GetItem", int64, bound, 0))), Variable(0)
+    for is_observed in branches(call("PyList_Size", int64, words[Header.OBSERVERS]) != 0):
+        result.value = (_observed if is_observed else _run)(bound, words, argument_array, count)
+    return result.value
+
+
+def _observed(bound: Value, words: Pointer, argument_array: Value, count: Value) -> Value:
+    """`checked_launch(launch, specs, *arguments)`."""
+    arguments = stack_array(int64, 2 + MAX_OPERANDS)
+    arguments[0], arguments[1] = (call("PyTuple_GetItem", int64, bound, index) for index in (1, 2))
+    for index in loop(0, count):
+        arguments[index + 2] = Pointer.at(argument_array)[index]
+    return call("PyObject_Vectorcall", int64, words[Header.CHECKED_LAUNCH], arguments, count + 2, 0)
+
+
+def _run(bound: Value, words: Pointer, argument_array: Value, count: Value) -> Value:
+    """Unbox the arguments, and run the calls."""
     # Slot 0 is the temporary, and the arguments follow.
     slots, held = stack_array(int64, 1 + MAX_OPERANDS), stack_array(int64, 1 + MAX_OPERANDS)
     held[0] = 0
@@ -126,9 +145,27 @@ def _enter(bound: Value, argument_array: Value, count: Value) -> Value:
         result.value = _with_resources(
             Pointer.at(words[Header.POOL]), lambda *resources: _run_calls(words, calls, slots, *resources)
         )
+        with when(call("PyDict_Size", int64, words[Header.TRACKED]) != 0):
+            for index in loop(0, count):
+                is_written = words[index * len(Argument) + (Header.ARGUMENTS + Argument.IS_WRITTEN)] != 0
+                with when(is_written & (held[index + 1] != 0)):
+                    _note_write(words, held[index + 1])
     for index in loop(0, count + 1):
         call("Py_DecRef", None, held[index])
     return result.value
+
+
+def _note_write(words: Pointer, held: Value) -> None:
+    """`note_write` of a buffer, or of a snapshot's. It follows the write, so it voids a copy made meanwhile."""
+    buffer = Variable(held)
+    with when(Pointer.at(held)[_CLASS] == words[Header.STRIDED_CLASS]):
+        buffer.value = Pointer.at(held)[_BUFFER]
+    key = call("PyLong_FromVoidPtr", int64, buffer.value)
+    with when(key != 0):
+        notes = call("PyDict_GetItem", int64, words[Header.TRACKED], key)
+        with when(notes != 0):
+            call("PyDict_Clear", None, notes)
+        call("Py_DecRef", None, key)
 
 
 def _unbox(words: Pointer, argument: Value, description: Pointer, operand: Pointer, held: Pointer) -> None:

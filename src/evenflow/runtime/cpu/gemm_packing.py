@@ -27,11 +27,12 @@ from evenflow.runtime.cpu.builder import (
     while_,
 )
 from evenflow.runtime.cpu.kernel import Kernel
+from evenflow.runtime.interface import MAX_OPERANDS
 
 # Tables repeat their last entry this many times, so that whole vectors and microtiles can run past the end.
 TABLE_PADDING = 64
 _TABLE_LANES = 4
-_ENDLESS = 2**62, (0,) * 5  # the last axis of every index, so that counting never runs off the end
+_ENDLESS = 2**62, (0,) * MAX_OPERANDS  # the last axis of every index, so that counting never runs off the end
 
 # Access patterns: a vector of elements takes one load, two loads and a blend, or a load for each lane.
 CONTIGUOUS, TWO_RUNS, SCATTERED = range(3)

@@ -7,7 +7,17 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from evenflow.core.dtypes import DType, float32
-from evenflow.runtime.cpu.builder import Module, Pointer, Value, Variable, assign, literal, multiply_add, strips
+from evenflow.runtime.cpu.builder import (
+    Module,
+    Pointer,
+    Value,
+    Variable,
+    assign,
+    keep_order,
+    literal,
+    multiply_add,
+    strips,
+)
 from evenflow.runtime.cpu.target import Target
 
 # By the bytes of a vector and the number of registers: the rows of a microtile (MR), and the vectors in each row.
@@ -47,6 +57,7 @@ class Microtile(NamedTuple):
 
         If the sums are float32 and the operands int32, each element is a pair of bfloat16 that are neighbours in depth.
         """
+        keep_order()
         step = multiply_add if panel.dtype is self.dtype else dot_pairs
         for start, count in strips(0, depth, (unroll, 1)):
             at_each_strip(start)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -48,4 +49,8 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
-    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten())
+    features = llvm.get_host_cpu_features()
+    # LLVM does not report NEON's dot product, and NumPy does.
+    if importlib.import_module("numpy._core._multiarray_umath").__cpu_features__.get("ASIMDDP"):
+        features["dotprod"] = True
+    return Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features.flatten())

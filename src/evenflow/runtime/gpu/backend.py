@@ -15,6 +15,7 @@ from evenflow.runtime.gpu.reduce import plan_reduce, plan_scan
 from evenflow.runtime.gpu.scatter import plan_scatter
 from evenflow.runtime.gpu.sort import plan_sort
 from evenflow.runtime.interface import Array, Backend, Launch, Strided, snapshot
+from evenflow.runtime.observer import CURRENT, OBSERVERS, observed_address, observed_read
 from evenflow.runtime.shared.host import numpy_dtype
 
 
@@ -35,9 +36,12 @@ class GpuBackend(Backend):
         return functools.partial(self.driver.allocate, nbytes)
 
     def from_host(self, memory: Array) -> DeviceBuffer:
-        return self.driver.uploaded(memory)
+        CURRENT.observer.filled(buffer := self.driver.uploaded(memory))
+        return buffer
 
     def to_host(self, tensor: Strided) -> Array:
+        if OBSERVERS and (example := observed_read(tensor)) is not None:
+            return example
         tensor = snapshot(tensor)
         meta = tensor._meta
         dtype = numpy_dtype(meta.dtype)
@@ -49,6 +53,7 @@ class GpuBackend(Backend):
         return np.ndarray(meta.shape, dtype, span, -meta.first * dtype.itemsize, steps)
 
     def address(self, buffer: DeviceBuffer) -> int:
+        observed_address(buffer)
         return self.driver.address(buffer.memory)
 
     def distance(self, first: DeviceBuffer, second: DeviceBuffer) -> int | None:

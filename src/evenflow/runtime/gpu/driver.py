@@ -34,7 +34,7 @@ class Gpu(NamedTuple):
 class DeviceBuffer:
     """The buffer of a tensor."""
 
-    __slots__ = ("memory", "nbytes")
+    __slots__ = ("__weakref__", "memory", "nbytes")
 
     def __init__(self, memory: Memory, nbytes: int) -> None:
         self.memory, self.nbytes = memory, nbytes

@@ -72,6 +72,12 @@ class Pool:
 
         return allocate
 
+    def retire(self, array: Array) -> None:
+        """Free the array's block when the array dies, and do not keep it for reuse."""
+        if type(block := array.base) is _Block and block.lease is not None:
+            block.lease = None
+            self.held -= block.nbytes - _ALIGNMENT
+
     def _grow(self, size: int, wanted: int) -> _Block:
         block = _new_block(size, wanted)
         if block is None:

@@ -25,7 +25,7 @@ def transposed(contraction: Contraction) -> Contraction:
     """The same sums, for a launch that takes (out, right, left)."""
     dtype, batch, rows, columns, depth = contraction
     indices = (batch, columns, rows, depth)
-    return Contraction(dtype, *(tuple(Axis(a.size, a.out, a.right, a.left) for a in index) for index in indices))
+    return Contraction(dtype, *(tuple(a._replace(left=a.right, right=a.left) for a in index) for index in indices))
 
 
 def is_worth_tiling(rows: int, columns: int, depth: int) -> bool:

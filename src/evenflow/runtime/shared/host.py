@@ -13,8 +13,10 @@ from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
 from evenflow.core.shapes import Shape, replaced
 from evenflow.runtime.interface import Access, Array, Backend, Buffer, Launch, Strided, snapshot
+from evenflow.runtime.observer import CURRENT, OBSERVERS, observed_address, observed_read
 from evenflow.runtime.shared import allocator
 from evenflow.runtime.shared.host_sort import first_in_order
+from evenflow.runtime.tracking import TRACKED, note_write
 
 
 @functools.cache
@@ -45,16 +47,26 @@ class HostBackend(Backend):
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:
         return allocator.allocator(nbytes)
 
+    def retire(self, buffer: Buffer) -> None:
+        allocator.POOL.retire(buffer)
+
     def from_host(self, memory: Array) -> Buffer:
-        return memory.view(_Borrowed)
+        CURRENT.observer.filled(buffer := memory.view(_Borrowed))
+        return buffer
 
     def to_host(self, tensor: Strided) -> Array:
+        if OBSERVERS and (example := observed_read(tensor)) is not None:
+            return example
         buffer, meta, offset = tensor._buffer, tensor._meta, tensor._offset
+        if TRACKED:
+            note_write(buffer)  # the caller may write to the array
         if meta.is_contiguous and meta.numel:  # the usual case, as in `item`, and NumPy finds these strides sooner
             return np.ndarray(meta.shape, numpy_dtype(meta.dtype), buffer, offset * meta.dtype.itemsize)
         return array_view(snapshot(tensor, meta), meta.shape, meta.strides)
 
     def address(self, buffer: Buffer) -> int:
+        observed_address(buffer)
+        note_write(buffer)
         return int(buffer.ctypes.data)
 
     def synchronize(self) -> None:

@@ -10,7 +10,7 @@ from typing import Any, NoReturn, cast
 
 from evenflow.core.concurrency import once
 from evenflow.core.devices import Device
-from evenflow.runtime.interface import Backend, Launch, Step
+from evenflow.runtime.interface import FAMILIES, TUNED_KERNELS, Backend, Launch, Step
 
 
 class TracingDevice(Device):
@@ -41,7 +41,7 @@ class _Trace(threading.local):
 TRACE = _Trace()
 
 
-@dataclass(frozen=True)
+@dataclass
 class Recorded:
     """A launch that adds a real one to the trace."""
 
@@ -84,9 +84,7 @@ class Recorder(Backend):
         raise TypeError("a replayed function may not reach the elements of its tensors")
 
     from_host = to_host = address = synchronize = _refuse
-    map, reduce, scan, scatter, sort, contract = (
-        _recorded(family) for family in ("map", "reduce", "scan", "scatter", "sort", "contract")
-    )
-    fused_contract, normalize, attention, depthwise = (
-        _recorded(kernel) for kernel in ("fused_contract", "normalize", "attention", "depthwise")
+    map, reduce, scan, scatter, sort, contract = (_recorded(family) for family in FAMILIES)
+    fused_contract, normalize, attention, depthwise, int8_linear, packed_contract = (
+        _recorded(kernel) for kernel in TUNED_KERNELS
     )

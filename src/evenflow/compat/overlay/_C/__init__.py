@@ -28,7 +28,7 @@ def _log_api_usage_once(event: str) -> None:
 
 
 def _get_tracing_state() -> None:
-    """None, which means that `jit.trace` is not running."""
+    """Always None. Libraries take anything else to mean that sizes are tensors, which they never are here."""
 
 
 def _get_accelerator(check: bool = False) -> evenflow.device:

@@ -1,4 +1,4 @@
-"""The compiler behind PyTorch's `compile`. Models run as written here, so the hints for it do nothing."""
+"""The compiler behind PyTorch's `compile`. Here `compile` reads no Python, so the hints for it do nothing."""
 
 from evenflow.compiler import (
     OptimizedModule as OptimizedModule,

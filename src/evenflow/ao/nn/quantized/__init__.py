@@ -1,0 +1,5 @@
+"""Layers with 8-bit weights."""
+
+from evenflow.core.namespaces import serve_lazily as _serve_lazily
+
+_serve_lazily(__name__, "dynamic")
