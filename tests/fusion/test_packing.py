@@ -240,3 +240,23 @@ def test_the_pool_does_not_keep_a_converted_weight(convert):
     gc.collect()
     assert block() is None
     assert model(torch.ones(5, 256)).shape == (5, 256)
+
+
+def test_slices_of_one_storage_are_packed_apart():
+    model, x = nn.Sequential(nn.Linear(16, 16), nn.Linear(16, 16)), torch.randn(9, 16)
+    storage = torch.randn(512).untyped_storage()
+    for number, layer in enumerate(model):
+        layer.weight.data = torch.empty(0).set_(storage[1024 * number :][:1024]).view(16, 16)
+    for each in (torch.jit.trace(model, x), torch.compile(model)):
+        for _ in range(3):
+            torch.testing.assert_close(each(x), model(x))
+
+
+def test_a_weight_is_not_read_in_place_past_the_end_of_its_buffer():
+    weight, x = torch.randn(40, 9)[20:], torch.randn(7, 20)
+    for wrap in (lambda function: torch.jit.trace(function, x), torch.compile):
+        derived._SHARED.clear()
+        each = wrap(lambda x: x @ weight)
+        for _ in range(3):
+            torch.testing.assert_close(each(x), x @ weight)
+        assert len(derived._SHARED) == 1

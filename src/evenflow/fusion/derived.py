@@ -90,7 +90,8 @@ class Derived:
     def values(self, inputs: Sequence[Any]) -> Sequence[Tensor] | None:
         """The further inputs of `rest`, or None if a kernel reported a fault."""
         sources = [inputs[n] if held is None else held for n, held in zip(self._positions, self._held, strict=True)]
-        versions = [(version_of(each._buffer), each._offset) for each in sources]
+        # The slices of a storage share one version.
+        versions = [(version_of(each._buffer), id(each._buffer), each._offset) for each in sources]
         # They are kept with a weight, so that they are freed with the model as well as with this object.
         notes = notes_on(sources[-1]._buffer) if sources else self._without_sources
         kept = notes.get("derived") or notes.setdefault("derived", weakref.WeakKeyDictionary())

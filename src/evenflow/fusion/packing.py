@@ -133,7 +133,8 @@ def _packed(
     in_order = coalesced([Dim(size, steps[1:]) for size, steps in depth], 0)
     if by_column == 1 and len(in_order) == 1 and (pitch := in_order[0].strides[0]) > 0:
         reach = weight.offset + (volume(depth) - 1) * pitch + ceil_div(columns, PACKED_REACH) * PACKED_REACH
-        if reach * float32.itemsize <= weight.slot.nbytes:  # the kernel can read it where it is
+        # The kernel can read it where it is, if what it loads past the last column is known to be in the buffer.
+        if not columns % PACKED_REACH or (not weight.slot.is_input and reach * float32.itemsize <= weight.slot.nbytes):
             return [], weight, (tuple((size, steps[0]) for size, steps in coalesced(depth, 1)), pitch, width)
     depth = sorted(depth, key=lambda dim: -abs(dim.strides[0]))
     sizes, by_left, by_right = zip(*((size, *steps) for size, steps in depth), strict=True)
