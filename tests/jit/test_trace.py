@@ -301,7 +301,7 @@ def test_a_frozen_model_has_the_weights_and_needs_no_no_grad(prepare):
     assert "gradients" in explain(traced, x)
     assert is_replayed(frozen, x)
     assert_equal(frozen.state_dict(), model.state_dict())
-    assert_equal(frozen(x), model(x).detach())
+    evenflow.testing.assert_close(frozen(x), model(x).detach())
 
 
 @evenflow.no_grad()

@@ -15,6 +15,7 @@ from evenflow.operators.creation.interop import host_array
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array
 from evenflow.runtime.shared.host import HostBackend
+from evenflow.runtime.tracking import note_write
 
 
 def tensor_from(op: str, tensor: object) -> Tensor:
@@ -62,5 +63,6 @@ class Staged:
         """Copy what MPI has written into the tensor."""
         if self._written and self.host is self._tensor:
             self._tensor._write_counter()[0] += 1
+            note_write(self._tensor._buffer)
         elif self._written:
             self._tensor.copy_(self.host)

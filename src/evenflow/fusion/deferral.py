@@ -108,6 +108,8 @@ class Deferral(Observer):
     def launch(self, launch: Launch, arguments: Sequence[Any]) -> int:
         self.launches += 1
         written, obstacle, unused = _effects(launch)
+        if len(unused) == len(arguments):  # a chain with no steps, for an empty result
+            return 0
         if unused:
             arguments = [None if position in unused else each for position, each in enumerate(arguments)]
         for position, each in enumerate(arguments):

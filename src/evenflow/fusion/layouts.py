@@ -146,8 +146,10 @@ def _uses_of(node: Node) -> list[_Use]:
         shape, *strides = zip(*(axis for index in node.arguments[0][1:] for axis in index), strict=True)
         walks = [(shape, each) for each in strides]
     elif is_depthwise_by_weight(node):
-        _, shape, slides, image, _, output, _ = node.arguments[0]
-        walks = [(shape, image.strides), ((), ()), ((*shape[:2], *(each.positions for each in slides)), output.strides)]
+        _, shape, slides, image, weight, output, bias = node.arguments[0]
+        taps, positions = zip(*((each.taps, each.positions) for each in slides), strict=True)
+        shapes = shape, (shape[1], *taps), (*shape[:2], *positions), shape[1:2]
+        walks = [(own, each.strides) for own, each in zip(shapes, (image, weight, output, bias), strict=True) if each]
     return [_Use(node, ref, *walk) for ref, walk in zip(node.operands, walks, strict=False) if type(ref) is Ref]
 
 
