@@ -14,7 +14,8 @@ from pathlib import Path
 from check_install import CHECKOUT, build_wheel, copy_of_tree, require, run
 
 EMBED = """
-import json
+import json, sys
+sys.modules["torchvision"] = None  # transformers would import it, and the tests' copy may not suit their PyTorch
 from sentence_transformers import SentenceTransformer
 
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
