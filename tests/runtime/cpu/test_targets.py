@@ -5,6 +5,8 @@ import sys
 
 import pytest
 
+from evenflow.runtime.cpu.target import host
+
 # What LLVM may call of its own accord. Its helpers for halves and 128-bit division are not in the process.
 C_LIBRARY = {"memcpy", "memset", "memmove"} | {
     name + suffix for name in ("floor", "ceil", "trunc", "rint", "fma", "fmod", "sqrt") for suffix in ("", "f")
@@ -123,3 +125,20 @@ def test_kernels_stay_inside_their_buffers(run_apart, at_end):
         print(sum(1 for length, side in sizes for _ in kernel_tour.tour(length, side)))
     """
     assert int(run_apart(code)) > 600
+
+
+@pytest.mark.skipif(not host().has("avx2"), reason="it runs AVX2 code")
+def test_the_avx2_dot_product_of_bytes_does_not_saturate(run_apart, tmp_path):
+    """A processor with VNNI would never choose this form. The cache is a new one, as its keys do not know of it."""
+    code = f"""
+        import os
+        os.environ["EVENFLOW_CACHE_DIR"] = {str(tmp_path)!r}
+        import evenflow as torch
+        from evenflow.runtime.cpu import int8_dot
+
+        int8_dot.dot_for = lambda processor: int8_dot._Pmaddubsw(8, mr=4, vectors=2)
+        layer, x = torch.nn.Linear(128, 40, bias=False), torch.randint(2, (7, 128)) * 254.0 - 127
+        layer.weight.data = torch.randint(2, (40, 128)) * 254.0 - 127
+        print(torch.equal(torch.ao.nn.quantized.dynamic.Linear.from_float(layer)(x), layer(x)))
+    """
+    assert run_apart(code).strip() == "True"
