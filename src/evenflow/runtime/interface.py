@@ -408,6 +408,10 @@ class Backend(abc.ABC):
         """The launch takes (out, input, weight, scales, bias)."""
         return None
 
+    def multiplies_natively(self, half: DType) -> bool:
+        """Whether `fused_contract` multiplies operands of this dtype without widening them, and so faster."""
+        return False
+
     def panel_width(self) -> int:
         """The columns in one panel of a packed weight, or 0 if the backend has no `packed_contract`."""
         return 0

@@ -88,7 +88,9 @@ def _tiling(geometry: Geometry, operand: Meta) -> Tiling | None:
         for s, size in zip(slides, input[2:], strict=True)
     )
     suits = is_plain and not is_direct and groups == 1 and len(slides) == 2 and _can_check(operand)
-    return cheapest(weight, geometry.output, may_leak) if suits else None
+    # Winograd's terms are float32, which would lose more than they save where bfloat16 is twice as fast.
+    pays = not backend_of(operand.device).multiplies_natively(operand.dtype)
+    return cheapest(weight, geometry.output, may_leak) if suits and pays else None
 
 
 @shape_cache

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from evenflow.core.dtypes import DType
 from evenflow.runtime.cpu.attention import plan_attention
 from evenflow.runtime.cpu.depthwise import plan_depthwise
+from evenflow.runtime.cpu.gemm import multiplies_pairs
 from evenflow.runtime.cpu.gemm_plan import plan_contraction, plan_fused_contraction
 from evenflow.runtime.cpu.int8_gemm import plan_int8_linear
 from evenflow.runtime.cpu.launcher import NativeLaunch, can_chain, chained
@@ -16,6 +18,7 @@ from evenflow.runtime.cpu.random import plan_shuffle, plan_twister
 from evenflow.runtime.cpu.reduce import plan_reduce
 from evenflow.runtime.cpu.scan import plan_scan
 from evenflow.runtime.cpu.scatter import plan_scatter
+from evenflow.runtime.cpu.target import host
 from evenflow.runtime.interface import Launch, Step
 from evenflow.runtime.shared.host import HostBackend
 
@@ -37,6 +40,9 @@ class CpuBackend(HostBackend):
     packed_contract = staticmethod(plan_packed_contraction)
     shuffle = staticmethod(plan_shuffle)
     twister = staticmethod(plan_twister)
+
+    def multiplies_natively(self, half: DType) -> bool:
+        return multiplies_pairs(half, half, host())
 
     def expecting(self, launch: Launch, specs: Sequence[object]) -> Launch:
         return launch.bound(specs) if type(launch) is NativeLaunch else super().expecting(launch, specs)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, cast
 
 from evenflow.core.concurrency import once
 from evenflow.core.devices import Device
+from evenflow.core.dtypes import DType
 from evenflow.runtime.interface import FAMILIES, TUNED_KERNELS, Backend, Launch, Step
 
 
@@ -73,6 +74,9 @@ class Recorder(Backend):
 
     def allocator(self, nbytes: int) -> Callable[[], PlaceholderBuffer]:
         return functools.partial(PlaceholderBuffer, nbytes)
+
+    def multiplies_natively(self, half: DType) -> bool:
+        return self.real.multiplies_natively(half)
 
     def distance(self, first: PlaceholderBuffer, second: PlaceholderBuffer) -> int | None:
         return 0 if first is second else None
