@@ -10,6 +10,7 @@ _DEBUG_MODES = ("default", "warn", "error")
 @dataclass
 class _Settings:
     matmul_precision: str = "highest"
+    tf32: bool = False
     deterministic: bool = False
     warn_only: bool = False
     warn_always: bool = False
@@ -24,13 +25,13 @@ def require_type(function: str, value: object, wanted: type, refusal: type[Excep
 
 
 def set_float32_matmul_precision(precision: str) -> None:
-    """Choose "highest", "high" or "medium". The last two allow a faster convolution; matrix products do not change.
+    """Choose "highest", "high" or "medium". The last two allow TF32 products on CUDA, and a faster convolution.
 
-    In that convolution, the rounding error of an output also depends on pixels up to three rows outside its window.
+    That is for the CPU. There, an output's rounding error also depends on pixels up to three rows outside its window.
     """
     require_type("set_float32_matmul_precision", precision, str, RuntimeError)
     if precision in _PRECISIONS:
-        _settings.matmul_precision = precision
+        _settings.matmul_precision, _settings.tf32 = precision, precision != "highest"
     else:
         warnings.warn(
             f"set_float32_matmul_precision: {precision!r} is ignored; it takes {', '.join(_PRECISIONS)}", stacklevel=2
@@ -40,6 +41,16 @@ def set_float32_matmul_precision(precision: str) -> None:
 def get_float32_matmul_precision() -> str:
     """The precision that `set_float32_matmul_precision` last set."""
     return _settings.matmul_precision
+
+
+def allows_tf32() -> bool:
+    """Whether cuBLAS may round the operands of a float32 product to 10 bits of fraction."""
+    return _settings.tf32
+
+
+def allow_tf32(is_allowed: bool) -> None:
+    require_type("allow_tf32", is_allowed, bool, RuntimeError)
+    _settings.tf32 = is_allowed
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

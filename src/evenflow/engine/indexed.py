@@ -36,7 +36,7 @@ from evenflow.formula.expr import Expr
 from evenflow.formula.primitives import bounded_index, displaced
 from evenflow.formula.program import Formula, Program, program_cache
 from evenflow.runtime import backend_of
-from evenflow.runtime.interface import Launch
+from evenflow.runtime.interface import Launch, Place, Step
 
 Combine = Callable[[Expr, Expr], Expr]
 
@@ -61,8 +61,8 @@ def gather(
 
     The result is contiguous, unless it is given other `strides`.
     """
-    key = (source._meta, specs_of(indices), wrap, strides)
-    launch, meta = _GATHERS.get(key) or plans.remember(_GATHERS, key, _plan_gather(op, *key))
+    key = (source._meta, specs_of(indices), wrap, strides, op, error)
+    launch, meta = _GATHERS.get(key) or plans.remember(_GATHERS, key, _plan_gather(*key))
     result = allocate(meta)
     if launch(result, source, *indices, *_extents(key[0], len(indices))):
         raise error(_out_of_bounds_message(op, source, indices, wrap))
@@ -90,8 +90,8 @@ def scatter(
     """
     if target._meta.dtype in dtypes.HALVES and combine in (operator.add, operator.mul):
         return _scatter_in_float32(op, target, indices, values, combine, wrap, error)
-    key = (target._meta, specs_of([values, *indices]), combine, wrap, error is not None)
-    launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(op, *key))
+    key = (target._meta, specs_of([values, *indices]), combine, wrap, op, error)
+    launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(*key))
     target._write_counter()[0] += 1
     if launch(target, values, *indices, *_extents(key[0], len(indices))):
         raise (error or IndexError)(_out_of_bounds_message(op, target, indices, wrap))
@@ -186,7 +186,7 @@ def _always_out_of_bounds(*arguments: object) -> int:
 
 
 def _plan_gather(
-    op: str, source: Meta, indices: Sequence[Spec], wrap: bool, strides: Strides | None
+    source: Meta, indices: Sequence[Spec], wrap: bool, strides: Strides | None, op: str, error: type[Exception]
 ) -> tuple[Launch, Meta]:
     count = len(indices)
     specs = [source.restrided(source.shape[count:], source.strides[count:]), *indices, *[int] * (2 * count)]
@@ -198,10 +198,25 @@ def _plan_gather(
     program = _traced(_gathering, specs, wrap, source.dtype)
     outputs, inputs = [access(result, result.shape)], [access(spec, result.shape) for spec in specs]
     backend = families_for(result.device, program)
-    return backend.expecting(backend.map(program, result.shape, outputs, inputs), [result, source, *specs[1:]]), result
+    launch, arguments = backend.map(program, result.shape, outputs, inputs), [result, source, *specs[1:]]
+    if not (backend_of(result.device).is_host or program.has_complex):
+        steps = [Step(launch, list(map(Place, range(len(arguments)))))]
+        launch = _raising_later(op, error, source, count, steps, len(arguments)) or launch
+    return backend.expecting(launch, arguments), result
 
 
-def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine, wrap: bool, checks: bool) -> Launch:
+def _raising_later(
+    op: str, error: type[Exception], indexed: Meta, count: int, steps: Sequence[Step], arguments: int
+) -> Launch | None:
+    """A launch for a GPU. By the time of its error the indices may have changed, so that cannot show them."""
+    sizes = " or ".join(map(str, dict.fromkeys(indexed.shape[:count])))
+    make_error = functools.partial(error, f"{op}: an index is out of bounds for a dimension of size {sizes}")
+    return backend_of(indexed.device).chain_raising_later(steps, arguments, make_error)
+
+
+def _plan_scatter(
+    target: Meta, given: Sequence[Spec], combine: Combine, wrap: bool, op: str, error: type[Exception] | None
+) -> Launch:
     count, dtype = len(given) - 1, target.dtype
     rest = target.restrided(target.shape[count:], target.strides[count:])
     specs = [*given, *[int] * (2 * count)]
@@ -213,16 +228,21 @@ def _plan_scatter(op: str, target: Meta, given: Sequence[Spec], combine: Combine
     program = _traced(_scattering, specs, wrap, dtype)
     merge, backend = _merging(combine, dtype.to_real()), families_for(device, program)
     write = backend.scatter(program, merge, shape, access(rest, shape), [access(spec, shape) for spec in specs])
-    write = backend.expecting(write, [target, *specs])
-    if not checks:
-        return write
+    if error is None:
+        return backend.expecting(write, [target, *specs])
 
     # A first pass over the indices alone. It is a reduction, so that no two threads write to one place.
     span, sink = shape_of(op, specs[1:]), packed_meta(dtypes.int32, (), target.device)
     fold = _PROBE.fold(specs[1:], dtypes.int32, (("wrap", wrap),))
     inputs = [access(spec, span) for spec in specs[1:]]
     check = backend.reduce(fold, span, tuple(range(len(span))), [access(sink, span)], inputs)
-    check = backend.expecting(check, [sink, *specs[1:]])
+    if not (backend_of(device).is_host or program.has_complex):
+        places = list(map(Place, range(2 + len(specs))))  # of the sink, the target, the values and the rest
+        steps = [Step(check, [places[0], *places[3:]]), Step(write, places[1:])]
+        if both := _raising_later(op, error, target, count, steps, len(places)):
+            launch = backend.expecting(both, [sink, target, *specs])
+            return lambda *operands: launch(allocate(sink), *operands)
+    check, write = backend.expecting(check, [sink, *specs[1:]]), backend.expecting(write, [target, *specs])
     return lambda out, values, *rest: check(allocate(sink), *rest) or write(out, values, *rest)
 
 

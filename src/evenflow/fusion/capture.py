@@ -10,6 +10,7 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
+from evenflow.core.callers import users_line
 from evenflow.core.devices import CPU, Device
 from evenflow.core.dtypes import DType, uint8
 from evenflow.core.meta import packed_meta
@@ -17,7 +18,7 @@ from evenflow.engine.dispatch import plans
 from evenflow.engine.kernels import copy
 from evenflow.engine.tensor import Tensor, allocate, view_of_buffer, wrap_buffer
 from evenflow.fusion.graph import Graph, Node, Ref, Slot, covers, flattened
-from evenflow.fusion.steering import Steering, is_printing, users_line
+from evenflow.fusion.steering import Steering, is_printing
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Buffer, Launch, Strided, origin_of, written_positions
 from evenflow.runtime.observer import Dependence, Observer, observing

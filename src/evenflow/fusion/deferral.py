@@ -13,12 +13,12 @@ from collections.abc import Collection, Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from evenflow.core import system
+from evenflow.core.callers import users_line
 from evenflow.engine.dispatch import plans
 from evenflow.engine.kernels import Position
 from evenflow.fusion.executable import Executable
 from evenflow.fusion.graph import Node
 from evenflow.fusion.record import Record
-from evenflow.fusion.steering import users_line
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Buffer, Launch, Strided, origin_of, written_positions
 from evenflow.runtime.observer import CURRENT, OBSERVERS, Observer, observing, settle_all

@@ -5,16 +5,13 @@ That is PyTorch's rule, whose traces keep the branches that the example took. A 
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
-from types import FrameType
-from typing import Any
 
+from evenflow.core.callers import Line, outermost_call
 from evenflow.runtime import backend_of
 from evenflow.runtime.interface import Array, Strided
 from evenflow.runtime.observer import Observer, observing
 
-Line = tuple[str, int]
 Values = dict[tuple[Line, int], Array]  # by the line, and the number of its earlier reads in the run
 
 # The ops that give a tensor's elements to Python. Any other op that reads them on the host does so for its own result.
@@ -33,7 +30,7 @@ class Steering(Observer):
         self._values, self._is_example, self._reads = values, is_example, Counter[Line]()
 
     def read(self, tensor: Strided) -> Array | None:
-        op, line = _outermost_call()
+        op, line = outermost_call()
         if op not in _CONVERSIONS:
             return None
         key = line, self._reads[line]
@@ -46,23 +43,4 @@ class Steering(Observer):
 
 
 def is_printing() -> bool:
-    return _outermost_call()[0] in _PRINTING
-
-
-def users_line() -> Line:
-    return _outermost_call()[1]
-
-
-def _outermost_call() -> tuple[str, Line]:
-    """The op of evenflow that the user's code is calling, and the line that calls it."""
-    frame: Any = sys._getframe(1)
-    name = ""
-    while frame.f_back and (module := _module_of(frame)).partition(".")[0] in ("evenflow", "contextlib"):
-        # Dispatch wraps each op, and its frames do not have the op's name.
-        name, frame = name if module.startswith("evenflow.engine.dispatch") else frame.f_code.co_name, frame.f_back
-    return name, (frame.f_code.co_filename, frame.f_lineno)
-
-
-def _module_of(frame: FrameType) -> str:
-    is_trampoline = frame.f_code.co_name == "trampoline"  # it has the globals of the op that it stands in for
-    return "evenflow.engine.dispatch" if is_trampoline else str(frame.f_globals.get("__name__"))
+    return outermost_call()[0] in _PRINTING

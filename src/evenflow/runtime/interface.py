@@ -276,7 +276,7 @@ def checked_launch(launch: Launch, specs: Sequence[object], *arguments: Any) -> 
 
 class Backend(abc.ABC):
     # Whether buffers are host memory, and a launch has run when it returns. Otherwise launches are queued, and one
-    # that can fail waits for the queue.
+    # that can fail waits for the queue, unless it is in a `chain_raising_later`.
     is_host = True
     # Whether every write to a buffer, by a launch or by the host, empties its `tracking.Notes`.
     tracks_writes = False
@@ -309,6 +309,15 @@ class Backend(abc.ABC):
         launch.origin = "chain", (steps, arguments, repeats)  # type: ignore[attr-defined]
         return launch
 
+    def chain_raising_later(
+        self, steps: Sequence[Step], arguments: int, error: Callable[[], Exception]
+    ) -> Launch | None:
+        """A chain of maps, reductions and scatters that does not wait to learn of a fault, or None if waiting is free.
+
+        After a fault its scatters write nothing, and the next read from the device raises `error()`.
+        """
+        return None
+
     @abc.abstractmethod
     def allocator(self, nbytes: int) -> Callable[[], Buffer]:
         """A function that returns a new, uninitialised buffer on each call."""
@@ -319,6 +328,10 @@ class Backend(abc.ABC):
     @abc.abstractmethod
     def from_host(self, memory: Array) -> Buffer:
         """A buffer with these bytes. It shares them if `is_host`."""
+
+    def from_pinned(self, memory: Array) -> Buffer:
+        """`from_host`, for bytes that will not change before the device has read them."""
+        return self.from_host(memory)
 
     @abc.abstractmethod
     def to_host(self, tensor: Strided) -> Array:

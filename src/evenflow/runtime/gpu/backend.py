@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from evenflow.runtime.gpu.driver import DeviceBuffer, Driver, require_own_process
-from evenflow.runtime.gpu.gemm import plan_contraction
+from evenflow.core.callers import users_line
+from evenflow.core.checking import CHECKING
+from evenflow.runtime.gpu.driver import DeviceBuffer, Driver
+from evenflow.runtime.gpu.faults import Pending
+from evenflow.runtime.gpu.gemm import plan_contraction, plan_half_product
 from evenflow.runtime.gpu.map import plan_map
 from evenflow.runtime.gpu.reduce import plan_reduce, plan_scan
 from evenflow.runtime.gpu.scatter import plan_scatter
 from evenflow.runtime.gpu.sort import plan_sort
-from evenflow.runtime.interface import Array, Backend, Launch, Strided, snapshot
+from evenflow.runtime.interface import Array, Backend, Launch, Step, Strided, snapshot
 from evenflow.runtime.observer import CURRENT, OBSERVERS, observed_address, observed_read
 from evenflow.runtime.shared.host import numpy_dtype
 
 
-def _family(plan: Callable[..., Launch]) -> Callable[..., Launch]:
-    def method(backend: GpuBackend, *arguments: Any) -> Launch:
+def _family(plan: Callable[..., Launch | None]) -> Callable[..., Any]:
+    def method(backend: GpuBackend, *arguments: Any) -> Launch | None:
         return plan(backend.driver, *arguments)
 
     return method
@@ -37,6 +40,10 @@ class GpuBackend(Backend):
 
     def from_host(self, memory: Array) -> DeviceBuffer:
         CURRENT.observer.filled(buffer := self.driver.uploaded(memory))
+        return buffer
+
+    def from_pinned(self, memory: Array) -> DeviceBuffer:
+        CURRENT.observer.filled(buffer := self.driver.uploaded(memory, stays_unchanged=True))
         return buffer
 
     def to_host(self, tensor: Strided) -> Array:
@@ -63,8 +70,23 @@ class GpuBackend(Backend):
         return False
 
     def synchronize(self) -> None:
-        require_own_process()
         self.driver.synchronize()
+
+    def chain_raising_later(self, steps: Sequence[Step], arguments: int, error: Callable[[], Exception]) -> Launch:
+        def launch(*given: Any) -> int:
+            calls = [(step, [given[place.argument] for place in places]) for step, places in steps]
+            if CHECKING.enabled:
+                return any(step(*operands) for step, operands in calls)
+            flag = self.driver.new_flag()
+            for step, operands in calls:
+                step(*operands, flag=flag)
+            self.driver.fault_log.add(Pending(flag, error, users_line()))
+            if self.driver.fault_log.is_full():
+                self.driver.synchronize()
+            return 0
+
+        launch.origin = "chain", (steps, arguments)  # type: ignore[attr-defined]
+        return launch
 
     map = _family(plan_map)
     reduce = _family(plan_reduce)
@@ -72,3 +94,4 @@ class GpuBackend(Backend):
     scatter = _family(plan_scatter)
     sort = _family(plan_sort)
     contract = _family(plan_contraction)
+    fused_contract = _family(plan_half_product)

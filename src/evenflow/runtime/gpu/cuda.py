@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
-from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Memory, require_own_process
-from evenflow.runtime.interface import Array, Contraction, Launch, Strided
-from evenflow.runtime.shared.contractions import dims_along
-from evenflow.runtime.shared.dims import coalesced
+import numpy as np
+
+from evenflow.core.dtypes import DType
+from evenflow.runtime.gpu.cublas import Cublas
+from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Marker, Memory, Read
+from evenflow.runtime.interface import Array, Contraction, Launch
 
 try:
     import cupy
     from cupy.cuda import nvrtc
 except ImportError as error:
     raise RuntimeError(
-        'it needs CuPy; in evenflow\'s folder, run `pip install ".[cuda13]"`, or ".[cuda12]" for a driver before 580'
+        'it needs CuPy; in evenflow\'s folder, run `pip install ".[cuda13]"`, '
+        'or ".[cuda12]" for a driver before 580 or a GPU before sm_75, such as a V100 or a GTX 1080'
     ) from error
 
 # The source has no headers, so it needs no toolkit.
@@ -39,7 +44,6 @@ typedef long long i64; typedef unsigned long long u64; typedef float f32; typede
 """
 # CuPy's RawKernel always adds --ftz=true, which would flush subnormal numbers to 0. So NVRTC is called directly.
 _IEEE_OPTIONS = ("--fmad=false", "--ftz=false", "--prec-div=true", "--prec-sqrt=true")
-_CUBLAS_LIMIT = 2**31  # its sizes are C ints
 
 
 def gpus() -> list[Gpu]:
@@ -51,25 +55,49 @@ def gpus() -> list[Gpu]:
     return [Gpu(properties["name"].decode(), properties["totalGlobalMem"]) for properties in described]
 
 
+class _Marker(Marker):
+    def __init__(self) -> None:
+        self._event = cupy.cuda.Event()
+        self._event.record()
+
+    def is_reached(self) -> bool:
+        return bool(self._event.done)
+
+    def wait(self) -> None:
+        self._event.synchronize()
+
+    def milliseconds_until(self, later: Self) -> float:
+        return float(cupy.cuda.get_elapsed_time(self._event, later._event))
+
+
 class DeviceDriver(Driver):
     """Everything runs on CuPy's current stream, which is the default one, and on this device, whichever is current."""
 
+    first_process = os.getpid()
+
     def __init__(self, index: int) -> None:
+        self.require_own_process()
         self._device = cupy.cuda.Device(index)
         self._pool = cupy.get_default_memory_pool()
         self.properties: dict[str, Any] = cupy.cuda.runtime.getDeviceProperties(index)
         architecture, known = int(self._device.compute_capability), nvrtc.getSupportedArchs()
         if architecture not in known:
+            extra = "cuda12" if architecture < min(known) else "cuda13"
             raise RuntimeError(
                 f"this NVRTC compiles for sm_{min(known)} to sm_{max(known)}, and the GPU is sm_{architecture}; "
-                "install the extra for another CUDA version"
+                f'uninstall CuPy, and in evenflow\'s folder run `pip install ".[{extra}]"`'
             )
         # A cubin, because a driver refuses the PTX of a newer NVRTC.
         self._options = (f"--gpu-architecture=sm_{architecture}", *_IEEE_OPTIONS)
         super().__init__(f"cuda:{index}", gpus()[index], _PRELUDE, (nvrtc.getVersion(), self._options))
 
-    def synchronize(self) -> None:
-        self._device.synchronize()
+    def mark(self) -> Marker:
+        with self._device:
+            return _Marker()
+
+    def pinned(self, nbytes: int) -> Array:
+        with self._device:
+            return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), np.uint8, nbytes)
 
     def usage(self) -> tuple[int, int]:
         with self._device:
@@ -86,13 +114,20 @@ class DeviceDriver(Driver):
         with self._device:
             return self._pool.malloc(nbytes)
 
-    def _write(self, memory: Memory, array: Array) -> None:
+    def _clear(self, memory: Memory, nbytes: int) -> None:
         with self._device:
-            memory.copy_from_host(array.ctypes.data, array.nbytes)
+            memory.memset_async(0, nbytes)
 
-    def _read(self, memory: Memory, start: int, array: Array) -> None:
+    def _write(self, memory: Memory, array: Array) -> Marker:
         with self._device:
-            (memory + start).copy_to_host(array.ctypes.data, array.nbytes)
+            memory.copy_from_host_async(array.ctypes.data, array.nbytes)
+            return _Marker()
+
+    def _read(self, reads: Sequence[Read]) -> None:
+        with self._device:
+            for memory, start, array in reads:
+                (memory + start).copy_to_host_async(array.ctypes.data, array.nbytes)
+            _Marker().wait()
 
     def _compile(self, source: str) -> bytes:
         program = nvrtc.createProgram(source, "evenflow.cu", (), ())
@@ -116,28 +151,20 @@ class DeviceDriver(Driver):
 
         return queue
 
-    def library_product(self, contraction: Contraction) -> Launch | None:
-        """A cuBLAS launch, for floats whose indices are one dimension each. That rules out a convolution's windows."""
-        dtype, *indices = contraction
-        batch, rows, columns, depth = (coalesced(dims_along(axes, "out", "left", "right"), 0) for axes in indices)
-        dims = [*batch, *rows, *columns, *depth]
-        if not dtype.is_floating_point or len(batch) > 1 or len(dims) - len(batch) != 3:
+    @functools.cached_property
+    def _cublas(self) -> Cublas | None:
+        try:
+            return Cublas(cupy.cuda.cublas, self._device)
+        except ImportError:  # CuPy was installed without the toolkit's libraries, and our own kernel serves
             return None
-        if any(dim.size >= _CUBLAS_LIMIT or min(dim.strides) < 0 for dim in dims):
-            return None
-        layouts = [
-            ([dim.size for dim in walked], [dim.strides[operand] * dtype.itemsize for dim in walked])
-            for operand, walked in enumerate((batch + rows + columns, batch + rows + depth, batch + depth + columns))
-        ]
 
-        def launch(*tensors: Strided) -> int:
-            require_own_process()
-            out, left, right = (
-                cupy.ndarray(shape, dtype.name, tensor._buffer.memory + tensor._offset * dtype.itemsize, strides)
-                for tensor, (shape, strides) in zip(tensors, layouts, strict=True)
-            )
-            with self._device:
-                cupy.matmul(left, right, out=out)
-            return 0
+    def library_product(self, contraction: Contraction, operands: DType, result: DType) -> Launch | None:
+        self.require_own_process()
+        if not (multiply := self._cublas and self._cublas.plan(contraction, operands, result)):
+            return None
+
+        def launch(*tensors: object) -> int:
+            self.require_own_process()
+            return multiply(*tensors)
 
         return launch

@@ -6,31 +6,30 @@ shared memory. Their offsets come from small tables, so a convolution reads its 
 
 from __future__ import annotations
 
-from evenflow.core.dtypes import DType
+from evenflow.core import strides
+from evenflow.core.dtypes import HALVES, DType
 from evenflow.core.shapes import ceil_div
 from evenflow.formula.primitives import multiply_add
-from evenflow.formula.program import Program
+from evenflow.formula.program import Program, program_cache
 from evenflow.runtime.gpu.driver import GROUP, Driver
-from evenflow.runtime.gpu.operands import Operands, function, index_words, uploaded_words
+from evenflow.runtime.gpu.map import plan_map
+from evenflow.runtime.gpu.operands import Operands, function
 from evenflow.runtime.gpu.reduce import plan_reduce
 from evenflow.runtime.gpu.rendering import Rendering, c_type
-from evenflow.runtime.interface import Access, Contraction, Launch, Strided, temporary
+from evenflow.runtime.interface import Access, Contraction, Launch, Storage, Strided, temporary
 from evenflow.runtime.shared.contractions import Slices, converting, dims_along, sum_of, transposed
 from evenflow.runtime.shared.dims import Dim, coalesced, even_step, volume
 
 _TILE = 64
 _ENOUGH_BLOCKS = 256  # to keep a GPU busy; with fewer, the depth is split into slices (split-K)
 _SHORTEST_SLICE = 4 * GROUP
+_BLOCKING = ("m", "n", "k", "slices", "slice_depth", "slice_stride", "left_along_depth", "right_along_depth")
 
 _KERNEL = """
 #define SIDE 16  // the threads of a block form a square
 #define EACH (TILE / SIDE)
 #define STEP 16  // of the depth, in shared memory at once
-#define OVER(index) _Pragma("unroll") for (int index = 0; index < EACH; index++)
-
-typedef struct {
-    i64 rows, columns, depth, slices, slice_depth, slice_stride, left_along_depth, right_along_depth;
-} Blocking;
+#define OVER(index) UNROLL for (int index = 0; index < EACH; index++)
 
 // Neighbouring threads load neighbouring elements. Past the end of the depth, they store 0.
 #define LOAD_TILE(tile, memory, line_offsets, k_offsets, along_depth) \\
@@ -39,37 +38,36 @@ typedef struct {
         tile[k][line] = step + k < kc ? memory[line_offsets[line] + k_offsets[step + k]] : 0; \\
     }
 
-KERNEL void run(Words words, PARAMETERS) {
+KERNEL void run(SIZES, PARAMETERS) {
     SHARED Element lefts[STEP][TILE + 1], rights[STEP][TILE + 1];
-    SHARED i64 out_rows[TILE], left_rows[TILE], out_columns[TILE], right_columns[TILE];
-    SHARED i64 left_depth[GROUP], right_depth[GROUP];
+    SHARED Index out_rows[TILE], left_rows[TILE], out_columns[TILE], right_columns[TILE];
+    SHARED Index left_depth[GROUP], right_depth[GROUP];
 
-    Blocking blocking = *(GLOBAL const Blocking*)words;
-    Words batch = words + sizeof(Blocking) / 8, rows = after(batch), columns = after(rows), depth = after(columns);
-    i64 down = (blocking.rows + TILE - 1) / TILE, across = (blocking.columns + TILE - 1) / TILE;
-    i64 first_row = BLOCK % down * TILE, first_column = BLOCK / down % across * TILE, product = BLOCK / down / across;
-    i64 slice = product % blocking.slices, last_k = min((slice + 1) * blocking.slice_depth, blocking.depth);
-    Offsets origin = ORIGIN, nothing = {{0}}, corner = moved(origin, batch, product / blocking.slices);
+    BEGIN;
+    Index block = BLOCK, down = (sizes.m + TILE - 1) / TILE, across = (sizes.n + TILE - 1) / TILE;
+    Index first_row = block % down * TILE, first_column = block / down % across * TILE, product = block / down / across;
+    Index slice = product % sizes.slices, last_k = min((slice + 1) * sizes.slice_depth, sizes.k);
+    Offsets corner = MOVED(origin, batch, product / sizes.slices);
     if (THREAD < TILE) {
         // Rows and columns past the edge repeat the last, and are not stored.
-        Offsets row = moved(corner, rows, min(first_row + THREAD, blocking.rows - 1));
-        Offsets column = moved(nothing, columns, min(first_column + THREAD, blocking.columns - 1));
-        out_rows[THREAD] = row.of[0] + slice * blocking.slice_stride, left_rows[THREAD] = row.of[1];
+        Offsets row = MOVED(corner, rows, min(first_row + THREAD, sizes.m - 1));
+        Offsets column = MOVED(origin, columns, min(first_column + THREAD, sizes.n - 1));
+        out_rows[THREAD] = row.of[0] + slice * sizes.slice_stride, left_rows[THREAD] = row.of[1];
         out_columns[THREAD] = column.of[0], right_columns[THREAD] = column.of[2] + corner.of[2];
     }
 
     int y = THREAD / SIDE, x = THREAD % SIDE;
     Element totals[EACH][EACH] = {{0}};
-    for (i64 first_k = slice * blocking.slice_depth; first_k < last_k; first_k += GROUP) {
-        Offsets own = moved(nothing, depth, min(first_k + THREAD, last_k - 1));
+    for (Index first_k = slice * sizes.slice_depth; first_k < last_k; first_k += GROUP) {
+        Offsets own = MOVED(origin, depth, min(first_k + THREAD, last_k - 1));
         left_depth[THREAD] = own.of[1], right_depth[THREAD] = own.of[2];
         BARRIER();
         // Each `kc` of the depth is summed separately, which keeps the rounding error of a long sum small.
         Element sums[EACH][EACH] = {{0}};
-        int kc = min(last_k - first_k, (i64)GROUP);
+        int kc = min(last_k - first_k, (Index)GROUP);
         for (int step = 0; step < kc; step += STEP) {
-            LOAD_TILE(lefts, memory1, left_rows, left_depth, blocking.left_along_depth)
-            LOAD_TILE(rights, memory2, right_columns, right_depth, blocking.right_along_depth)
+            LOAD_TILE(lefts, memory1, left_rows, left_depth, sizes.left_along_depth)
+            LOAD_TILE(rights, memory2, right_columns, right_depth, sizes.right_along_depth)
             BARRIER();
             for (int k = 0; k < STEP; k++) OVER(i) OVER(j)
                 sums[i][j] = add_product(lefts[k][y + i * SIDE], rights[k][x + j * SIDE], sums[i][j]);
@@ -79,7 +77,7 @@ KERNEL void run(Words words, PARAMETERS) {
     }
     OVER(i) OVER(j) {
         int row = y + i * SIDE, column = x + j * SIDE;
-        if (first_row + row < blocking.rows && first_column + column < blocking.columns)
+        if (first_row + row < sizes.m && first_column + column < sizes.n)
             memory0[out_rows[row] + out_columns[column]] = totals[i][j];
     }
 }
@@ -92,7 +90,7 @@ def plan_contraction(driver: Driver, contraction: Contraction) -> Launch:
     if min(abs(axis.out) for axis in rows) < min(abs(axis.out) for axis in columns):
         launch = plan_contraction(driver, transposed(contraction))
         return lambda out, left, right: launch(out, right, left)
-    if product := driver.library_product(contraction):
+    if product := driver.library_product(contraction, contraction.dtype, contraction.dtype):
         return product
     products, m, n, k = (volume(dims_along(index)) for index in (batch, rows, columns, depth))
     count = min(_ENOUGH_BLOCKS // (products * _tiles(m, n)), k // _SHORTEST_SLICE)
@@ -109,6 +107,40 @@ def plan_contraction(driver: Driver, contraction: Contraction) -> Launch:
     return in_slices
 
 
+def plan_half_product(driver: Driver, contraction: Contraction, storage: Storage) -> Launch | None:
+    """A product of halves by the vendor's library, which has tensor cores for them. It sums in float32."""
+    half, other, bias, finish = storage
+    if half not in HALVES or other is not half:
+        return None
+    (result,), wide = finish.outputs, contraction.dtype
+    only_rounds = bias is None and repr(finish) == repr(converting(wide, result))
+    if only_rounds and (launch := driver.library_product(contraction, half, result)):
+        return launch
+    sums = Slices.of(contraction)
+    if not (multiply := driver.library_product(sums.contraction, half, wide)):
+        return None
+    shape = tuple(axis.size for axis in sums.axes)
+    inputs = [Access(wide, strides.contiguous(shape))]
+    inputs += [Access(bias, tuple(axis.bias for axis in sums.axes))] if bias else []
+    out_access = Access(result, tuple(axis.out for axis in sums.axes))
+    add_bias = plan_map(driver, _adding(wide, bias), shape, inputs[:1], inputs) if bias else None
+    epilogue = plan_map(driver, finish, shape, [out_access], inputs[:1])
+
+    def in_steps(out: Strided, left: Strided, right: Strided, *addend: Strided) -> int:
+        total = temporary(driver.allocate(sums.outputs * wide.itemsize))
+        multiply(total, left, right)
+        if add_bias:
+            add_bias(total, total, *addend)
+        return epilogue(out, total)
+
+    return in_steps
+
+
+@program_cache
+def _adding(wide: DType, bias: DType) -> Program:
+    return Program(lambda total, addend: total + addend.to(wide), [wide, bias])
+
+
 def _plan(driver: Driver, contraction: Contraction, slices: int) -> tuple[Launch, int]:
     """The launch, and the number of slices that it really makes."""
     dtype, *indices = contraction
@@ -122,16 +154,15 @@ def _plan(driver: Driver, contraction: Contraction, slices: int) -> tuple[Launch
         return abs(depth[-1].strides[operand]) < abs(lines[-1].strides[operand])
 
     blocking = m, n, k, slices, slice_depth, products * m * n, is_along_depth(rows, 1), is_along_depth(columns, 2)
-    words = uploaded_words(
-        driver, *blocking, *(word for dims in (batch, rows, columns, depth) for word in index_words(dims))
-    )
     matrix = Access(dtype, ())
     operands = Operands(driver, Program(lambda left, right: (left, right), [dtype] * 2), [matrix], [matrix] * 2)
-    kernel = operands.kernel(f"#define TILE {_TILE}\n", _arithmetic(dtype), _KERNEL)
-    blocks = products * slices * _tiles(m, n)
+    largest = max(slices * products * m * n, slices * slice_depth)
+    sizes = operands.sizes(_BLOCKING, largest, batch=batch, rows=rows, columns=columns, depth=depth)
+    kernel = operands.kernel(sizes, f"#define TILE {_TILE}\n", _arithmetic(dtype), _KERNEL)
+    argument, blocks = sizes.argument(*blocking), products * slices * _tiles(m, n)
 
     def launch(*arguments: Strided) -> int:
-        kernel(blocks, [words, *operands.bound(arguments).values])
+        kernel(blocks, [argument, *operands.bound(arguments).values])
         return 0
 
     return launch, slices

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import ctypes
 import functools
+import os
 import threading
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
-from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Memory, require_own_process
+import numpy as np
+
+from evenflow.core import system
+from evenflow.runtime.gpu.driver import GROUP, Driver, Gpu, Kernel, Marker, Memory, Read
 from evenflow.runtime.interface import Array
 
 try:
@@ -66,11 +71,29 @@ def gpus() -> list[Gpu]:
     ]
 
 
+class _Marker(Marker):
+    def __init__(self, queue: Any, event: Any) -> None:
+        self._event = event
+        queue.flush()  # a driver may hold commands back until then, and the event would never complete
+
+    def is_reached(self) -> bool:
+        return bool(self._event.command_execution_status <= cl.command_execution_status.COMPLETE)  # errors are below
+
+    def wait(self) -> None:
+        self._event.wait()
+
+    def milliseconds_until(self, later: Self) -> float:
+        return float(later._event.profile.end - self._event.profile.end) / 1e6
+
+
 class DeviceDriver(Driver):
+    first_process = os.getpid()
+
     def __init__(self, index: int) -> None:
+        self.require_own_process()
         self._device = device = _devices()[index]
         self._context = cl.Context([device])
-        self._queue = cl.CommandQueue(self._context)
+        self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._pool: Any = MemoryPool(ImmediateAllocator(self._queue))
         self._arguments_lock = threading.Lock()  # a kernel object holds one set of arguments
         # Without this option a float32 quotient may be off by 2.5 ULP, and a device that lacks it refuses it.
@@ -79,15 +102,17 @@ class DeviceDriver(Driver):
         toolchain = device.platform.version, device.name, device.version, device.driver_version, self._options
         super().__init__(f"opencl:{index}", gpus()[index], _PRELUDE, toolchain)
         atexit.register(self._drain)
+        # PyOpenCL waits for a copy when it frees the copy's event, and in a forked child that wait would never end.
+        system.at_fork(after_in_child=lambda: ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._uploads)))
 
     def _drain(self) -> None:
         """Wait for the queue at exit: a driver that runs kernels in this process may crash if unloaded meanwhile."""
         with contextlib.suppress(RuntimeError):
-            require_own_process()
-            self.synchronize()
+            self.require_own_process()
+            self._queue.finish()
 
-    def synchronize(self) -> None:
-        self._queue.finish()
+    def mark(self) -> Marker:
+        return _Marker(self._queue, cl.enqueue_marker(self._queue))
 
     def usage(self) -> tuple[int, int]:
         return self._pool.active_bytes, self._pool.managed_bytes
@@ -106,11 +131,18 @@ class DeviceDriver(Driver):
         except cl.Error as error:
             raise MemoryError from error
 
-    def _write(self, memory: Memory, array: Array) -> None:
-        cl.enqueue_copy(self._queue, memory, array)
+    def _clear(self, memory: Memory, nbytes: int) -> None:
+        cl.enqueue_fill_buffer(self._queue, memory, np.uint8(0), 0, nbytes)
 
-    def _read(self, memory: Memory, start: int, array: Array) -> None:
-        cl.enqueue_copy(self._queue, array, memory, src_offset=start)
+    def _write(self, memory: Memory, array: Array) -> Marker:
+        return _Marker(self._queue, cl.enqueue_copy(self._queue, memory, array, is_blocking=False))
+
+    def _read(self, reads: Sequence[Read]) -> None:
+        # The events are kept to the end, because PyOpenCL waits for one that is freed.
+        _events = [
+            cl.enqueue_copy(self._queue, array, memory, src_offset=start, is_blocking=number == len(reads))
+            for number, (memory, start, array) in enumerate(reads, 1)
+        ]
 
     def _compile(self, source: str) -> bytes:
         return bytes(self._built(source).get_info(cl.program_info.BINARIES)[0])

@@ -6,6 +6,7 @@ by the place that each point writes to, and then one thread applies all the poin
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -14,10 +15,11 @@ from evenflow.core import strides
 from evenflow.core.dtypes import bool_, int64
 from evenflow.core.shapes import Shape
 from evenflow.formula.program import Program
-from evenflow.runtime.gpu.driver import Driver
+from evenflow.runtime.gpu.driver import Driver, Memory
 from evenflow.runtime.gpu.map import plan_map
-from evenflow.runtime.gpu.operands import Operands, blocks_for, function, index_words, uploaded_words
+from evenflow.runtime.gpu.operands import Operands, function
 from evenflow.runtime.gpu.rendering import Rendering
+from evenflow.runtime.gpu.sizes import blocks_for
 from evenflow.runtime.gpu.sort import plan_sort
 from evenflow.runtime.interface import Access, Launch, Source, temporary
 from evenflow.runtime.shared.dims import coalesced
@@ -27,17 +29,17 @@ _ENOUGH_LINES = 1 << 15  # to keep a GPU busy with a thread for each
 
 _KERNEL = """
 // The last operand is where the line begins in `places` and `order`.
-KERNEL void run(Words words, Words places, Words order, PARAMETERS) {
-    i64 lines = words[0], length = words[1], is_sorted = words[2];
-    Words across = words + 3, along = after(across);
-    Offsets origin = ORIGIN;
+KERNEL void run(SIZES, GLOBAL const i64* places, GLOBAL const i64* order, GLOBAL const i32* flag, PARAMETERS) {
+    BEGIN;
+    if (flag && *flag) return;  // an earlier kernel found a bad index
+    Index lines = sizes.lines, length = sizes.length, is_sorted = sizes.is_sorted;
     EACH_POINT(number, is_sorted ? lines * length : lines) {
-        Offsets start = moved(origin, across, number % lines);
-        i64 line = start.of[OPERANDS - 1], turn = number / lines;
+        Offsets start = MOVED(origin, across, number % lines);
+        Index line = start.of[OPERANDS - 1], turn = number / lines;
         #define FOLLOWS_ON (places[line + order[line + turn]] == places[line + order[line + turn - 1]])
         if (turn && FOLLOWS_ON) continue;
         do {
-            State point = load(ARGUMENTS, moved(start, along, is_sorted ? order[line + turn] : turn));
+            State point = load(ARGUMENTS, MOVED(start, along, is_sorted ? (Index)order[line + turn] : turn));
             update(ARGUMENTS, start.of[0] + point.part0, point);
         } while (++turn < length && (!is_sorted || FOLLOWS_ON));
     }
@@ -57,32 +59,32 @@ def plan_scatter(
     placing = Program(lambda *_: program.results[0], program.inputs)
     read = [inputs[node.detail] for node in placing.nodes if node.opcode in ("input", "displaced")]
     varies = [dim in along or any(access.strides[dim] for access in read) for dim in range(len(shape))]
-    distinct = tuple(size if flag else 1 for size, flag in zip(shape, varies, strict=True))
+    distinct = tuple(size if differs else 1 for size, differs in zip(shape, varies, strict=True))
     packed = strides.packed(distinct, reversed(across + along))
     line_start = Access(int64, strides.broadcast_strides(distinct, packed, shape), Source.POSITION)
 
     operands = Operands(driver, program, [target], [*inputs, line_start])
-    kernel = operands.kernel(_updating(combine), _KERNEL)
     indices = coalesced(operands.dims(shape, across), lead=0), coalesced(operands.dims(shape, along))
-    words = uploaded_words(driver, lines, length, is_sorted, *index_words(indices[0]), *index_words(indices[1]))
+    sizes = operands.sizes(["lines", "length", "is_sorted"], lines * length, across=indices[0], along=indices[1])
+    kernel, argument = operands.kernel(sizes, _updating(combine), _KERNEL), sizes.argument(lines, length, is_sorted)
 
-    def apply(places: object, order: object, *arguments: Any) -> int:
+    def apply(places: Memory, order: Memory, *arguments: Any, flag: Memory = None) -> int:
         bound = operands.bound([*arguments, None])
-        kernel(blocks_for(lines * length if is_sorted else lines), [words, places, order, *bound.values])
+        kernel(blocks_for(lines * length if is_sorted else lines), [argument, places, order, flag, *bound.values])
         return 0
 
     if not is_sorted:
-        return lambda *arguments: apply(words, words, *arguments)
+        return functools.partial(apply, None, None)
 
     total, in_lines = math.prod(distinct), Access(int64, (length, 1))
     find_places = plan_map(driver, placing, distinct, [Access(int64, packed)], inputs)
     sort = plan_sort(driver, (total // length, length), 1, length, False, in_lines, in_lines)
 
-    def launch(*arguments: Any) -> int:
+    def launch(*arguments: Any, flag: Memory = None) -> int:
         places, order = (driver.allocate(total * int64.itemsize) for _ in range(2))
         find_places(temporary(places), *arguments[1:])
         sort(temporary(order), temporary(places))
-        return apply(places.memory, order.memory, *arguments)
+        return apply(places.memory, order.memory, *arguments, flag=flag)
 
     return launch
 
