@@ -13,6 +13,7 @@ import pytest
 import torch
 
 import evenflow
+from evenflow.runtime import _DRIVERS
 
 DEVICES = ["cpu", "numpy"]
 # Naming a GPU makes its absence a failure. A GPU's kernels are slow to compile, so it gets a share of the op tests.
@@ -263,6 +264,8 @@ def assert_refuses(program, refusal):
     builtin = next(base for base in type(refusal).__mro__ if base.__module__ == "builtins")
     with warnings.catch_warnings(action="ignore"), contextlib.suppress(builtin):
         program(evenflow)
+        for driver in _DRIVERS:  # a GPU reports a bad index at its next read
+            driver.synchronize()
         pytest.fail(f"no error, where PyTorch raises {refusal!r}")
 
 

@@ -16,7 +16,12 @@ from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[1]
 SIZE_LIMIT = 300_000_000
-TESTS_WITHOUT_PYTORCH = ["test_interpreter.py", "runtime/cpu/test_pool.py", "runtime/cpu/test_fallback.py"]
+TESTS_WITHOUT_PYTORCH = [
+    "test_interpreter.py",
+    "test_multiprocessing.py",
+    "runtime/cpu/test_pool.py",
+    "runtime/cpu/test_fallback.py",
+]
 
 
 def run(*command, **options):

@@ -1,5 +1,6 @@
 """A small tensor library that runs PyTorch programs and gives PyTorch's answers: `import evenflow as torch`."""
 
+import os as _os
 import typing as _typing
 from math import e as e, inf as inf, nan as nan, pi as pi
 
@@ -116,6 +117,7 @@ if _typing.TYPE_CHECKING:
         set_autocast_gpu_dtype as set_autocast_gpu_dtype,
     )
     from evenflow.compiler import compile as compile
+    from evenflow.engine.streams import Event as Event, Stream as Stream
     from evenflow.func import vmap as vmap
     from evenflow.func._control import cond as cond
     from evenflow.nn.functional import adaptive_avg_pool1d as adaptive_avg_pool1d, avg_pool1d as avg_pool1d
@@ -135,6 +137,7 @@ _serve_lazily(
         *("HalfStorage", "BFloat16Storage", "FloatStorage", "DoubleStorage"),
         *("ComplexFloatStorage", "ComplexDoubleStorage"),
     ],
+    **{"engine.streams": ["Event", "Stream"]},
     **{"optim._foreach": _foreach_names.NAMES},
     **{"func._control": ["cond"], "nn.functional": ["adaptive_avg_pool1d", "avg_pool1d"]},
     **{
@@ -194,3 +197,7 @@ preserve_format = memory_format.preserve_format
 
 _publishing.serve_ops(__name__, _registry.FUNCTION)
 _moved.install()
+
+# Every rank of an MPI job has to take its share of the cores, and to tell the others when it exits.
+if {"MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK"} & _os.environ.keys():
+    from evenflow import distributed as distributed

@@ -1,4 +1,4 @@
-"""Python's `multiprocessing`. A tensor that is sent to another process is copied, not shared."""
+"""Python's `multiprocessing`. A tensor that is sent to another process is copied, unless `share_memory_` was called."""
 
 from __future__ import annotations
 

@@ -1,32 +1,17 @@
 """Real MPI jobs on this machine. Starting one is the cost, so each runs many checks, which are in `programs`."""
 
-import os
 import runpy
-import subprocess
 import sys
-import sysconfig
-from pathlib import Path
+import tomllib
 
 import pytest
 import torch
+from mpi_jobs import PROGRAMS, job
+from packaging.requirements import Requirement
 from processes import REDIRECTED, output_of, python
 
 import evenflow
 from evenflow.cli import main
-
-PROGRAMS = Path(__file__).with_name("programs")
-MPIEXEC = Path(sysconfig.get_path("scripts"), "mpiexec")
-
-
-def job(launcher, count, program, *arguments, **options):
-    commands = {
-        "evenflow": [sys.executable, *REDIRECTED, "--nproc", str(count)],
-        "mpiexec": [MPIEXEC, "-host", f"localhost:{count}", "-n", str(count), sys.executable],
-    }
-    environment = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
-    environment |= {"MPIEXEC_TIMEOUT": "300", **options.pop("variables", {})}
-    command = [*commands[launcher], PROGRAMS / program, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, env=environment, **options)
 
 
 def require_all_checks_ran(finished, count):
@@ -35,8 +20,25 @@ def require_all_checks_ran(finished, count):
     )
 
 
-def test_collectives():
-    require_all_checks_ran(job("evenflow", 3, "collectives.py"), 3)
+@pytest.mark.parametrize("launcher", ["evenflow", "Open MPI"])
+def test_collectives(launcher):
+    require_all_checks_ran(job(launcher, 3, "collectives.py", redirected=True), 3)
+
+
+def test_more_than_2_gib_on_open_mpi():
+    require_all_checks_ran(job("Open MPI", 2, "large.py"), 2)
+
+
+@pytest.mark.parametrize("launcher", ["mpiexec", "Open MPI"])
+def test_ranks_divide_the_cores_that_they_share_and_keep_those_that_they_do_not(launcher):
+    for way, threads in (("shared", 2), ("apart", 4)):
+        assert job(launcher, 2, "cores.py", way).stdout == f"2 {threads}\n" * 2
+
+
+@pytest.mark.parametrize("launcher", ["evenflow", "mpiexec", "Open MPI"])
+def test_ranks_that_never_join_exit_in_peace(launcher):
+    finished = job(launcher, 2, "failing.py", "never", timeout=120)
+    assert (finished.returncode, finished.stderr) == (0, "")
 
 
 @pytest.mark.parametrize(("launcher", "count"), [("mpiexec", 2), ("evenflow", 3)])
@@ -68,11 +70,19 @@ def test_ranks_fill_one_kernel_cache_at_once(tmp_path):
         ("evenflow", "kill", 9, "signal 9"),
         ("evenflow", "exit", 7, "rank 1 failed with status 7"),
         ("mpiexec", "return", 1, "barrier: rank 1 has exited"),
+        ("evenflow", "absent", 1, "init_process_group: rank 1 has exited"),
+        ("mpiexec", "absent", 1, "init_process_group: rank 1 has exited"),
+        ("mpiexec", "absent again", 1, "init_process_group: rank 1 has exited"),
+        ("mpiexec", "late", None, "in init_process_group"),
+        ("Open MPI", "absent", 1, "init_process_group: rank 1 has exited"),
+        ("Open MPI", "raise", 1, 'raise LookupError("after joining")'),
+        ("Open MPI", "kill", 137, "signal 9"),
     ],
 )
 def test_a_failing_rank_ends_the_job(launcher, way, status, report):
     finished = job(launcher, 2, "failing.py", way, timeout=120)
-    assert finished.returncode == status and report in finished.stdout + finished.stderr
+    assert finished.returncode == (status or finished.returncode) != 0
+    assert report in finished.stdout + finished.stderr
     assert ("last words" in finished.stdout) == (way == "raise")
 
 
@@ -84,6 +94,15 @@ def test_spawned_processes_form_a_group():
 def test_a_lone_process_is_a_world_of_one_only_if_it_asks_for_no_more():
     finished = python(PROGRAMS / "alone.py")
     require_all_checks_ran(finished, 1)
+
+
+@pytest.mark.parametrize(("platform", "library"), [("linux", "mpich"), ("darwin", "mpich"), ("win32", "impi-rt")])
+def test_the_extra_brings_an_mpi_on_each_system(platform, library):
+    extra = tomllib.loads((PROGRAMS.parents[2] / "pyproject.toml").read_text())["project"]["optional-dependencies"][
+        "mpi"
+    ]
+    wanted = [r.name for r in map(Requirement, extra) if not r.marker or r.marker.evaluate({"sys_platform": platform})]
+    assert wanted == ["mpi4py", library]
 
 
 def test_without_the_extra(monkeypatch):

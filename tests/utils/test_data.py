@@ -18,6 +18,14 @@ from evenflow.utils.data import DataLoader
 
 Pair = collections.namedtuple("Pair", "left right")
 
+
+@pytest.fixture(autouse=True)
+def pytorch_forks_too(monkeypatch):
+    """These datasets cannot be pickled, and from Python 3.14 on, PyTorch's workers are not forked by default."""
+    for name in ("Event", "Process", "Queue"):
+        monkeypatch.setattr(f"torch.multiprocessing.{name}", getattr(multiprocessing.get_context("fork"), name))
+
+
 SAMPLERS = {
     "shuffled": lambda data, **options: data.RandomSampler(range(9), **options),
     "several passes": lambda data, **options: data.RandomSampler(range(4), num_samples=10, **options),

@@ -15,6 +15,7 @@ from types import ModuleType, TracebackType
 from typing import NoReturn
 
 from evenflow.compat import redirect
+from evenflow.core import system
 from evenflow.core.namespaces import lacks
 from evenflow.distributed import _job
 from evenflow.engine.tensor import Tensor
@@ -99,7 +100,7 @@ def _launch_ranks(arguments: argparse.Namespace) -> NoReturn:
         )
     except (RuntimeError, ValueError) as error:
         arguments.refuse(str(error))
-    os.execve(command[0], command, environment)
+    system.become(command, environment)
 
 
 def _run_as_main(source: str | bytes, filename: str, **names: str) -> None:

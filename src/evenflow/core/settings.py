@@ -49,8 +49,7 @@ def allows_tf32() -> bool:
 
 
 def allow_tf32(is_allowed: bool) -> None:
-    require_type("allow_tf32", is_allowed, bool, RuntimeError)
-    _settings.tf32 = is_allowed
+    _settings.tf32 = bool(is_allowed)
 
 
 def use_deterministic_algorithms(mode: bool, *, warn_only: bool = False) -> None:

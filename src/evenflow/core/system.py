@@ -1,6 +1,6 @@
-"""All that differs between Linux, macOS and Windows. No other module asks which system it is on.
+"""All that differs between Linux, macOS and Windows. Only `segments.py` also asks which system it is on.
 
-Threads, locks and shared memory need nothing here: CPython's `PyThread` functions and `mmap` are the same on all three.
+Threads and locks need nothing here: CPython's `PyThread` functions are the same on all three.
 """
 
 from __future__ import annotations
@@ -12,9 +12,11 @@ import math
 import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NoReturn
+
+from evenflow.core import cgroups
 
 if TYPE_CHECKING:
     from subprocess import Popen
@@ -23,16 +25,17 @@ if TYPE_CHECKING:
 _WINDOWS_EXPORTS = {"hypotf": "_hypotf"}
 
 
-def usable_cores() -> int:
-    """How many cores this process may keep busy."""
+def allowed_cores() -> set[int]:
+    """The cores that this process may run on."""
     if sys.platform == "linux":
-        cores = len(os.sched_getaffinity(0))
-        # A container's CPU quota may be less than its cores. The quota reads "max" if there is none.
-        with contextlib.suppress(OSError, ValueError):
-            quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
-            cores = min(cores, math.ceil(quota / period))
-        return cores
-    return os.cpu_count() or 1
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))
+
+
+def usable_cores(sharing_cores: int = 1, sharing_quota: int = 1) -> int:
+    """How many cores this process may keep busy, if that many processes share its cores and its container's quota."""
+    cores, quota = len(allowed_cores()), cgroups.cpu_quota()
+    return max(1, min(cores // sharing_cores, math.ceil(min(quota, cores * sharing_quota)) // sharing_quota))
 
 
 @functools.cache
@@ -41,6 +44,13 @@ def second_level_cache_bytes() -> int:
     with contextlib.suppress(OSError, ValueError):
         return int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip().removesuffix("K")) << 10
     return 512 << 10
+
+
+def parent_name() -> str:
+    """The name of the program that started this process, or "" where the system does not report it."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{os.getppid()}/comm").read_text(errors="replace").strip()
+    return ""
 
 
 def processor_name() -> str:
@@ -74,17 +84,39 @@ def memory_left() -> float:
         limit, swap, used = sizes["MemTotal"], sizes["SwapTotal"], sizes["RssAnon"] + sizes["VmSwap"]
     except (OSError, KeyError):
         return math.inf
-    # A container's limit, in either version of control groups. It reads "max" where there is none.
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with contextlib.suppress(OSError, ValueError):
-            limit = min(limit, int(Path("/sys/fs/cgroup", name).read_text()))
-    return limit + swap - used
+    return min(limit, cgroups.memory_limit()) + swap - used
 
 
 def at_fork(**hooks: Callable[[], object]) -> None:
     """Call `os.register_at_fork`, on systems that have `fork`."""
     if sys.platform != "win32":
         os.register_at_fork(**hooks)
+
+
+def default_start_method() -> str | None:
+    """How to start workers if the program names no way, or None for the way of `multiprocessing`.
+
+    Python 3.14 stopped forking on Linux. Programs written before may have datasets that cannot be pickled, or no
+    `__main__` guard, so their workers are still forked.
+    """
+    import multiprocessing
+
+    is_new_default = multiprocessing.get_start_method(allow_none=True) in (None, "forkserver")
+    return "fork" if sys.platform == "linux" and sys.version_info >= (3, 14) and is_new_default else None
+
+
+def local_mpi_options(count: int) -> list[str]:
+    """What tells `mpiexec` to start that many ranks on this machine. On Windows it is Intel's."""
+    return ["-localonly"] if sys.platform == "win32" else ["-host", f"localhost:{count}"]
+
+
+def become(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    """Replace this process with a command. Windows cannot, so there it waits for the command and takes its status."""
+    if sys.platform == "win32":
+        import subprocess
+
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(command[0], list(command), environment)
 
 
 def kill_session(leader: Popen[bytes]) -> None:

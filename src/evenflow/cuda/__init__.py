@@ -18,6 +18,7 @@ from evenflow.cuda.random import (
     set_rng_state as set_rng_state,
     set_rng_state_all as set_rng_state_all,
 )
+from evenflow.cuda.streams import Event as Event, Stream as Stream, StreamContext as StreamContext
 from evenflow.runtime import backend_of, gpu_count, usable
 
 if TYPE_CHECKING:
@@ -59,8 +60,8 @@ def is_available() -> bool:
 
 
 def is_bf16_supported(including_emulation: bool = True) -> bool:
-    """Whether a CUDA device supports bfloat16. Every one does here, but only by emulation."""
-    return including_emulation and is_available()
+    """Whether a CUDA device supports bfloat16. Every one does by emulation, and from sm_80 on in its products."""
+    return is_available() and (including_emulation or get_device_capability() >= (8, 0))
 
 
 def current_device() -> int:
@@ -90,6 +91,27 @@ def device(device: DeviceLike | None) -> Iterator[None]:
 def synchronize(device: DeviceLike | None = None) -> None:
     """Wait until the device has finished its queued work."""
     backend_of(_chosen(device)).synchronize()
+
+
+def current_stream(device: DeviceLike | None = None) -> Stream:
+    """This thread's stream on the device."""
+    return Stream._current(_chosen(device))
+
+
+def default_stream(device: DeviceLike | None = None) -> Stream:
+    """The stream that each thread starts with."""
+    return Stream._numbered(_chosen(device), 0)
+
+
+def set_stream(stream: Stream | None) -> None:
+    """Choose this thread's stream on the stream's device. None changes nothing."""
+    if stream is not None:
+        stream._make_current()
+
+
+def stream(stream: Stream | None) -> StreamContext:
+    """A context manager that makes a stream and its device the current ones."""
+    return StreamContext(stream)
 
 
 def get_device_properties(device: DeviceLike | None = None) -> _DeviceProperties:

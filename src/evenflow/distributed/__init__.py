@@ -1,7 +1,7 @@
 """Training in several processes, on MPI. It needs the `mpi` extra, which only `init_process_group` imports."""
 
 from evenflow.core.namespaces import adopt_exports as _adopt_exports, serve_lazily as _serve_lazily
-from evenflow.distributed import _job as _job
+from evenflow.distributed import _job as _job, _membership as _membership
 from evenflow.distributed._collectives import (
     all_gather as all_gather,
     all_gather_into_tensor as all_gather_into_tensor,
@@ -54,5 +54,7 @@ _serve_lazily(__name__)
 
 # Done at import, because programs read RANK, and may fail, before they call anything here.
 _job.follow_launcher()
+if _job.must_announce_exit():
+    _membership.leave_at_exit()
 
 _adopt_exports(__name__)

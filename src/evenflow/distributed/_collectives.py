@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
+from evenflow.distributed import _counts
 from evenflow.distributed._groups import Group, ProcessGroup, taking_part
 from evenflow.distributed._staging import Staged, contents, one_for_each_rank, require_multiple
 from evenflow.distributed._work import Steps, Work, completion
@@ -31,7 +32,8 @@ def broadcast(
     staged = Staged("broadcast", tensor, written=root != members.rank())
 
     def steps() -> Steps:
-        yield from completion(members._communicator.Ibcast(staged.bytes, root))
+        for piece in _counts.pieces(staged.bytes):
+            yield from completion(members._communicator.Ibcast(piece, root))
 
     call = f"broadcast of {contents(tensor._meta)} from rank {members._ranks[root]}"
     return members._start(call, steps(), async_op, [staged.commit])
@@ -60,7 +62,11 @@ def all_gather_single(
     sent, received = Staged(op, apart_from(output_tensor, input_tensor)), Staged(op, output_tensor, written=True)
 
     def steps() -> Steps:
-        yield from completion(members._communicator.Iallgather(sent.bytes, received.bytes))
+        if received.bytes.size <= _counts.MOST_BYTES:
+            yield from completion(members._communicator.Iallgather(sent.bytes, received.bytes))
+        else:
+            parts = dict(enumerate(received.bytes.reshape(members.size(), -1)))
+            yield from members._exchange(dict.fromkeys(parts, sent.bytes), parts)
 
     return members._start(f"{op} of {contents(input_tensor._meta)}", steps(), async_op, [received.commit])
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, ClassVar
 
+from evenflow.distributed._counts import posted
 from evenflow.distributed._work import Steps, Work, completion, in_background
 from evenflow.runtime.interface import Array
 
@@ -82,14 +83,9 @@ class ProcessGroup:
         """Move bytes between pairs of ranks. MPI's gathers and scatters would need them all in one buffer."""
         if self._rank in sent:  # the source and the destination may be one tensor, which MPI forbids
             received[self._rank][...] = sent[self._rank]
-        yield from completion(
-            *(
-                self._communicator.Irecv(received[peer], peer, _COLLECTIVE_TAG)
-                for peer in self._peers
-                if peer in received
-            ),
-            *(self._communicator.Isend(sent[peer], peer, _COLLECTIVE_TAG) for peer in self._peers if peer in sent),
-        )
+        sides = (self._communicator.Irecv, received), (self._communicator.Isend, sent)
+        messages = [(post, arrays[peer], peer) for post, arrays in sides for peer in self._peers if peer in arrays]
+        yield from completion(*[posted(self._mpi, *message, _COLLECTIVE_TAG) for message in messages])
 
     def _leave(self) -> Work:
         """Refuse every further collective until all the ranks have left, so that no rank hangs waiting for this one."""

@@ -3,19 +3,25 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
+import faulthandler
 import importlib
 import importlib.util
 import os
+import sys
 from collections.abc import Iterable
 from datetime import timedelta
 from typing import Any, Self
 
+from evenflow.core import system
 from evenflow.core.devices import Device, DeviceLike
 from evenflow.distributed import _job
 from evenflow.distributed._groups import Group, GroupMember, ProcessGroup, group_of
-from evenflow.distributed._work import Work, abandon_all, in_background
+from evenflow.distributed._work import Work, abandon_all, completion, in_background
 
 _DEFAULT_TIMEOUT = timedelta(minutes=30)
+_LONGEST_TIMER = timedelta(days=30)
+_STDERR = 2
 
 _groups: list[ProcessGroup] = []  # those that some rank has yet to leave
 _abandoned: list[Work] = []
@@ -76,19 +82,41 @@ def init_process_group(
     backend, timeout = _backend_named(op, backend or Backend.UNDEFINED), _timeout_from(op, timeout, _DEFAULT_TIMEOUT)
     if not is_available():
         raise NotImplementedError(f"{op}: {_job.NEEDS_EXTRA}")
-    mpi = importlib.import_module("mpi4py.MPI")
-    world, _job.abort = mpi.COMM_WORLD, mpi.COMM_WORLD.Abort
+    world = (mpi := _started_mpi(timeout)).COMM_WORLD
     _require_matches_mpi(world, "WORLD_SIZE", world_size, world.size)
     _require_matches_mpi(world, "RANK", rank, world.rank)
     _await_departures()
+    if gone := _roll_call(world, is_joining=True, timeout=timeout):
+        raise RuntimeError(f"{op}: rank {gone[0]} has exited; all ranks must call it")
     if world.size > 1:
         neighbours = world.Split_type(mpi.COMM_TYPE_SHARED)
         _job.become_rank(world.rank, world.size, neighbours.rank, neighbours.size)
+        own = system.allowed_cores()
+        _job.share_cores(sum(not own.isdisjoint(other) for other in neighbours.allgather(own)), neighbours.size)
         neighbours.Free()
     GroupMember.WORLD = ProcessGroup(mpi, world.Dup(), range(world.size), backend, timeout)
     _groups.append(GroupMember.WORLD)
-    atexit.unregister(_at_exit)
-    atexit.register(_at_exit, mpi, os.getpid())
+
+
+def _started_mpi(timeout: timedelta) -> Any:
+    """mpi4py's module. Its import waits for the other ranks and holds the GIL, so the timer is a native one."""
+    if is_timed := _job.is_rank() and "mpi4py.MPI" not in sys.modules:
+        faulthandler.dump_traceback_later(min(timeout, _LONGEST_TIMER).total_seconds(), exit=True, file=_STDERR)
+    try:
+        mpi = importlib.import_module("mpi4py.MPI")
+    finally:
+        if is_timed:
+            faulthandler.cancel_dump_traceback_later()
+    _job.abort = mpi.COMM_WORLD.Abort
+    leave_at_exit()
+    return mpi
+
+
+def _roll_call(world: Any, is_joining: bool, timeout: timedelta) -> list[int]:
+    """The ranks that are not doing as this one does: joining a group, or exiting."""
+    own, answers = bytes([is_joining]), bytearray(world.size)
+    Work("init_process_group", completion(world.Iallgather(own, answers)), timeout, lane=object()).wait()
+    return [rank for rank, answer in enumerate(answers) if answer != is_joining]
 
 
 def _require_matches_mpi(world: Any, variable: str, argument: int, actual: int) -> None:
@@ -153,8 +181,22 @@ def _await_departures() -> None:
     _groups.clear()
 
 
-def _at_exit(mpi: Any, pid: int) -> None:
-    """Finish pending operations. mpi4py finalizes MPI after this, and nothing may be in flight by then."""
-    if os.getpid() == pid and not mpi.Is_finalized():
+def leave_at_exit() -> None:
+    atexit.unregister(_leave)
+    atexit.register(_leave, os.getpid())
+
+
+def _leave(pid: int) -> None:
+    """Finish pending operations, and answer the ranks that still try to join. mpi4py finalizes MPI after this.
+
+    A rank that never joined starts MPI now, as that is its only way to tell the others.
+    """
+    if os.getpid() != pid:
+        return
+    with contextlib.suppress(ImportError, RuntimeError):  # there is no MPI library, so no rank can be waiting
+        importlib.import_module("mpi4py.MPI")
+    if (mpi := sys.modules.get("mpi4py.MPI")) and mpi.Is_initialized() and not mpi.Is_finalized():
         _await_departures()
+        while _roll_call(mpi.COMM_WORLD, is_joining=False, timeout=timedelta.max):
+            pass
         _abandoned.extend(abandon_all())

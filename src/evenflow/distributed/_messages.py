@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from evenflow.distributed._counts import posted
 from evenflow.distributed._groups import FIRST_USER_TAG, Group, ProcessGroup, taking_part
 from evenflow.distributed._staging import Staged, contents
 from evenflow.distributed._work import Steps, Work, completion, in_background
@@ -17,7 +18,7 @@ def isend(
     if not (members := taking_part("send", group)):
         return None
     peer, staged = _peer("send", members, "dst", dst, group_dst), Staged("send", tensor)
-    request = members._communicator.Isend(staged.bytes, peer, _mpi_tag("send", members, tag))
+    request = posted(members._mpi, members._communicator.Isend, staged.bytes, peer, _mpi_tag("send", members, tag))
     return in_background(Work("send", completion(request), members._timeout, staged))
 
 
@@ -55,7 +56,9 @@ def _receive(
     mpi, is_from_any = members._mpi, src is None and group_src is None
     senders = members._peers if is_from_any else [_peer("recv", members, "src", src, group_src)]
     staged, mpi_tag = Staged("recv", tensor, written=True), _mpi_tag("recv", members, tag)
-    request = members._communicator.Irecv(staged.bytes, mpi.ANY_SOURCE if is_from_any else senders[0], mpi_tag)
+    request = posted(
+        mpi, members._communicator.Irecv, staged.bytes, mpi.ANY_SOURCE if is_from_any else senders[0], mpi_tag
+    )
     call = f"recv of {contents(tensor._meta)}"
 
     def steps() -> Steps:
@@ -72,7 +75,7 @@ def _receive(
             raise RuntimeError(f"{call}: a larger tensor was sent; the two must have one size") from None
         if status.Is_cancelled():
             raise RuntimeError(f"{call}: the sender has exited or destroyed the group")
-        if status.Get_count() != staged.bytes.size:
+        if status.Get_elements(mpi.BYTE) != staged.bytes.size:
             raise RuntimeError(f"{call}: a smaller tensor was sent; the two must have one size")
 
     return Work(call, steps(), members._timeout, staged, [staged.commit])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
+from evenflow.distributed import _counts
 from evenflow.distributed._groups import Group, ProcessGroup, taking_part
 from evenflow.distributed._staging import Staged, contents, one_for_each_rank, require_multiple, tensor_from
 from evenflow.distributed._work import Steps, Work, completion
@@ -44,7 +45,9 @@ class _Reduction:
             wanted = "an integer or bool" if dtype.is_floating_point else "a floating"
             raise RuntimeError(f"{name}: got {dtype.name}; ReduceOp.{op.name} takes {wanted} dtype")
         self._name, self._members, self._op = name, members, op
-        self._dtype: DType = dtypes.widened(dtype)
+        # Open MPI's vector code saturates where a sum of 8 or 16 bits should wrap.
+        may_saturate = op is ReduceOp.SUM and dtype in dtypes.INTEGERS and dtype.itemsize < 4
+        self._dtype: DType = dtypes.int32 if may_saturate else dtypes.widened(dtype)
         self._call = f"{name} ({op.name}) of {contents(tensor._meta)}"
         is_any = dtype is dtypes.bool_ and op is ReduceOp.SUM  # a true sum would leave bytes other than 0 and 1
         self.mpi_op = getattr(members._mpi, "BOR" if is_any else _MPI_NAMES.get(op, op.name))
@@ -63,11 +66,14 @@ class _Reduction:
             return staged.array
         return staged.array.view(f"u{self._dtype.itemsize}")
 
-    def start(self, post: Callable[[Any], Any], result: Staged | None, async_op: bool, detail: str = "") -> Work | None:
-        """`post(communicator)` starts MPI's operation, which fills `result`."""
+    def start(
+        self, post: Callable[[Any], Iterable[Any]], result: Staged | None, async_op: bool, detail: str = ""
+    ) -> Work | None:
+        """`post(communicator)` starts MPI's operations one by one, and they fill `result`."""
 
         def steps() -> Steps:
-            yield from completion(post(self._members._communicator))
+            for request in post(self._members._communicator):
+                yield from completion(request)
             if result and self._op is ReduceOp.AVG:
                 with np.errstate(all="ignore"):
                     result.array /= self._members.size()
@@ -81,8 +87,12 @@ def all_reduce(tensor: Tensor, op: ReduceOp = ReduceOp.SUM, group: Group = None,
         return None
     how = _Reduction("all_reduce", members, op, tensor)
     staged = how.stage(tensor, written=True)
-    buffers = members._mpi.IN_PLACE, how.operand(staged)
-    return how.start(lambda communicator: communicator.Iallreduce(*buffers, how.mpi_op), staged, async_op)
+
+    def post(communicator: Any) -> Iterator[Any]:
+        for piece in _counts.pieces(how.operand(staged)):
+            yield communicator.Iallreduce(members._mpi.IN_PLACE, piece, how.mpi_op)
+
+    return how.start(post, staged, async_op)
 
 
 def reduce(
@@ -99,13 +109,13 @@ def reduce(
     how, root = _Reduction("reduce", members, op, tensor), members._chosen("reduce", "dst", dst, group_dst)
     is_root = root == members.rank()
     staged = how.stage(tensor, written=is_root)
-    buffers = (members._mpi.IN_PLACE, how.operand(staged)) if is_root else (how.operand(staged), None)
-    return how.start(
-        lambda communicator: communicator.Ireduce(*buffers, how.mpi_op, root),
-        staged if is_root else None,
-        async_op,
-        f" to rank {members._ranks[root]}",
-    )
+
+    def post(communicator: Any) -> Iterator[Any]:
+        for piece in _counts.pieces(how.operand(staged)):
+            buffers = (members._mpi.IN_PLACE, piece) if is_root else (piece, None)
+            yield communicator.Ireduce(*buffers, how.mpi_op, root)
+
+    return how.start(post, staged if is_root else None, async_op, f" to rank {members._ranks[root]}")
 
 
 def reduce_scatter_single(
@@ -117,8 +127,17 @@ def reduce_scatter_single(
     how = _Reduction("reduce_scatter", members, op, output)
     require_multiple("reduce_scatter", input, members.size(), output)
     result = how.stage(output, written=True)
-    buffers = how.operand(how.stage(apart_from(output, input), written=False)), how.operand(result)
-    return how.start(lambda communicator: communicator.Ireduce_scatter_block(*buffers, how.mpi_op), result, async_op)
+    whole, own = how.operand(how.stage(apart_from(output, input), written=False)), how.operand(result)
+
+    def post(communicator: Any) -> Iterator[Any]:
+        if whole.nbytes <= _counts.MOST_BYTES:
+            yield communicator.Ireduce_scatter_block(whole, own, how.mpi_op)
+            return
+        for root, part in enumerate(whole.reshape(members.size(), -1)):
+            for sent, received in zip(_counts.pieces(part), _counts.pieces(own), strict=True):
+                yield communicator.Ireduce(sent, received if root == members.rank() else None, how.mpi_op, root)
+
+    return how.start(post, result, async_op)
 
 
 reduce_scatter_tensor = reduce_scatter_single

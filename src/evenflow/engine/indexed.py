@@ -10,6 +10,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from evenflow.core import dtypes
 from evenflow.core.dtypes import DType
@@ -42,8 +43,8 @@ Combine = Callable[[Expr, Expr], Expr]
 
 _SPARSE = 2  # a selection is sparse if the target has more than this many elements for each selected one
 
-_GATHERS: dict[Hashable, tuple[Launch, Meta]] = plans.new_cache()
-_SCATTERS: dict[Hashable, Launch] = plans.new_cache()
+_GATHERS: dict[Any, tuple[Launch, Meta]] = plans.new_cache()
+_SCATTERS: dict[Any, Launch] = plans.new_cache()
 _PROGRAMS: dict[Hashable, Program] = plans.new_cache()
 _SORTS: dict[Hashable, Launch] = plans.new_cache()
 
@@ -61,7 +62,7 @@ def gather(
 
     The result is contiguous, unless it is given other `strides`.
     """
-    key = (source._meta, specs_of(indices), wrap, strides, op, error)
+    key: Any = (source._meta, specs_of(indices), wrap, strides, op, error)
     launch, meta = _GATHERS.get(key) or plans.remember(_GATHERS, key, _plan_gather(*key))
     result = allocate(meta)
     if launch(result, source, *indices, *_extents(key[0], len(indices))):
@@ -90,7 +91,7 @@ def scatter(
     """
     if target._meta.dtype in dtypes.HALVES and combine in (operator.add, operator.mul):
         return _scatter_in_float32(op, target, indices, values, combine, wrap, error)
-    key = (target._meta, specs_of([values, *indices]), combine, wrap, op, error)
+    key: Any = (target._meta, specs_of([values, *indices]), combine, wrap, op, error)
     launch = _SCATTERS.get(key) or plans.remember(_SCATTERS, key, _plan_scatter(*key))
     target._write_counter()[0] += 1
     if launch(target, values, *indices, *_extents(key[0], len(indices))):

@@ -701,7 +701,7 @@ class TensorMethods(Strided):
     def is_nonzero(self) -> builtins.bool:
         """Whether the one element differs from 0."""
     def is_pinned(self) -> builtins.bool:
-        """False: memory is never pinned."""
+        """Whether the tensor is in memory from `pin_memory`."""
     @property
     def is_quantized(self) -> builtins.bool:
         """False for a strided tensor. Of these kinds, only sparse COO tensors exist here."""
@@ -1038,7 +1038,7 @@ class TensorMethods(Strided):
     ) -> Tensor:
         """A view with the dimensions in another order."""
     def pin_memory(self) -> Tensor:
-        """The tensor itself: memory is never pinned."""
+        """A copy that `to(gpu, non_blocking=True)` uploads with no further copy. Without a GPU, the tensor itself."""
     def pinverse(self, rcond: builtins.float = ...) -> Tensor:
         """`linalg.pinv`, with a far smaller default tolerance."""
     def polygamma(self, n: builtins.int) -> Tensor:
@@ -1094,7 +1094,7 @@ class TensorMethods(Strided):
     def reciprocal_(self) -> Tensor:
         """`1 / input`."""
     def record_stream(self, stream: builtins.object) -> None:
-        """Do nothing on a GPU, whose single stream never reuses memory too early. Host memory has no streams."""
+        """Do nothing on a GPU, whose one queue never reuses memory too early. Host memory has no streams."""
     def relu(self) -> Tensor:
         """`input`, with negative elements replaced by 0."""
     def relu_(self) -> Tensor:
@@ -1201,7 +1201,7 @@ class TensorMethods(Strided):
     def sgn_(self) -> Tensor:
         """`sign`, which for a complex number is `input / abs(input)`, and 0 at 0."""
     def share_memory_(self) -> Tensor:
-        """Move the tensor and its base to memory that forked processes share. Other views keep the old memory."""
+        """Move the tensor and its base to memory that `multiprocessing` shares. Other views keep the old memory."""
     def short(self, *, memory_format: MemoryFormat = ...) -> Tensor:
         """The tensor as int16."""
     def sigmoid(self) -> Tensor:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 from evenflow.core.concurrency import once
@@ -12,9 +14,11 @@ from evenflow.runtime.interface import Backend
 from evenflow.runtime.shared.recording import Recorder, TracingDevice
 
 if TYPE_CHECKING:
-    from evenflow.runtime.gpu.driver import Gpu
+    from evenflow.runtime.gpu.driver import Driver, Gpu
 
 NAMES = ("cpu", "numpy", *GPU_TYPES)
+
+_DRIVERS: list[Driver] = []  # those in use
 
 
 @functools.cache
@@ -35,6 +39,13 @@ def gpu_count(device_type: str) -> int:
         return 0
 
 
+@functools.cache
+def default_accelerator() -> str | None:
+    """The type of GPU that a program gets when it names none."""
+    # An OpenCL driver for the host's processor is slower than `cpu`, so it has to be asked for by name.
+    return next((name for name in GPU_TYPES if gpu_count(name) and not gpus(name)[0].is_emulated), None)
+
+
 @once
 def backend_of(device: Device) -> Backend:
     """The backend of a device that is `usable`."""
@@ -48,7 +59,8 @@ def backend_of(device: Device) -> Backend:
     if device.type in GPU_TYPES:
         from evenflow.runtime.gpu.backend import GpuBackend
 
-        return GpuBackend(importlib.import_module(f"{__name__}.gpu.{device.type}").DeviceDriver(device.index))
+        _DRIVERS.append(driver := importlib.import_module(f"{__name__}.gpu.{device.type}").DeviceDriver(device.index))
+        return GpuBackend(driver)
     backend: Backend = importlib.import_module(f"{__name__}.{device.type}").BACKEND
     return backend
 
@@ -65,3 +77,11 @@ def usable(device: DeviceLike) -> Device:
         return usable(current_gpu(named.type))
     backend_of(named)
     return _USABLE.setdefault(device, named if named.type in GPU_TYPES else Device(named.type))
+
+
+def pinning_driver() -> Driver | None:
+    """The driver to pin memory for: that of the first GPU in use, or else CUDA's. A forked worker may have none."""
+    if not _DRIVERS and gpu_count("cuda"):
+        with contextlib.suppress(RuntimeError):
+            usable("cuda")
+    return next((driver for driver in _DRIVERS if driver.first_process == os.getpid()), None)

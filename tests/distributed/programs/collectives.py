@@ -12,6 +12,8 @@ import torch.distributed as dist
 from checks import raises, run_all
 from torch.distributed import ReduceOp
 
+from evenflow.distributed import _counts
+
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 INTEGERS = [torch.uint8, torch.int8, torch.int16, torch.int32, torch.int64]
 FLOATS = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
@@ -236,6 +238,20 @@ def check_counts_past_31_bits():
         x[-1] = RANK + 1
         dist.broadcast(x, 0, pair)
         assert x[-1] == 1
+
+
+def check_narrow_sums_wrap_in_long_vectors():
+    for dtype, value in ((torch.int8, -3), (torch.int8, 100), (torch.uint8, 200), (torch.int16, -30_000)):
+        for op, combine in ((ReduceOp.SUM, torch.sum), (ReduceOp.PRODUCT, torch.prod), (ReduceOp.MAX, torch.amax)):
+            everyone = (torch.arange(SIZE * 1000, device="numpy").view(SIZE, -1) % 7 + value).to(dtype)
+            dist.all_reduce(x := everyone[RANK].clone(), op)
+            same(x, combine(everyone, 0).to(dtype))
+
+
+def check_buffers_longer_than_one_count():
+    with mock.patch.object(_counts, "MOST_BYTES", 16):
+        check_every_reduction_in_every_dtype()
+        check_every_move_in_every_dtype_and_layout()
 
 
 def check_a_second_world():

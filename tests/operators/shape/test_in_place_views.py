@@ -1,20 +1,6 @@
 """Tensors that move to other memory."""
 
-import multiprocessing
-
 from harness import agree
-
-import evenflow
-
-
-def test_a_forked_process_writes_to_shared_memory():
-    base = evenflow.zeros(2, 3)
-    row = base[1].share_memory_()
-    child = multiprocessing.get_context("fork").Process(target=row.fill_, args=(7,))
-    child.start()
-    child.join()
-    assert base.is_shared()
-    assert base.tolist() == [[0] * 3, [7] * 3]
 
 
 def test_growing_keeps_the_elements():
@@ -28,8 +14,3 @@ def test_set_shares_a_storage():
         return source
 
     agree(program)
-
-
-def test_pinning_changes_nothing():
-    tensor = evenflow.ones(2)
-    assert tensor.pin_memory() is tensor

@@ -38,7 +38,7 @@ def test_every_family_and_opcode_compiles():
         listed = re.findall(r"\\w+", re.sub(r"\\[.*?]|\\([^)]*\\)|on [a-z ]+:", "", documented))
         sources = "".join(backend_of(x.device).driver._kernels)
         print(len(listed), *set(listed) - opcodes)
-        assert all(mark in sources for mark in ("split.team / 2", "wants_totals", "merged_", "update(", "LOAD_TILE"))
+        assert all(mark in sources for mark in ("sizes.team / 2", "wants_totals", "merged_", "update(", "LOAD_TILE"))
         assert len(idle_gpu.CUBINS) > 40 < len(idle_gpu.LAUNCHES)
     """
     assert on_idle_gpu(code) == ["31"]
@@ -52,6 +52,92 @@ def test_plain_products_go_to_cublas_with_their_strides():
         print(len(idle_gpu.PRODUCTS), len(idle_gpu.LAUNCHES))
     """
     assert on_idle_gpu(code) == ["3", "0"]
+
+
+def test_cublas_gets_no_overlapping_windows_but_the_images_of_a_pointwise_convolution():
+    code = """
+        torch.conv1d(torch.ones(1, 1, 4000).cuda(), torch.ones(8, 1, 500).cuda())
+        print(len(idle_gpu.PRODUCTS))
+        images, weight = torch.randn(3, 6, 5, 4), torch.randn(7, 6, 1, 1)
+        torch.testing.assert_close(torch.conv2d(images.cuda(), weight.cuda()).cpu(), torch.conv2d(images, weight))
+        print(len(idle_gpu.PRODUCTS))
+    """
+    assert on_idle_gpu(code) == ["0", "1"]
+
+
+def test_the_precision_of_products_is_ours_to_set(monkeypatch):
+    monkeypatch.setenv("CUPY_TF32", "1")
+    code = """
+        idle_gpu.Device.compute_capability = "80"
+        a = torch.arange(64).view(8, 8) % 5
+
+        def multiply(*dtypes):
+            for x in (a.to(dtype) for dtype in dtypes):
+                assert (x.cuda() @ x.cuda().T).cpu().equal(x @ x.T)
+
+        multiply(torch.float32, torch.float16, torch.bfloat16)
+        torch.set_float32_matmul_precision("high")
+        multiply(torch.float32, torch.float64)
+        print(torch.backends.cuda.matmul.allow_tf32)
+        torch.backends.cuda.matmul.allow_tf32 = False
+        multiply(torch.float32)
+        print(*idle_gpu.PRODUCTS, len(idle_gpu.LAUNCHES))
+    """
+    assert " ".join(on_idle_gpu(code)) == "True float32/68 float16/68 bfloat16/68 float32/77 float64/70 float32/68 0"
+
+
+def test_the_ptx_of_an_add_has_no_division_and_loads_only_its_operands():
+    code = """
+        import re
+        from cupy.cuda import nvrtc
+        from evenflow.runtime import backend_of
+
+        def describe(work):
+            driver._kernels.clear()
+            work()
+            (source,) = driver._kernels
+            program = nvrtc.createProgram(driver._prelude + source, "add.cu", (), ())
+            nvrtc.compileProgram(program, ("--gpu-architecture=compute_75", *driver._options[1:]))
+            ptx = nvrtc.getPTX(program).decode()
+            print(*re.findall(r"(?:div|rem)[.][su]..|[.]local|ld[.]global(?:[.]nc)?[.](?:v4|f32|[sub]64)", ptx), "end")
+
+        x = torch.ones(40, 50, 60).cuda()
+        driver = backend_of(x.device).driver
+        describe(lambda: x[::2, 1:, ::3] + x[1::2, :-1, 1::3])
+        describe(lambda: x + x)
+    """
+    assert on_idle_gpu(code) == [*["ld.global.f32"] * 2, "end", *["ld.global.v4"] * 2, "end"]
+
+
+def test_an_old_gpu_is_told_which_extra_it_needs():
+    code = """
+        from cupy.cuda import nvrtc
+
+        idle_gpu.Device.compute_capability = "70"
+        nvrtc.getSupportedArchs = lambda: (75, 80, 120)  # as in CUDA 13
+        try:
+            torch.ones(1).to("cuda")
+        except RuntimeError as error:
+            print(error)
+    """
+    assert on_idle_gpu(code)[-1] == '".[cuda12]"`'
+
+
+def test_streams_events_and_pinned_memory():
+    code = """
+        cuda = torch.cuda
+        side, start, end = cuda.Stream(1), cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)
+        batch = torch.arange(3).pin_memory()
+        with cuda.stream(side), cuda.stream(None):
+            start.record()
+            x = batch.cuda(non_blocking=True)
+            end.record(side)
+            print(cuda.current_stream() == side, x.device)
+        cuda.current_stream().wait_stream(side)
+        print(cuda.current_stream(1) == cuda.default_stream(1), cuda.current_device(), batch.is_pinned(), *x.tolist())
+        print(start.elapsed_time(end), torch.backends.cuda.is_built())
+    """
+    assert " ".join(on_idle_gpu(code)) == "True cuda:1 True 0 True 0 1 2 1.5 True"
 
 
 def test_files_and_legacy_types_name_the_device():

@@ -12,8 +12,12 @@ from processes import output_of, python
 
 import evenflow as torch
 from evenflow import nn
+from evenflow.bench.models import resnet50
 from evenflow.engine.dispatch import plans
+from evenflow.nn import functional as F
 from evenflow.runtime import backend_of
+from evenflow.runtime.gpu import driver as drivers, faults, scalars
+from evenflow.utils.data import DataLoader
 
 
 @pytest.fixture
@@ -22,11 +26,20 @@ def driver(gpu):
 
 
 @pytest.fixture
-def reads(driver, monkeypatch):
-    """The size of each read from the device, which is also each wait for it."""
-    sizes, read = [], driver._read
-    monkeypatch.setattr(driver, "_read", lambda *given: (sizes.append(given[-1].nbytes), read(*given)))
-    return sizes
+def waits(driver, monkeypatch):
+    """Each wait for the device: the sizes of the reads that it served, which are none for a marker."""
+    found, read, marker = [], driver._read, type(driver.mark())
+    driver.synchronize()
+    wait = marker.wait
+
+    def reading(reads):
+        before = len(found)
+        read(reads)
+        found[before:] = [[array.nbytes for _, _, array in reads]]
+
+    monkeypatch.setattr(driver, "_read", reading)
+    monkeypatch.setattr(marker, "wait", lambda self: (found.append([]), wait(self)))
+    return found
 
 
 def test_tensors_move_with_their_layout_and_gradient(gpu):
@@ -65,14 +78,14 @@ def test_data_parallel_brings_its_inputs_along(gpu):
     assert str(nn.DataParallel(nn.PReLU()).to(gpu)(torch.ones(2)).device) == gpu
 
 
-def test_faults_raise_at_the_call_and_leave_the_device_usable(gpu):
+def test_division_and_checked_mode_raise_at_the_call_and_leave_the_device_usable(gpu):
     a, b = torch.tensor([-7, 7]).to(gpu), torch.tensor([2, 0]).to(gpu)
     for divisor in (b, 0):
         with pytest.raises(RuntimeError, match=r"^ZeroDivisionError$"):
             a // divisor
-    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+    with torch.checked(), pytest.raises(IndexError, match="index 2 is out of bounds"):
         a[b]
-    with pytest.raises(IndexError, match="index 2 is out of bounds"):
+    with torch.checked(), pytest.raises(IndexError, match="index 2 is out of bounds"):
         a[b] = 1
     with torch.checked(), pytest.raises(torch.CheckError, match="overflows int64"):
         a * 2**62
@@ -82,15 +95,143 @@ def test_faults_raise_at_the_call_and_leave_the_device_usable(gpu):
     assert (a // 2).tolist() == [-4, 3]
 
 
-def test_only_an_op_that_can_fail_waits(gpu, reads):
+def test_only_an_op_that_must_raise_at_the_call_waits(gpu, waits):
     model = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.BatchNorm2d(32), nn.ReLU(), nn.MaxPool2d(3, 2)).to(gpu)
     optimizer, counts = torch.optim.SGD(model.parameters(), 0.1, momentum=0.9), torch.arange(1, 5).to(gpu)
     model(torch.randn(4, 32, 16, 16).to(gpu)).sum().backward()
     optimizer.step()
     counts // 2
-    assert reads == []
+    assert waits == []
     counts // counts
-    assert reads == [4]
+    assert waits == [[4]]
+
+
+BAD_LOOKUPS = {
+    "embedding": (IndexError, lambda table, index: F.embedding(index, table)),
+    "cross_entropy": (IndexError, lambda table, index: F.cross_entropy(table[:2], index)),
+    "gather": (RuntimeError, lambda table, index: table[0].gather(0, index)),
+    "index_add": (RuntimeError, lambda table, index: table.index_add_(0, index, table[:2] + 1)),
+}
+
+
+@pytest.mark.parametrize("op", BAD_LOOKUPS)
+@pytest.mark.parametrize("is_compiled", [False, True])
+@pytest.mark.usefixtures("always_deferred")
+def test_a_bad_index_is_raised_by_the_next_read_and_writes_nothing(gpu, waits, op, is_compiled):
+    (error, look_up), table = BAD_LOOKUPS[op], torch.ones(3, 3).to(gpu)
+    (torch.compile(look_up) if is_compiled else look_up)(table, torch.tensor([1, 3]).to(gpu))
+    assert waits == []
+    with pytest.raises(error, match=rf"^{op}_?: .*size 3\nThe op was queued at .*test_device.py:\d+"):
+        table.sum().item()
+    assert table.tolist() == [[1] * 3] * 3
+
+
+def test_a_fault_reaches_the_reader_and_the_thread_that_made_it(gpu):
+    table, index = torch.ones(3).to(gpu), torch.tensor([3]).to(gpu)
+    with ThreadPoolExecutor(1) as pool:
+        result = pool.submit(table.__getitem__, index).result()
+        for read in (result.tolist, lambda: pool.submit(result.tolist).result()):
+            with pytest.raises(IndexError):
+                read()
+        assert pool.submit(table.tolist).result() == table.tolist() == [1] * 3
+
+
+def test_a_loop_that_never_reads_holds_few_flags_and_uploads(gpu, driver, monkeypatch):
+    monkeypatch.setattr(faults, "MOST_PENDING", 4)
+    monkeypatch.setattr(drivers, "_MOST_STAGED_BYTES", 20)
+    table = torch.arange(9.0).to(gpu)
+    with pytest.raises(IndexError):
+        for position in range(9, 0, -1):
+            table[torch.tensor([position]).to(gpu)]
+            assert len(driver._uploads) <= 2
+    assert (position, table.tolist()) == (6, list(range(9)))
+
+
+def test_a_resnet50_step_waits_only_to_read_its_loss(gpu, waits, monkeypatch):
+    model, blocking = resnet50(torch).to(gpu), []
+    optimizer = torch.optim.SGD(model.parameters(), 1e-4, momentum=0.9)
+    if GPU == "opencl":  # count at the library too, below the driver
+        import pyopencl
+
+        copy = pyopencl.enqueue_copy
+        spy = lambda *given, **named: (blocking.append(named.get("is_blocking", True)), copy(*given, **named))[1]  # noqa: E731
+        monkeypatch.setattr(pyopencl, "enqueue_copy", spy)
+    for steps, batch in enumerate((2, 3), 1):
+        optimizer.zero_grad()
+        loss = F.cross_entropy(model(torch.randn(batch, 3, 32, 32).to(gpu)), torch.arange(batch).to(gpu))
+        loss.backward()
+        optimizer.step()
+        assert loss.item() > 0
+        assert waits == [[4, 4]] * steps  # the flag of `cross_entropy` comes with the loss
+        assert sum(blocking) == steps * (GPU == "opencl")
+
+
+def test_a_new_shape_uploads_nothing(gpu, driver, monkeypatch):
+    x = torch.ones(41, 43).to(gpu)
+    monkeypatch.setattr(driver, "_write", None)
+    assert ((x[1:] + 1).sum(0) @ (x.T @ x).cumsum(0))[0].item() == 80 * 41 * sum(range(44))
+
+
+def test_an_upload_has_the_values_at_its_call(gpu):
+    source, results = torch.zeros(1 << 12), []
+    for value in range(20):
+        results.append(source.fill_(value).to(gpu))
+    assert [each.cpu().unique().tolist() for each in results] == [[value] for value in range(20)]
+
+
+def test_scalars_are_evaluated_once_for_all_shapes(gpu, monkeypatch):
+    evaluated, evaluate = [], scalars.Scalars.evaluate
+    monkeypatch.setattr(scalars.Scalars, "evaluate", lambda *given: (evaluated.append(given), evaluate(*given))[1])
+    ones = [torch.ones(length).to(gpu) for length in (2, 3, 2)]
+    assert [(each * 0.8125)[0].item() for each in ones] == [0.8125] * 3
+    assert len(evaluated) == 1
+    assert [repr((ones[0] * zero)[0].item()) for zero in (0.0, -0.0)] == ["0.0", "-0.0"]
+
+
+def test_events_time_the_work_between_them(gpu):
+    start, end = (torch.Event(gpu, enable_timing=True) for _ in range(2))
+    with pytest.raises(ValueError, match="recorded"):
+        start.elapsed_time(end)
+    x = torch.ones(64, 64).to(gpu)
+    start.record()
+    x @ x
+    end.record()
+    end.synchronize()
+    assert start.query() and start.elapsed_time(end) > 0
+    with pytest.raises(ValueError, match="enable_timing"):
+        start.elapsed_time(torch.Stream(gpu).record_event())
+    with pytest.raises(RuntimeError, match="need a GPU"):
+        torch.Event("cpu").record()
+
+
+def test_a_prefetching_loop_with_pinned_batches_and_a_second_stream(gpu, driver, monkeypatch):
+    main, side, total = torch.accelerator.current_stream(gpu), torch.Stream(gpu), torch.zeros(2).to(gpu)
+    batches = list(DataLoader([{"x": torch.full((2,), n + 0.0), "name": "a"} for n in range(4)], 2, pin_memory=True))
+    monkeypatch.setattr(driver, "pinned", None)  # a pinned batch needs no second copy
+    for batch in batches:
+        assert batch["x"].is_pinned() and batch["name"] == ["a", "a"]
+        with side:
+            assert torch.accelerator.current_stream(gpu) == side != main
+            x = batch["x"].to(gpu, non_blocking=True)
+        torch.accelerator.current_stream(gpu).wait_stream(side)
+        x.record_stream(main)
+        total += x.sum(0)
+    main.synchronize()
+    assert (total.tolist(), main.query(), torch.accelerator.current_stream(gpu)) == ([6, 6], True, main)
+
+
+def test_pinning_copies_and_passes_gradients(gpu):
+    x = torch.arange(6.0).view(2, 3).T.requires_grad_()
+    pinned = x.pin_memory()
+    assert pinned.pin_memory() is pinned and pinned[1].is_pinned() and not x.is_pinned()
+    pinned.to(gpu, non_blocking=True).backward(x.to(gpu))
+    assert x.grad.tolist() == pinned.tolist() == x.tolist()
+    assert torch.zeros(0, pin_memory=True).is_pinned() and torch.tensor([1], pin_memory=True).is_pinned()
+
+
+def test_without_a_gpu_pinning_changes_nothing():
+    code = "import sys, evenflow; sys.modules['cupy'] = None; x = evenflow.ones(1); print(x.pin_memory() is x)"
+    assert output_of("-c", code) == "True\n"
 
 
 def test_memory_is_pooled(gpu, driver):
@@ -159,6 +300,19 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on(gpu):
         print((x * x).tolist())
     """
     assert output_of("-c", code).endswith("forked after its first use; use `cpu` there tensor(2.)\n[1.0, 1.0]\n")
+
+
+@pytest.mark.skipif(sys.platform == "win32" or GPU != "opencl", reason="it forks, and asking starts CUDA")
+def test_asking_for_cuda_leaves_opencl_to_a_forked_child(gpu):
+    code = """if True:
+        import os, evenflow as torch
+        torch.cuda.is_available()
+        if not os.fork():
+            print(torch.ones(2).to("opencl").tolist(), flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert output_of("-c", code) == "[1.0, 1.0]\n"
 
 
 @pytest.mark.parametrize(("device", "package", "extra"), [("opencl", "pyopencl", "opencl"), ("cuda", "cupy", "cuda13")])

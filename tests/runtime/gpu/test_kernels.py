@@ -6,7 +6,12 @@ from harness import to_numpy
 
 import evenflow as torch
 from evenflow.bench.models import resnet50
+from evenflow.core.meta import packed_meta
+from evenflow.engine.dispatch import plans
+from evenflow.engine.tensor import wrap_buffer
 from evenflow.nn import functional as F
+from evenflow.runtime import backend_of
+from evenflow.runtime.gpu import map as maps, sizes, sort
 
 
 @pytest.fixture
@@ -56,6 +61,78 @@ def test_reductions_and_scans_of_one_and_several_levels(same, shape, dims):
         same(lambda x: x.cumsum(dims), x)
         same(lambda x: x.argmax(dims), x)
         same(lambda x: x.cummax(dims).indices, x)  # its order matters
+
+
+@pytest.fixture
+def replanned():
+    plans.forget_all()
+    yield
+    plans.forget_all()
+
+
+def test_the_reciprocal_divides_exactly():
+    rng = np.random.default_rng(0)
+    for divisor in [*range(1, 70), 2**29 + 1, 2**30 - 1, *rng.integers(1, 2**30, 300).tolist()]:
+        multiplier, shift = sizes._reciprocal(divisor)
+        last = (2**31 - 1) // divisor * divisor
+        for number in (0, divisor - 1, divisor, last - 1, last, 2**31 - 1):
+            assert multiplier < 2**32 and ((number * multiplier >> 32) + number) >> shift == number // divisor
+
+
+@pytest.mark.usefixtures("replanned")
+def test_each_family_with_64_bit_indices(same, monkeypatch):
+    monkeypatch.setattr(sizes, "NARROW_LIMIT", 0)
+    monkeypatch.setattr(sort, "NARROW_LIMIT", 0)
+    x, rows = integers(70, 9), torch.randint(70, (70,))
+    same(lambda x, rows: (x.T @ x.index_add(0, rows, x).cumsum(0)).sum(0).argsort(), x, rows)
+
+
+def test_offsets_beyond_32_bits_choose_64(gpu):
+    def source(*dims):
+        return sizes.Sizes(backend_of(torch.device(gpu)).driver, 1, ["count"], 0, points=dims).source
+
+    assert "i32 Index" in source(sizes.Dim(4, (1 << 28,)))
+    for dims in ([(3, (-1 << 30,))], [(1 << 31, (0,))], [(2, (1 << 29,)), (2, (1 << 29,))]):
+        assert "i64 Index" in source(*(sizes.Dim(*dim) for dim in dims))
+
+
+def test_more_dimensions_than_the_arguments_can_describe(same):
+    x = integers(*[2] * 14)
+    same(lambda x: torch.where(x > 0, x.permute(*range(13, -1, -1)), x).contiguous(), x)
+
+
+@pytest.mark.usefixtures("replanned")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int64], ids=str)
+def test_maps_in_vectors_and_off_their_alignment(same, gpu, dtype, monkeypatch):
+    monkeypatch.setattr(maps, "_FEWEST_FOR_VECTORS", 64)
+    x, column = integers(9, 24, high=9).to(dtype), integers(9, 1, high=9).to(dtype)
+    for start in (4, 1):
+        same(lambda x, column: x.clone()[:, start : start + 16].mul_(column), x, column)  # noqa: B023
+    assert any("Vector0" in source for source in backend_of(torch.device(gpu)).driver._kernels)
+
+
+@pytest.mark.usefixtures("replanned")
+@pytest.mark.parametrize("has_bias", [False, True])
+def test_a_product_of_halves_gets_its_epilogue_after_the_library(same, gpu, has_bias, monkeypatch):
+    driver, asked = backend_of(torch.device(gpu)).driver, []
+
+    def library(contraction, operands, result):
+        """Sums in float32, on the host."""
+        if operands is not torch.float16 or result is not torch.float32:
+            return None
+        asked.append(contraction)
+
+        def launch(out, left, right):
+            total = wrap_buffer(out._buffer, packed_meta(result, (7, 5), left._meta.device), 0)
+            total.copy_(F.linear(*(wrap_buffer(x._buffer, x._meta, 0).cpu().float() for x in (left, right))))
+            return 0
+
+        return launch
+
+    monkeypatch.setattr(driver, "library_product", library)
+    operands = integers(7, 9, high=30).half(), integers(5, 9, high=30).half(), *[integers(5).half()] * has_bias
+    same(F.linear, *operands)
+    assert len(asked) == 1
 
 
 def test_a_long_float_sum_is_accurate(gpu):

@@ -10,7 +10,7 @@ from collections.abc import Callable as _Callable
 import evenflow as _evenflow
 from evenflow.compat.placeholders import add_placeholders as _add_placeholders
 
-_add_placeholders(__name__, "Event PyTorchFileReader ScriptModule Stream SymBool SymFloat SymInt")
+_add_placeholders(__name__, "PyTorchFileReader ScriptModule SymBool SymFloat SymInt")
 
 
 torch = _evenflow

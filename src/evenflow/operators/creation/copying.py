@@ -20,6 +20,7 @@ from evenflow.engine.dispatch.registry import BOTH, FUNCTION, METHOD, op
 from evenflow.engine.overlap import pointwise_source, require_distinct_elements
 from evenflow.engine.tensor import Tensor, allocate, restrided, tensor_from_host
 from evenflow.operators.arguments import scalar_from
+from evenflow.operators.creation.pinned_memory import can_upload_in_place, uploaded_in_place
 from evenflow.runtime import backend_of, usable
 
 # Looking a member up on its enum takes as long as a small call.
@@ -109,7 +110,9 @@ def to(
         require_castable_values("to", input, result.dtype)
     if meta.dtype.is_complex:
         _warn_if_discarding("to", result.dtype)
-    return _to_copy(input if result.dtype in DIFFERENTIABLE else input._alias(), result)
+    is_in_place = (non_blocking or True in flags[:1]) and can_upload_in_place(input, result)
+    source = input if result.dtype in DIFFERENTIABLE else input._alias()
+    return uploaded_in_place(source, result) if is_in_place else _to_copy(source, result)
 
 
 @op(METHOD)
@@ -129,7 +132,7 @@ def cuda(
     place = Device("cuda" if device is None else device)
     if place.type != "cuda":
         raise RuntimeError(f"cuda: got device {str(place)!r}; it takes a CUDA device, and to() any")
-    return to(input, place, memory_format=memory_format)
+    return to(input, place, non_blocking=non_blocking, memory_format=memory_format)
 
 
 @op(BOTH)

@@ -22,7 +22,7 @@ Sizes = int | Sequence[int]
 
 
 class Options(TypedDict, total=False):
-    """The keywords that every factory takes. Host memory needs no pinning, so `pin_memory` changes nothing."""
+    """The keywords that every factory takes."""
 
     dtype: DType | None
     device: DeviceLike | None
@@ -68,6 +68,8 @@ def unfilled_like(name: str, input: Tensor, options: Options) -> Tensor:
 def finished(tensor: Tensor, options: Options, fill: Scalar | None = None) -> Tensor:
     if fill is not None:
         fill_(tensor.data, fill)
+    if options.get("pin_memory"):
+        tensor = tensor.pin_memory()
     return tensor.requires_grad_() if options.get("requires_grad") else tensor
 
 

@@ -134,6 +134,7 @@ def tensor(
         result = borrowed("tensor", data).to(placement(device), dtype, copy=True)
     else:
         result = _from_python(data, dtype).to(placement(device))
+    result = result.pin_memory() if pin_memory else result
     return result.requires_grad_() if requires_grad else result
 
 

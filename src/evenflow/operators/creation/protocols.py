@@ -29,7 +29,7 @@ def is_distributed(input: Tensor) -> bool:
 
 @op(METHOD)
 def record_stream(input: Tensor, stream: object) -> None:
-    """Do nothing on a GPU, whose single stream never reuses memory too early. Host memory has no streams."""
+    """Do nothing on a GPU, whose one queue never reuses memory too early. Host memory has no streams."""
     if backend_of(input.device).is_host:
         raise NotImplementedError(f"record_stream: got a tensor on {input.device}; it takes one on a GPU")
 

@@ -100,7 +100,7 @@ class Driver(abc.ABC):
         return DeviceBuffer(memory, nbytes)
 
     def uploaded(self, array: Array, stays_unchanged: bool = False) -> DeviceBuffer:
-        """A buffer with the array's bytes. The copy is queued, from a copy of the array unless that `stays_unchanged`."""
+        """A buffer with the array's bytes. It queues the transfer, from a copy unless the array `stays_unchanged`."""
         buffer, source = self.allocate(array.nbytes), np.ascontiguousarray(array).reshape(-1).view(np.uint8)
         if source.nbytes > _MOST_STAGED_BYTES:
             self._write(buffer.memory, source).wait()

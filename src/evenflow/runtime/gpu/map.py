@@ -1,4 +1,4 @@
-"""The map family: a thread for each point, or for a short vector of points, with neighbours in the output side by side."""
+"""The map family: a thread for each point or short vector of points, with neighbours in the output side by side."""
 
 from __future__ import annotations
 

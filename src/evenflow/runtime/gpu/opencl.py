@@ -132,7 +132,7 @@ class DeviceDriver(Driver):
             raise MemoryError from error
 
     def _clear(self, memory: Memory, nbytes: int) -> None:
-        cl.enqueue_fill_buffer(self._queue, memory, np.uint8(0), 0, nbytes)
+        cl.enqueue_fill_buffer(self._queue, memory, np.zeros(1, np.uint8), 0, nbytes)
 
     def _write(self, memory: Memory, array: Array) -> Marker:
         return _Marker(self._queue, cl.enqueue_copy(self._queue, memory, array, is_blocking=False))

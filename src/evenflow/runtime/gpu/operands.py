@@ -72,7 +72,7 @@ class Operands:
         )
 
     def rendered(self, element: Reader) -> tuple[Rendering, list[str]]:
-        """The program's statements and results. `element(place, displacement)` is the C that reads a strided operand."""
+        """The program's statements and results. `element(place, displacement)` is the C that reads an operand."""
 
         def read(input: int, displacement: str) -> str:
             access, place = self._inputs[input], self.places.index(len(self._outputs) + input)

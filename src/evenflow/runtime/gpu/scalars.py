@@ -1,6 +1,6 @@
 """The part of a formula that depends on scalars alone. The host computes it, and passes the values to the kernel.
 
-That keeps float64 out of float32 kernels, and lets `x // 7` run without waiting for the device to report a zero divisor.
+That keeps float64 out of float32 kernels, and lets `x // 7` run with no wait for the device to report a zero divisor.
 """
 
 from __future__ import annotations

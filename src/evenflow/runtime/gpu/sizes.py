@@ -31,7 +31,7 @@ typedef struct { Index size, multiplier, shift, strides[OPERANDS]; } Dim;
 DEVICE Offsets moved(Offsets at, const Dim* dims, int rank, Index number) {
     UNROLL for (int dim = 0; dim < rank; dim++) {
         Index rest = dim + 1 < rank ? QUOTIENT(number, dims[dim]) : 0, digit = number - rest * dims[dim].size;
-        UNROLL for (int operand = 0; operand < OPERANDS; operand++) at.of[operand] += digit * dims[dim].strides[operand];
+        UNROLL for (int n = 0; n < OPERANDS; n++) at.of[n] += digit * dims[dim].strides[n];
         number = rest;
     }
     return at;

@@ -8,9 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from multiprocessing.context import BaseContext
 from typing import Any, Generic, TypeVar
 
+from evenflow.core import system
 from evenflow.engine.generator import Generator
+from evenflow.runtime import pinning_driver
 from evenflow.utils.data._collation import default_collate as default_collate, default_convert
 from evenflow.utils.data._fetching import Fetcher
+from evenflow.utils.data._pinning import pinned
 from evenflow.utils.data._pool import WorkerPool
 from evenflow.utils.data._worker import WorkerInfo
 from evenflow.utils.data.dataset import IterableDataset
@@ -25,7 +28,7 @@ _FIXED_SETTINGS = ("dataset", "batch_size", "sampler", "batch_sampler", "drop_la
 class DataLoader(Generic[T_co]):
     """Batches of a dataset, made here or, with `num_workers`, ahead of time in other processes.
 
-    A worker's error is raised here, and so is its death. Batches always come in order, and memory needs no pinning.
+    A worker's error is raised here, and so is its death. Batches always come in order.
     """
 
     __initialized = False
@@ -112,9 +115,10 @@ class DataLoader(Generic[T_co]):
             fetch = fetcher.start_epoch()
             return _Epoch(self, lambda: fetch(next(indices)))
         pool = WorkerPool(self.prefetch_factor or 2, self.timeout, self.persistent_workers)
+        context = self.multiprocessing_context or multiprocessing.get_context(system.default_start_method())
         for number in range(self.num_workers):
             info = WorkerInfo(number, self.num_workers, seed + number, self.dataset)
-            pool.add_worker(self.multiprocessing_context or multiprocessing, info, fetcher, self.worker_init_fn)
+            pool.add_worker(context, info, fetcher, self.worker_init_fn)
         # PyTorch asks the sampler for a second iterator here, which matters if asking draws random numbers.
         pool.start_epoch(iter(self._index_sampler))
         return _WorkersEpoch(self, pool)
@@ -140,13 +144,13 @@ class _Epoch:
     def __init__(self, loader: DataLoader[Any], next_batch: Callable[[], Any]) -> None:
         # It does not refer to the loader, so that dropping a loader stops its persistent workers at once.
         self._sizes = loader.dataset, loader.batch_size, loader.drop_last, loader._index_sampler
-        self._next_batch = next_batch
+        self._next_batch, self._pins = next_batch, loader.pin_memory and pinning_driver() is not None
 
     def __iter__(self) -> _Epoch:
         return self
 
     def __next__(self) -> Any:
-        return self._next_batch()
+        return pinned(self._next_batch()) if self._pins else self._next_batch()
 
     def __len__(self) -> int:
         return _batches_per_epoch(*self._sizes)
