@@ -19,7 +19,8 @@ sys.modules["torchvision"] = None  # transformers would import it, and the tests
 from sentence_transformers import SentenceTransformer
 
 model = SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2", device="cpu")
-print(json.dumps(model.encode(["A cat sleeps on the sofa.", "Interest rates rose again."]).tolist()), flush=True)
+sentences = ["A cat sleeps on the sofa.", "Interest rates rose again.", "Knead the dough, and let it rise overnight."]
+print(json.dumps(model.encode(sentences).tolist()), flush=True)
 """
 # Without these, an environment sees only what was installed into it.
 VARIABLES = {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "EVENFLOW"))}

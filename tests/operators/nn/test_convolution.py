@@ -7,6 +7,7 @@ from harness import agree, to_numpy
 
 import evenflow
 from evenflow.operators.nn import winograd, winograd_tilings as tilings
+from evenflow.runtime.cpu.backend import CpuBackend
 
 # Input, weight and options.
 DIRECT = [
@@ -83,6 +84,17 @@ def test_winograd_does_not_spread_what_is_not_finite(value, transforms):
     input[1, 2, 5, 6] = value
     agree(lambda library: convolved(library, (input, weight), options)[0])
     assert transforms
+
+
+@pytest.mark.parametrize("is_native", [False, True])
+def test_bfloat16_skips_winograd_where_the_processor_multiplies_it(is_native, transforms, monkeypatch):
+    monkeypatch.setattr(CpuBackend, "multiplies_natively", lambda self, half: is_native)
+    shapes = (2, 96, 20, 25 + is_native), (80, 96, 3, 3)  # the choice is cached, so each case has a shape of its own
+    arrays = [np.random.default_rng(0).integers(-2, 3, shape) for shape in shapes]
+    ours, exact = convolved(evenflow, arrays, {}, "bfloat16"), convolved(torch, arrays, {}, "float64")
+    for got, want in zip(ours, exact, strict=True):
+        assert got.tolist() == want.bfloat16().tolist()
+    assert bool(transforms) != is_native
 
 
 def test_the_cases_cover_every_tiling():
