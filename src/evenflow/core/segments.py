@@ -7,6 +7,7 @@ because another process may still have it. The system frees a segment when no pr
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 import sys
@@ -22,6 +23,7 @@ from evenflow.core.shapes import ceil_div
 
 _SMALLEST = 1 << 20
 _ALIGNMENT = 64
+_MFD_CLOEXEC = 1
 
 _SEGMENTS: weakref.WeakValueDictionary[str, Segment] = weakref.WeakValueDictionary()  # by name
 
@@ -74,7 +76,10 @@ def _received(name: str, size: int, ticket: Any) -> Segment:
 def _new_segment(size: int) -> Segment:
     name, descriptor = f"evenflow_{uuid.uuid4().hex}", -1
     if sys.platform == "linux":  # unlike /dev/shm, this has no small limit in a container
-        descriptor = os.memfd_create(name)
+        # conda's Python was built without `os.memfd_create`.
+        descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(name.encode(), _MFD_CLOEXEC)
+        if descriptor < 0:
+            raise OSError(ctypes.get_errno(), f"share_memory_: {os.strerror(ctypes.get_errno())}")
     elif sys.platform != "win32":
         with tempfile.TemporaryFile() as file:
             descriptor = os.dup(file.fileno())
