@@ -1,9 +1,11 @@
 import gc
 import sys
+import weakref
 
 import numpy as np
 import pytest
 
+import evenflow
 from evenflow.core import system
 from evenflow.runtime.shared.allocator import Pool
 
@@ -26,6 +28,15 @@ def test_idle_memory_is_bounded():
     for size in range(1, 200):
         pool.allocator(size * MB)()
     assert pool.held <= (208 + 64) * MB
+
+
+def test_a_converted_module_gives_back_its_old_weights():
+    layer = evenflow.nn.Linear(1024, 1024)
+    block = weakref.ref(layer.weight._buffer.base)
+    layer.float()
+    assert block().lease is not None  # nothing was converted
+    layer.bfloat16()
+    assert block() is None
 
 
 def test_an_impossible_size_is_refused():

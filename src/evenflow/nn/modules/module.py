@@ -48,6 +48,7 @@ from evenflow.nn.modules._state import (
 )
 from evenflow.nn.parameter import is_lazy
 from evenflow.operators.creation.factories import empty_like
+from evenflow.runtime import backend_of
 
 _EXTRA_STATE_KEY_SUFFIX = _EXTRA  # transformers reads this, and Lightning imports `_IncompatibleKeys`
 
@@ -65,6 +66,13 @@ def clear_grads(parameters: Iterable[Tensor], set_to_none: bool) -> None:
 def _empty_tables() -> dict[str, Any]:
     members: dict[str, Any] = {"_parameters": {}, "_buffers": {}, "_modules": {}, "_non_persistent_buffers_set": set()}
     return {"training": True, "_is_full_backward_hook": None, **members}
+
+
+def _replace_data(parameter: Tensor, converted: Tensor) -> None:
+    """The old weight's memory goes back to the system, as a converted model will not ask for those sizes again."""
+    if converted._buffer is not parameter._buffer:
+        backend_of(parameter.device).retire(parameter._buffer)
+    parameter.data = converted
 
 
 def _with_float_dtype(dtype: DType) -> Callable[[Tensor], Tensor]:
@@ -144,7 +152,7 @@ class Module(Calling, Stateful):
         with no_grad():
             for parameter in self._parameters.values():
                 if parameter is not None:
-                    parameter.data = fn(parameter)
+                    _replace_data(parameter, fn(parameter))
                     if parameter.grad is not None:
                         parameter.grad.data = fn(parameter.grad)
         for name, buffer in self._buffers.items():
