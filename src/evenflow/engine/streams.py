@@ -56,7 +56,11 @@ class Stream:
 
     def query(self) -> bool:
         """Whether all its work has run."""
-        return backend_of(self.device).is_host or self.record_event().query()
+        if (driver := getattr(backend_of(self.device), "driver", None)) is None:
+            return True
+        settle_all()
+        driver.require_own_process()
+        return bool(driver.is_idle())
 
     def synchronize(self) -> None:
         """Wait until all its work has run."""

@@ -135,9 +135,9 @@ def test_streams_events_and_pinned_memory():
             print(cuda.current_stream() == side, x.device)
         cuda.current_stream().wait_stream(side)
         print(cuda.current_stream(1) == cuda.default_stream(1), cuda.current_device(), batch.is_pinned(), *x.tolist())
-        print(start.elapsed_time(end), torch.backends.cuda.is_built())
+        print(start.elapsed_time(end), torch.backends.cuda.is_built(), side.query())
     """
-    assert " ".join(on_idle_gpu(code)) == "True cuda:1 True 0 True 0 1 2 1.5 True"
+    assert " ".join(on_idle_gpu(code)) == "True cuda:1 True 0 True 0 1 2 1.5 True True"
 
 
 def test_files_and_legacy_types_name_the_device():

@@ -204,6 +204,14 @@ def test_events_time_the_work_between_them(gpu):
         torch.Event("cpu").record()
 
 
+def test_a_stream_that_was_waited_for_is_idle_every_time(gpu):
+    stream, x = torch.Stream(gpu), torch.zeros(3).to(gpu)
+    for _ in range(200):
+        x += 1
+        stream.synchronize()
+        assert stream.query()
+
+
 def test_a_prefetching_loop_with_pinned_batches_and_a_second_stream(gpu, driver, monkeypatch):
     main, side, total = torch.accelerator.current_stream(gpu), torch.Stream(gpu), torch.zeros(2).to(gpu)
     batches = list(DataLoader([{"x": torch.full((2,), n + 0.0), "name": "a"} for n in range(4)], 2, pin_memory=True))

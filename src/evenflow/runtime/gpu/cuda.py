@@ -95,6 +95,10 @@ class DeviceDriver(Driver):
         with self._device:
             return _Marker()
 
+    def is_idle(self) -> bool:
+        with self._device:
+            return bool(cupy.cuda.get_current_stream().done)
+
     def pinned(self, nbytes: int) -> Array:
         with self._device:
             return np.frombuffer(cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), np.uint8, nbytes)

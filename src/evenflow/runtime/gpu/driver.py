@@ -187,6 +187,10 @@ class Driver(abc.ABC):
         """Queue a marker."""
 
     @abc.abstractmethod
+    def is_idle(self) -> bool:
+        """Whether all that was queued has run. A new marker cannot tell, as it takes a moment to be reached itself."""
+
+    @abc.abstractmethod
     def usage(self) -> tuple[int, int]:
         """The bytes in use, and the bytes that the pool holds in all, in use or idle."""
 

@@ -9,7 +9,7 @@ import functools
 import os
 import threading
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -95,7 +95,8 @@ class DeviceDriver(Driver):
         self._context = cl.Context([device])
         self._queue = cl.CommandQueue(self._context, properties=cl.command_queue_properties.PROFILING_ENABLE)
         self._pool: Any = MemoryPool(ImmediateAllocator(self._queue))
-        self._arguments_lock = threading.Lock()  # a kernel object holds one set of arguments
+        self._lock = threading.RLock()  # a kernel object holds one set of arguments, and `_latest` must stay in order
+        self._latest: Any = None  # the event of the last command that did not block
         # Without this option a float32 quotient may be off by 2.5 ULP, and a device that lacks it refuses it.
         rounds_correctly = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         self._options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(rounds_correctly)]
@@ -111,8 +112,16 @@ class DeviceDriver(Driver):
             self.require_own_process()
             self._queue.finish()
 
+    def _enqueue(self, command: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+        with self._lock:
+            self._latest = command(self._queue, *arguments, **options)
+            return self._latest
+
     def mark(self) -> Marker:
-        return _Marker(self._queue, cl.enqueue_marker(self._queue))
+        return _Marker(self._queue, self._enqueue(cl.enqueue_marker))
+
+    def is_idle(self) -> bool:
+        return self._latest is None or _Marker(self._queue, self._latest).is_reached()
 
     def usage(self) -> tuple[int, int]:
         return self._pool.active_bytes, self._pool.managed_bytes
@@ -132,10 +141,10 @@ class DeviceDriver(Driver):
             raise MemoryError from error
 
     def _clear(self, memory: Memory, nbytes: int) -> None:
-        cl.enqueue_fill_buffer(self._queue, memory, np.zeros(1, np.uint8), 0, nbytes)
+        self._enqueue(cl.enqueue_fill_buffer, memory, np.zeros(1, np.uint8), 0, nbytes)
 
     def _write(self, memory: Memory, array: Array) -> Marker:
-        return _Marker(self._queue, cl.enqueue_copy(self._queue, memory, array, is_blocking=False))
+        return _Marker(self._queue, self._enqueue(cl.enqueue_copy, memory, array, is_blocking=False))
 
     def _read(self, reads: Sequence[Read]) -> None:
         # The events are kept to the end, because PyOpenCL waits for one that is freed.
@@ -151,10 +160,10 @@ class DeviceDriver(Driver):
         kernel = cl.Kernel(self._built([self._device], [binary]), "run")
 
         def queue(blocks: int, arguments: Sequence[Any]) -> None:
-            with self._arguments_lock:
+            with self._lock:
                 for number, argument in enumerate(arguments):
                     kernel.set_arg(number, argument)
-                cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * GROUP,), (GROUP,))
+                self._enqueue(cl.enqueue_nd_range_kernel, kernel, (blocks * GROUP,), (GROUP,))
 
         return queue
 
